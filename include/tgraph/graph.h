@@ -1,0 +1,98 @@
+/* The immutable graph: a program and its bindings. Any number of threads may read one. */
+#ifndef TGRAPH_GRAPH_H
+#define TGRAPH_GRAPH_H
+
+#include "op.h"
+
+#include <stdio.h>
+
+TG_BEGIN_DECLS
+
+/** One input of one node. */
+typedef struct tg_inlet {
+    int32_t node;
+    int32_t slot;
+} tg_inlet;
+
+typedef struct tg_node_output {
+    tg_fact fact;
+    const tg_inlet *successors; /**< in order of node, then slot */
+    int successor_count;
+} tg_node_output;
+
+typedef struct tg_node {
+    const tg_op *op;
+    const char *name;     /**< an input's name, a binding's path, or the scope; may be "" */
+    const tg_attr *attrs; /**< one for each entry of `op->attrs` */
+    const tg_outlet *inputs;
+    int input_count;
+    const tg_node_output *outputs;
+    int output_count;
+} tg_node;
+
+/** An input or output of a graph. */
+typedef struct tg_port {
+    const char *name;
+    tg_outlet outlet;
+} tg_port;
+
+/** Another handle on the same graph, made in constant time. Free both. */
+TG_API tg_graph *tg_graph_clone(const tg_graph *graph);
+TG_API void tg_graph_free(tg_graph *graph);
+
+/*
+ * Reading. What these return lives as long as the graph; they return NULL for an index out of
+ * range. A node's inputs come before it, and its number does not depend on the order of tracing.
+ */
+
+TG_API int tg_graph_node_count(const tg_graph *graph);
+TG_API const tg_node *tg_graph_node(const tg_graph *graph, int index);
+TG_API const tg_fact *tg_graph_fact(const tg_graph *graph, tg_outlet outlet);
+TG_API int tg_graph_input_count(const tg_graph *graph);
+TG_API const tg_port *tg_graph_input(const tg_graph *graph, int index);
+TG_API int tg_graph_output_count(const tg_graph *graph);
+TG_API const tg_port *tg_graph_output(const tg_graph *graph, int index);
+/** The tensor bound to a node, or an input's default; NULL if it has none. */
+TG_API const tg_tensor *tg_graph_binding(const tg_graph *graph, int node);
+
+/** A hash of the program. Bindings and scope names do not count. */
+TG_API uint64_t tg_graph_fingerprint(const tg_graph *graph);
+/** Whether the programs are the same. Bindings and scope names do not count. */
+TG_API bool tg_graph_equal(const tg_graph *a, const tg_graph *b);
+
+/* Each of these makes a new graph, without tracing again. */
+
+/** Takes the tensors bound under `name` from `tree`, which needs the same paths, shapes and ties.
+ */
+TG_API tg_graph *tg_graph_rebind(const tg_graph *graph, const char *name, const tg_tree *tree,
+                                 tg_error *err);
+/** Uses `value` for `input` whenever a runner has not set it. NULL removes the default. */
+TG_API tg_graph *tg_graph_with_default(const tg_graph *graph, const char *input,
+                                       const tg_tensor *value, tg_error *err);
+/** Makes `outlet` a further output. */
+TG_API tg_graph *tg_graph_with_output(const tg_graph *graph, const char *name, tg_outlet outlet,
+                                      tg_error *err);
+
+/** Writes text such as "f32[batch,784]" as `snprintf` does. */
+TG_API size_t tg_fact_format(const tg_fact *fact, char *buffer, size_t size);
+
+/** Writes a listing with one line for each node. */
+TG_API bool tg_graph_print(const tg_graph *graph, FILE *file, tg_error *err);
+/** Writes the graph in Graphviz's DOT language. */
+TG_API bool tg_graph_print_dot(const tg_graph *graph, FILE *file, tg_error *err);
+
+/** A symbol's value. A list of them ends with a zeroed entry. */
+typedef struct tg_size {
+    const char *symbol;
+    int64_t value;
+} tg_size;
+
+/** `TG_SIZES({"batch", 1}, {"capacity", 2048})`, in C. */
+#define TG_SIZES(...) ((const tg_size[]){__VA_ARGS__, {NULL, 0}})
+
+/** A tree of zeroed mutable tensors for the state that `graph` declares under `name`. */
+TG_API tg_tree *tg_state_new(tg_arena *arena, const tg_graph *graph, const char *name,
+                             const tg_size *sizes, tg_error *err);
+
+TG_END_DECLS
+#endif

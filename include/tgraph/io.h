@@ -1,0 +1,41 @@
+/* Files: safetensors and .npy. */
+#ifndef TGRAPH_IO_H
+#define TGRAPH_IO_H
+
+#include "tree.h"
+
+TG_BEGIN_DECLS
+
+typedef struct tg_load_options {
+    /** Maps the file instead of reading it. If it is then truncated, the system kills the process.
+     */
+    bool map;
+    void *reserved[4];
+} tg_load_options;
+
+/**
+ * Opens a safetensors file, an index of shards, or a model folder, as a tree of constant tensors.
+ * It reads each tensor when that is first needed, which fails if the file was changed meanwhile.
+ * The config.json of a folder or beside a file says which layers are quantized, and how.
+ */
+TG_API tg_tree *tg_load(tg_arena *arena, const char *path, const tg_load_options *options,
+                        tg_error *err);
+
+/** Loads safetensors from memory. It copies the tensors, unless `map` is set to borrow `bytes`. */
+TG_API tg_tree *tg_load_memory(tg_arena *arena, const void *bytes, size_t size,
+                               const tg_load_options *options, tg_error *err);
+
+/**
+ * Saves `tree` as safetensors, with its whole structure in the metadata. The file at `path` is
+ * replaced in one step once the new one is on disk, so a failure leaves it whole.
+ */
+TG_API bool tg_save(const tg_tree *tree, const char *path, tg_error *err);
+
+/** Reads a NumPy .npy file into a constant tensor. */
+TG_API tg_tensor *tg_load_npy(tg_arena *arena, const char *path, tg_error *err);
+
+/** Writes a .npy file, as safely as `tg_save`. NumPy has no bf16, so that is written as f32. */
+TG_API bool tg_save_npy(tg_view values, const char *path, tg_error *err);
+
+TG_END_DECLS
+#endif

@@ -1,0 +1,48 @@
+/*
+ * Layers. Each takes its weights from the subtree at `path` of `model`, names its nodes by that
+ * path, and computes in the dtype of `x`, whatever the weights' dtype or format.
+ */
+#ifndef TGRAPH_NN_H
+#define TGRAPH_NN_H
+
+#include "ops.h"
+
+TG_BEGIN_DECLS
+
+/** The matrix at `path`: a quantized subtree, or its leaf `weight`. */
+TG_API tg_weight tg_weight_at(tg_trace *trace, const tg_tree *model, const char *path);
+
+/** `x` times the transpose of `weight [out, in]`, plus `bias [out]` if there is one. */
+TG_API tg_var tg_linear(tg_var x, const tg_tree *model, const char *path);
+
+/** The rows of `weight [vocabulary, width]` at `ids`, in f32. */
+TG_API tg_var tg_embedding(tg_var ids, const tg_tree *model, const char *path);
+
+/** RMS norm over the last axis, scaled by `weight`. */
+TG_API tg_var tg_rms_norm(tg_var x, const tg_tree *model, const char *path, double epsilon);
+
+/** Layer norm over the last axis, scaled by `weight`, plus `bias` if there is one. */
+TG_API tg_var tg_layer_norm(tg_var x, const tg_tree *model, const char *path, double epsilon);
+
+/** [batch, tokens, heads * size] to [batch, heads, tokens, size]. It copies nothing. */
+TG_API tg_var tg_split_heads(tg_var x, int64_t heads);
+/** The reverse of `tg_split_heads`. */
+TG_API tg_var tg_merge_heads(tg_var x);
+
+typedef struct tg_cache_options {
+    const char *name; /**< of the state tree; default "cache" */
+    tg_dtype dtype;   /**< default: that of the keys */
+    tg_dim capacity;  /**< positions in each row; default: the symbol "capacity" */
+    double scale;     /**< as in `tg_attention_options` */
+    void *reserved[4];
+} tg_cache_options;
+
+/**
+ * Causal attention over a cache. It declares the state "cache.`layer`.keys" and ".values", appends
+ * `keys` and `values` at `positions`, and lets each query see the cache up to its own position.
+ */
+TG_API tg_var tg_cached_attention(tg_var queries, tg_var keys, tg_var values, tg_var positions,
+                                  int layer, const tg_cache_options *options);
+
+TG_END_DECLS
+#endif

@@ -1,0 +1,67 @@
+/* libtgraph-text: tokenizers in Hugging Face's tokenizer.json format. Link with `tgraph-text`. */
+#ifndef TGRAPH_TEXT_H
+#define TGRAPH_TEXT_H
+
+#include "arena.h"
+
+TG_BEGIN_DECLS
+
+/** Immutable, so threads may share it. It lives in the arena that it was loaded into. */
+typedef struct tg_tokenizer tg_tokenizer;
+
+/** Loads a tokenizer.json, or the one in a folder. What it does not implement is an error by name.
+ */
+TG_API tg_tokenizer *tg_tokenizer_load(tg_arena *arena, const char *path, tg_error *err);
+
+/** One more than the largest id. */
+TG_API int32_t tg_tokenizer_size(const tg_tokenizer *tokenizer);
+/** The id of a token as the file spells it, such as "<|im_end|>"; -1 if there is none. */
+TG_API int32_t tg_token_id(const tg_tokenizer *tokenizer, const char *token);
+/** A token as the file spells it; NULL if there is none. */
+TG_API const char *tg_token_text(const tg_tokenizer *tokenizer, int32_t id);
+
+typedef struct tg_tokens {
+    const int32_t *ids;
+    size_t count;
+} tg_tokens;
+
+typedef struct tg_encode_options {
+    /** Leaves out the tokens that the model wants around a text, such as [CLS] and [SEP]. */
+    bool bare;
+    /** Reads special tokens in the text as such. By default they are plain text, as users' must be.
+     */
+    bool parse_special;
+    void *reserved[4];
+} tg_encode_options;
+
+/** Encodes `length` bytes of UTF-8 into ids that live in `arena`. It never pads or truncates. */
+TG_API tg_tokens tg_encode(tg_arena *arena, const tg_tokenizer *tokenizer, const char *text,
+                           size_t length, const tg_encode_options *options, tg_error *err);
+
+typedef struct tg_decode_options {
+    bool keep_special; /**< spells out special tokens, which by default give no text */
+    void *reserved[4];
+} tg_decode_options;
+
+/** UTF-8 followed by a NUL. A token can be a NUL too, so use `length`. */
+typedef struct tg_text {
+    const char *bytes;
+    size_t length;
+} tg_text;
+
+/** Decodes ids into text that lives in `arena`. Bytes that are not UTF-8 become U+FFFD. */
+TG_API tg_text tg_decode(tg_arena *arena, const tg_tokenizer *tokenizer, tg_tokens tokens,
+                         const tg_decode_options *options, tg_error *err);
+
+/** Decodes one token at a time, in constant memory. It lives in its arena. */
+typedef struct tg_decoder tg_decoder;
+
+TG_API tg_decoder *tg_decoder_new(tg_arena *arena, const tg_tokenizer *tokenizer,
+                                  const tg_decode_options *options, tg_error *err);
+/** The text that `id` completes, valid until the next call. Part of a character is held back. */
+TG_API tg_text tg_decoder_push(tg_decoder *decoder, int32_t id, tg_error *err);
+/** What was held back. The decoder then starts afresh. */
+TG_API tg_text tg_decoder_finish(tg_decoder *decoder);
+
+TG_END_DECLS
+#endif

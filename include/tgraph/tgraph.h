@@ -1,0 +1,22 @@
+/* All of libtgraph. The tokenizer is a library of its own, in text.h. */
+#ifndef TGRAPH_TGRAPH_H
+#define TGRAPH_TGRAPH_H
+
+#include "arena.h"
+#include "base.h"
+#include "device.h"
+#include "dim.h"
+#include "graph.h"
+#include "io.h"
+#include "nn.h"
+#include "op.h"
+#include "ops.h"
+#include "quantize.h"
+#include "run.h"
+#include "tensor.h"
+#include "trace.h"
+#include "tree.h"
+#include "var.h"
+#include "visit.h"
+
+#endif

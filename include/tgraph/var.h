@@ -1,0 +1,36 @@
+/* The Var: a value in a trace. */
+#ifndef TGRAPH_VAR_H
+#define TGRAPH_VAR_H
+
+#include "base.h"
+
+TG_BEGIN_DECLS
+
+typedef struct tg_trace tg_trace;
+
+/** One output of one node. */
+typedef struct tg_outlet {
+    int32_t node;
+    int32_t slot;
+} tg_outlet;
+
+/**
+ * Passed by value, and valid until its trace is finished or freed. A zeroed Var is "none", which
+ * optional operands take. After an error every op returns a Var that is good only for passing on.
+ */
+typedef struct tg_var {
+    tg_trace *trace;
+    tg_outlet outlet;
+    double number; /**< private to `tg_number` */
+} tg_var;
+
+/** A literal for an elementwise op, which takes the other operand's dtype: `tg_mul(x,
+ * tg_number(2))`. */
+TG_API tg_var tg_number(double value);
+
+/** The zeroed Var. */
+TG_API tg_var tg_none(void);
+TG_API bool tg_is_none(tg_var var);
+
+TG_END_DECLS
+#endif

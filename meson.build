@@ -1,0 +1,34 @@
+project('libtgraph', 'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=0.61',
+  default_options: ['c_std=c11', 'buildtype=release', 'warning_level=2'])
+
+cc = meson.get_compiler('c')
+
+# Results must not depend on where the compiler chooses to fuse a multiply with an add.
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DTGI_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments(
+    '-ffp-contract=off', '-fno-math-errno', '-Wshadow', '-Wvla', '-Wstrict-prototypes',
+    '-Wmissing-prototypes', '-Wno-missing-field-initializers'),
+  language: 'c')
+
+public_include = include_directories('include')
+private_include = include_directories('include', 'src')
+
+libm = cc.find_library('m', required: false)
+jansson = dependency('jansson', version: '>=2.11')
+core_dependencies = [libm, dependency('threads'), jansson, dependency('libxxhash')]
+
+subdir('src')
+install_subdir('include/tgraph', install_dir: get_option('includedir'))
+
+if get_option('examples')
+  subdir('examples')
+endif
+cmocka = dependency('cmocka', required: get_option('tests'))
+if cmocka.found()
+  subdir('tests')
+endif

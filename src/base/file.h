@@ -1,0 +1,33 @@
+/* Reading files. */
+#ifndef TGI_BASE_FILE_H
+#define TGI_BASE_FILE_H
+
+#include "base/memory.h"
+
+/* An open regular file. Several threads may read it at once. */
+typedef struct tgi_file {
+    const char *path; /* borrowed, for messages */
+    int descriptor;
+    uint64_t size;
+    int64_t modified; /* in nanoseconds */
+} tgi_file;
+
+bool tgi_file_open(tgi_file *file, const char *path, tg_error *err);
+void tgi_file_close(tgi_file *file);
+/* Fails if the file has been written to since it was opened. */
+bool tgi_file_read(const tgi_file *file, uint64_t offset, void *to, size_t size, tg_error *err);
+
+/* The whole file and a NUL, for the caller to free. A file over `limit` bytes is refused unread. */
+char *tgi_file_read_all(const tg_allocator *allocator, const char *path, size_t limit, size_t *size,
+                        tg_error *err);
+
+bool tgi_is_folder(const char *path);
+bool tgi_file_exists(const char *path);
+
+/* Fails with "cannot `action` `path`: <the text of errno>". */
+bool tgi_fail_errno(const char *action, const char *path, tg_error *err);
+
+/* What `bytes` plainly are in place of a download, such as "a Git LFS pointer"; else NULL. */
+const char *tgi_describe_impostor(const void *bytes, size_t size);
+
+#endif

@@ -1,0 +1,46 @@
+/* JSON documents. Every reader accepts NULL, as a value that is absent. */
+#ifndef TGI_BASE_JSON_H
+#define TGI_BASE_JSON_H
+
+#include "base/memory.h"
+
+typedef struct json_t tgi_json;
+
+typedef enum tgi_json_type {
+    TGI_JSON_ABSENT,
+    TGI_JSON_NULL,
+    TGI_JSON_BOOL,
+    TGI_JSON_INTEGER,
+    TGI_JSON_REAL,
+    TGI_JSON_STRING,
+    TGI_JSON_ARRAY,
+    TGI_JSON_OBJECT,
+} tgi_json_type;
+
+/* Refuses duplicate keys. `what` names the text in messages. The caller limits `size`. */
+tgi_json *tgi_json_parse(const char *text, size_t size, const char *what, tg_error *err);
+/* Reads a file of at most `limit` bytes, which may start with a UTF-8 byte order mark. */
+tgi_json *tgi_json_load(const tg_allocator *allocator, const char *path, size_t limit,
+                        tg_error *err);
+void tgi_json_free(tgi_json *document);
+
+tgi_json_type tgi_json_type_of(const tgi_json *value);
+/* Of another type these give false, 0 or NULL. */
+bool tgi_json_bool(const tgi_json *value);
+int64_t tgi_json_integer(const tgi_json *value);
+double tgi_json_number(const tgi_json *value);
+const char *tgi_json_string(const tgi_json *value);
+/* The length of an array, an object or a string. */
+size_t tgi_json_size(const tgi_json *value);
+const tgi_json *tgi_json_item(const tgi_json *array, size_t index);
+const tgi_json *tgi_json_get(const tgi_json *object, const char *key);
+
+/* Members in the document's order: `for (tgi_json_member m = {0}; tgi_json_next(object, &m);)`. */
+typedef struct tgi_json_member {
+    const char *key;
+    const tgi_json *value;
+    void *position;
+} tgi_json_member;
+bool tgi_json_next(const tgi_json *object, tgi_json_member *member);
+
+#endif

@@ -1,0 +1,31 @@
+/* A pool of threads that runs numbered tasks. */
+#ifndef TGI_BASE_THREADS_H
+#define TGI_BASE_THREADS_H
+
+#include "base/memory.h"
+
+typedef struct tgi_threads tgi_threads;
+
+/* How many threads this process can keep busy, by its affinity mask and cgroup quota. */
+int tgi_usable_cores(void);
+
+/* `count` includes the caller. No thread starts until there is work to share. */
+tgi_threads *tgi_threads_new(const tg_allocator *allocator, int count, tg_error *err);
+void tgi_threads_free(tgi_threads *threads);
+int tgi_threads_count(const tgi_threads *threads);
+
+/* `worker` is below `tgi_threads_count`, and no two tasks of one call have it at the same time. */
+typedef void tgi_task(void *context, int64_t task, int worker);
+
+/*
+ * Runs tasks 0 to `count` - 1 and returns when all are done. The caller works too, and works alone
+ * if `threads` is NULL, the pool is busy, or the process has forked. Alone, it takes no lock and
+ * makes no system call.
+ */
+void tgi_parallel(tgi_threads *threads, int64_t count, tgi_task *task, void *context);
+
+/* Sets the floating-point mode that all kernels assume, and returns the mode to restore. */
+uint64_t tgi_float_mode_enter(void);
+void tgi_float_mode_leave(uint64_t saved);
+
+#endif

@@ -1,0 +1,157 @@
+/* What a back end gives the compiler, and what it gets. */
+#ifndef TGI_COMPILE_BACKEND_H
+#define TGI_COMPILE_BACKEND_H
+
+#include "base/threads.h"
+#include "ops/ops.h"
+#include "tensor/tensor.h"
+
+#include <tgraph/run.h>
+
+/* An array in a plan: a strided part of one buffer. */
+typedef struct tgi_value {
+    tg_dtype dtype;
+    tg_shape shape;
+    tg_dim strides[TG_MAX_RANK]; /* in elements, as is the offset */
+    tg_dim offset;
+    int buffer;
+    int index;                 /* among the plan's values */
+    const tg_tensor *constant; /* set if the value is the whole of this constant tensor */
+} tgi_value;
+
+enum { TGI_MAX_FORMULA_INPUTS = 8, TGI_MAX_FORMULA_TERMS = 24 };
+
+typedef struct tgi_term {
+    tgi_elementwise_id op;
+    tg_dtype dtype;
+    uint8_t arity;
+    uint8_t operands[3]; /* registers */
+} tgi_term;
+
+/* Fused elementwise ops. The registers are the inputs, then the terms; the last is the result. */
+typedef struct tgi_formula {
+    int input_count;
+    int term_count;
+    tg_dtype input_dtypes[TGI_MAX_FORMULA_INPUTS];
+    tgi_term terms[TGI_MAX_FORMULA_TERMS];
+} tgi_formula;
+
+enum { TGI_MAX_PRODUCTS = 2, TGI_MAX_PROJECTIONS = 4 };
+
+/* The product of a step's x with the transpose of one weight. */
+typedef struct tgi_product {
+    tg_quant quant; /* `bits` is 0 for a dense weight */
+    int operand;    /* of the values or codes; the scales and biases follow */
+} tgi_product;
+
+/*
+ * One result [rows, n] of a project step: `formula` over its f32 products, then over the operands
+ * from `first_extra` on, which are [rows, n] with a last stride of 0 or 1.
+ */
+typedef struct tgi_projection {
+    int product_count;
+    tgi_product products[TGI_MAX_PRODUCTS];
+    int first_extra;
+    tgi_formula formula;
+} tgi_projection;
+
+typedef enum tgi_step_kind {
+    TGI_STEP_NODE,    /* `op`, with the node's operands and results */
+    TGI_STEP_MAP,     /* `formula`, over operands of the result's shape. With no terms, a copy. */
+    TGI_STEP_PROJECT, /* operand 0 is x [rows, k] in f32, and each result has a projection */
+    TGI_STEP_BRANCH,  /* go to step `target` unless operand 0 is true; the runner does it */
+    TGI_STEP_JUMP,    /* go to step `target`; the runner does it */
+} tgi_step_kind;
+
+typedef struct tgi_step {
+    tgi_step_kind kind;
+    const tg_op *op;
+    const tg_attr *attrs;
+    const tgi_formula *formula;
+    const tgi_projection *projections;
+    int target;
+    const tgi_value **operands;
+    int operand_count;
+    const tgi_value **results;
+    int result_count;
+
+    const struct tgi_kernel *kernel;
+    const char *name, *ops; /* for errors and the profile */
+
+    /* These three are for the kernel's `prepare` to set. */
+    void *prepared;
+    uint64_t
+        packed_operands; /* bit i: the kernel holds constant operand i, and gets no data for it */
+    const char *kernel_name; /* starts as the kernel's name */
+} tgi_step;
+
+/* One step in one run. A step whose results are all empty is not run. */
+typedef struct tgi_call {
+    const tgi_step *step;
+    tg_device *device;
+    const tg_attr *attrs; /* every dimension in them is known */
+    const tg_view *const *operands;
+    const tg_view *const *results;
+    void *scratch; /* aligned to TGI_ALIGNMENT */
+} tgi_call;
+
+typedef struct tgi_preparation {
+    tg_device *device;
+    tg_precision precision;
+    tgi_pool *pool; /* lives as long as the plan */
+} tgi_preparation;
+
+/* The strides that a kernel accepts. The compiler copies whatever does not fit. */
+typedef enum tgi_layout {
+    TGI_DENSE,   /* row-major */
+    TGI_ROWS,    /* the last axis has stride 1, or size 1 */
+    TGI_STRIDED, /* anything */
+} tgi_layout;
+
+typedef struct tgi_kernel {
+    const char *name;
+    tgi_layout operand_layout;
+    uint64_t
+        strided_operands; /* bit i: operand i may have any strides, whatever the layout above */
+    tgi_layout result_layout;
+    /* Result 0 is operand 0, which the kernel updates. On failure it leaves that untouched. */
+    bool in_place;
+    /* Prepared after the others, so that it can share the weights that they have packed. */
+    bool prepares_last;
+
+    /* Optional. `release` is called for each step whose `prepared` is set, even after a failure. */
+    bool (*prepare)(const tgi_preparation *preparation, tgi_step *step, tg_error *err);
+    void (*release)(tgi_step *step);
+    /* Optional. The views hold no data yet. It must not shrink as sizes grow. */
+    size_t (*scratch_size)(const tgi_call *call);
+    /* It allocates nothing. No result overlaps an operand, unless `in_place`. */
+    bool (*run)(const tgi_call *call, tg_error *err);
+} tgi_kernel;
+
+typedef struct tgi_backend {
+    const char *name;
+    /* Returns zeroed memory from `options->allocator` that starts with a `tg_device`. */
+    tg_device *(*open)(const tg_device_options *options, int index, tg_error *err);
+    /* Frees what `open` made, but for that memory. */
+    void (*close)(tg_device *device);
+    /*
+     * The kernel for a node, or NULL to use its decomposition or its reference kernel. The kernel
+     * for a project node is given project steps. It is not asked about elementwise ops or views.
+     */
+    const tgi_kernel *(*choose)(const tg_device *device, const tg_op *op, const tg_attr *attrs,
+                                const tg_fact *const *inputs, int input_count);
+    /* Runs every map step, with any strides on its operands and its result. */
+    const tgi_kernel *map;
+} tgi_backend;
+
+struct tg_device {
+    /* `open` sets these two, and the runtime the rest. */
+    char description[128];
+    tgi_threads *threads;
+
+    const tgi_backend *backend;
+    tg_allocator allocator;
+    atomic_int references;
+};
+
+#endif

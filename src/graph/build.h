@@ -1,0 +1,43 @@
+/* What ops use of the trace builder. */
+#ifndef TGI_GRAPH_BUILD_H
+#define TGI_GRAPH_BUILD_H
+
+#include "graph/dim.h"
+#include "tensor/var.h"
+#include "tensor/view.h"
+
+#include <tgraph/op.h>
+
+/*
+ * The trace of `vars`, or NULL if nothing can be built. A none, a number or a Var of another trace
+ * among them fails the trace in the name of `op`.
+ */
+tg_trace *tgi_trace_of(const char *op, const tg_var *vars, int count);
+/* The first trace that any of `vars` has, failed or not; for `tgi_failed_var`. */
+tg_trace *tgi_any_trace(const tg_var *vars, int count);
+
+/* Valid while the trace is. NULL if `var` is no outlet or its trace has failed. */
+const tg_fact *tgi_var_fact(tg_var var);
+
+/* `tg_apply` for one output and at least one input. */
+tg_var tgi_apply(const tg_op *op, const tg_attr *attrs, const tg_var *inputs, int count);
+
+/* False if the relation is provably false. Otherwise true, with a guard if it is not provable. */
+bool tgi_guard_equal(tg_trace *trace, tg_dim a, tg_dim b);
+bool tgi_guard_at_most(tg_trace *trace, tg_dim a, tg_dim b);
+
+/* Zeroed memory that lives as long as the trace. On failure the trace fails. */
+void *tgi_trace_alloc(tg_trace *trace, size_t count, size_t size);
+
+/* "f32[batch,784]", for use within one expression. */
+tgi_name tgi_fact_name(const tg_fact *fact);
+
+/* Sources, which have no inputs and no kernel. */
+extern const tg_op tgi_op_input;
+extern const tg_op tgi_op_param; /* a bound tensor */
+extern const tg_op tgi_op_state;
+extern const tg_op tgi_op_constant; /* a small tensor that is part of the program */
+/* Inputs: the predicate, then the inputs of both branches. Attributes: the two graphs. */
+extern const tg_op tgi_op_cond;
+
+#endif

@@ -1,0 +1,51 @@
+/* Reasoning about symbolic dimensions. */
+#ifndef TGI_GRAPH_DIM_H
+#define TGI_GRAPH_DIM_H
+
+#include "base/memory.h"
+#include "base/writer.h"
+
+#include <tgraph/dim.h>
+
+/* Interns the expressions of one trace, its graph and their rewrites. Any thread may use it. */
+typedef struct tgi_dims tgi_dims;
+
+tgi_dims *tgi_dims_new(const tg_allocator *allocator, tg_error *err);
+tgi_dims *tgi_dims_retain(tgi_dims *dims);
+void tgi_dims_release(tgi_dims *dims);
+
+tg_dim tgi_dim_symbol(tgi_dims *dims, const char *name);
+/* The name, if `dim` is a lone symbol; else NULL. */
+const char *tgi_dim_symbol_name(tg_dim dim);
+
+/* Refuses a dimension that failed arithmetic made, or that another trace did. */
+bool tgi_dim_check(const tgi_dims *dims, tg_dim dim, tg_error *err);
+
+static inline bool tgi_dim_is(tg_dim dim, int64_t value) {
+    return !dim.form && dim.value == value;
+}
+/* Whether `a <= b` can be proved. Symbols are never negative. */
+bool tgi_dim_at_most(tg_dim a, tg_dim b);
+/* Whether `a != b` can be proved. */
+bool tgi_dim_differs(tg_dim a, tg_dim b);
+bool tgi_dim_is_batched(tg_dim dim);
+bool tgi_shape_equal(const tg_shape *a, const tg_shape *b);
+
+/* Depends on the symbols' names, and not on the trace. */
+uint64_t tgi_dim_hash(tg_dim dim);
+void tgi_write_dim(tgi_writer *writer, tg_dim dim);
+/* "[batch,784]" */
+void tgi_write_shape(tgi_writer *writer, const tg_shape *shape);
+
+/* Evaluating. Expressions are numbered so that each follows its parts. */
+
+/* -1 for an integer. */
+int tgi_dim_index(tg_dim dim);
+/* Lists the expressions that exist now, in order, for the caller to free. */
+tg_dim *tgi_dims_list(tgi_dims *dims, const tg_allocator *allocator, int *count, tg_error *err);
+/* Sets `needed[index]` for the direct parts of `dim`. */
+void tgi_dim_mark_parts(tg_dim dim, bool *needed);
+/* Computes an expression that is no symbol from the `values` of its parts. False on overflow. */
+bool tgi_dim_compute(tg_dim dim, const int64_t *values, int64_t *result);
+
+#endif

@@ -1,0 +1,1 @@
+core_sources += files('dtype.c', 'format.c', 'storage.c', 'tensor.c', 'var.c', 'view.c')

@@ -1,0 +1,21 @@
+support = static_library('support', 'support/support.c', dependencies: [internals_dep, cmocka])
+support_dep = declare_dependency(
+  link_with: support,
+  include_directories: include_directories('.'),
+  dependencies: [internals_dep, cmocka])
+
+# Each folder lists its programs in `programs`, and may add to `extra_sources` and `extra_deps`.
+foreach folder : [
+  'base', 'tensor', 'tree', 'graph', 'ops', 'nn', 'compile', 'cpu', 'runtime', 'io', 'text',
+]
+  programs = []
+  extra_sources = []
+  extra_deps = []
+  subdir(folder)
+  foreach name : programs
+    program = executable('test_@0@_@1@'.format(folder, name),
+      folder / 'test_' + name + '.c', extra_sources,
+      dependencies: [extra_deps, support_dep])
+    test(name, program, suite: folder, timeout: 300)
+  endforeach
+endforeach
