@@ -1,0 +1,23 @@
+# `tier_sources` are compiled once for each tier; see vector/vector.h.
+tier_sources = []
+tier_flags = {'portable': []}
+if host_machine.cpu_family() == 'x86_64'
+  avx2_flags = ['-mavx2', '-mfma', '-mf16c']
+  avx512_flags = avx2_flags + [
+    '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mavx512vnni',
+  ]
+  tier_flags += {
+    'avx2': avx2_flags + '-DTGI_BUILD_AVX2',
+    'avx512': avx512_flags + '-DTGI_BUILD_AVX512',
+  }
+endif
+
+subdir('gemm')
+
+foreach tier, flags : tier_flags
+  core_parts += static_library('tgraph-' + tier, tier_sources,
+    c_args: flags,
+    include_directories: private_include,
+    gnu_symbol_visibility: 'hidden',
+    pic: true)
+endforeach

@@ -1,0 +1,111 @@
+/*
+ * Vectors for code that is compiled once per tier. `vec` holds VEC_LANES floats, and `vec_int` and
+ * `vec_uint` as many 32-bit integers. C's operators work on all three, and a cast between them
+ * keeps the bits. Pointers need only the alignment of an element.
+ *
+ * Each tier's file gives:
+ *
+ *   TGI_TIERED(name)             `name` with the tier's suffix: _portable, _avx2 or _avx512
+ *   VEC_LANES, VEC_REGISTERS
+ *   vec_broadcast
+ *   vec_load_part(from, count)   touches `count` elements, 0 to VEC_LANES; other lanes are zero
+ *   vec_store_part(to, x, count)
+ *   vec_load_f16, vec_load_bf16, vec_store_f16, vec_store_bf16    which round to nearest even
+ *   vec_fma(a, b, c)             a * b + c, which the portable tier rounds twice
+ *   vec_min(a, b), vec_max(a, b) `b` if either is NaN
+ *   vec_sqrt, vec_floor, vec_ceil, vec_round                      the last to nearest even
+ *   vec_less, vec_less_equal, vec_equal, vec_not_equal            a `vec_mask`, as C compares
+ *   vec_select(mask, a, b), vec_mask_bits(mask), vec_mask_from_bits(bits)
+ *   vec_sum_lanes, vec_max_lanes
+ *   vec_transpose(rows)          of VEC_LANES vectors, in place
+ */
+#ifndef TGI_CPU_VECTOR_VECTOR_H
+#define TGI_CPU_VECTOR_VECTOR_H
+
+#include "tensor/dtype.h"
+
+#define VEC_INLINE static inline __attribute__((always_inline))
+/* Goes before a loop of constant length whose arrays must stay in registers. */
+#if defined(__clang__)
+#define VEC_UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define VEC_UNROLL _Pragma("GCC unroll 32")
+#endif
+
+#if defined(TGI_BUILD_AVX512)
+#include "cpu/vector/avx512.h"
+#elif defined(TGI_BUILD_AVX2)
+#include "cpu/vector/avx2.h"
+#else
+#include "cpu/vector/portable.h"
+#endif
+
+typedef int32_t vec_int __attribute__((vector_size(sizeof(vec))));
+typedef uint32_t vec_uint __attribute__((vector_size(sizeof(vec))));
+/* Unlike `memcpy`, a store of this type tells the compiler that only floats change. */
+typedef float vec_unaligned __attribute__((vector_size(sizeof(vec)), aligned(4)));
+
+VEC_INLINE vec vec_zero(void) {
+    return (vec){0};
+}
+VEC_INLINE vec vec_load(const float *from) {
+    return *(const vec_unaligned *)from;
+}
+VEC_INLINE void vec_store(float *to, vec x) {
+    *(vec_unaligned *)to = x;
+}
+
+VEC_INLINE vec vec_abs(vec x) {
+    return (vec)((vec_uint)x & 0x7fffffffU);
+}
+VEC_INLINE vec_mask vec_is_nan(vec x) {
+    return vec_not_equal(x, x);
+}
+VEC_INLINE vec vec_from_int(vec_int x) {
+    return __builtin_convertvector(x, vec);
+}
+/* Truncates. The value must fit. */
+VEC_INLINE vec_int vec_to_int(vec x) {
+    return __builtin_convertvector(x, vec_int);
+}
+
+/* The mask of the first `count` lanes, 0 to VEC_LANES. */
+VEC_INLINE vec_mask vec_first_lanes(int64_t count) {
+    return vec_mask_from_bits((1U << count) - 1);
+}
+
+/* The next four take f32, f16 or bf16. A constant `dtype` costs no branch. */
+VEC_INLINE vec vec_load_as(const void *from, tg_dtype dtype) {
+    if (dtype == TG_F32)
+        return vec_load(from);
+    return dtype == TG_F16 ? vec_load_f16(from) : vec_load_bf16(from);
+}
+
+VEC_INLINE void vec_store_as(void *to, tg_dtype dtype, vec x) {
+    if (dtype == TG_F32)
+        vec_store(to, x);
+    else if (dtype == TG_F16)
+        vec_store_f16(to, x);
+    else
+        vec_store_bf16(to, x);
+}
+
+VEC_INLINE vec vec_load_part_as(const void *from, tg_dtype dtype, int64_t count) {
+    if (dtype == TG_F32)
+        return vec_load_part(from, count);
+    uint16_t halves[VEC_LANES] = {0};
+    vec_copy_halves(halves, from, count);
+    return vec_load_as(halves, dtype);
+}
+
+VEC_INLINE void vec_store_part_as(void *to, tg_dtype dtype, vec x, int64_t count) {
+    if (dtype == TG_F32) {
+        vec_store_part(to, x, count);
+        return;
+    }
+    uint16_t halves[VEC_LANES];
+    vec_store_as(halves, dtype, x);
+    vec_copy_halves(to, halves, count);
+}
+
+#endif
