@@ -1,0 +1,14 @@
+/* The two limits behind `tgi_usable_cores`. */
+#ifndef TGI_BASE_CORES_H
+#define TGI_BASE_CORES_H
+
+/* The cores on which the calling thread may run. */
+int tgi_affinity_cores(void);
+
+/*
+ * The tightest CPU quota, in cores rounded up, of a process's cgroups and their ancestors; INT_MAX
+ * if there is none. The arguments stand for /proc/self/cgroup and /sys/fs/cgroup.
+ */
+int tgi_quota_cores(const char *membership_path, const char *root);
+
+#endif
