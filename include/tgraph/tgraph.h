@@ -13,9 +13,11 @@
 #include "ops.h"
 #include "quantize.h"
 #include "run.h"
+#include "struct.h"
 #include "tensor.h"
 #include "trace.h"
 #include "tree.h"
+#include "tree_ops.h"
 #include "var.h"
 #include "visit.h"
 

@@ -1,0 +1,2 @@
+programs = ['build']
+extra_sources = files('fixtures.c')
