@@ -1,0 +1,219 @@
+/* Decoders. Each token passes through the steps alone, and the results are joined as UTF-8. */
+#include "text/tokenizer.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const char replacement[] = "\xEF\xBF\xBD";
+enum { REPLACEMENT_LENGTH = sizeof replacement - 1 };
+
+struct tg_decoder {
+    const tg_tokenizer *tokenizer;
+    bool keep_special, started;
+    size_t held; /* the bytes of an unfinished character, at the start of `raw` */
+    char *raw, *text;
+};
+
+/* A token that is not spelled in bytes, as an added one may be, stands for itself. */
+static size_t unspell_bytes(const void *settings, char *token, size_t length, bool first) {
+    (void)settings, (void)first;
+    for (size_t at = 0; at < length;)
+        if (tgi_spelled_byte(tgi_utf8_next(token, &at)) < 0)
+            return length;
+    size_t count = 0;
+    for (size_t at = 0; at < length;)
+        token[count++] = (char)tgi_spelled_byte(tgi_utf8_next(token, &at));
+    return count;
+}
+
+static size_t separate_by_space(const void *settings, char *token, size_t length, bool first) {
+    (void)settings;
+    if (first)
+        return length;
+    memmove(token + 1, token, length);
+    token[0] = ' ';
+    return length + 1;
+}
+
+static size_t join_word_pieces(const void *settings, char *token, size_t length, bool first) {
+    const size_t prefix_length = strlen(settings);
+    if (first || length < prefix_length || memcmp(token, settings, prefix_length) != 0)
+        return separate_by_space(NULL, token, length, first);
+    memmove(token, token + prefix_length, length - prefix_length);
+    return length - prefix_length;
+}
+
+/* `to` is no longer than `from`. */
+static size_t replace_all(char *token, size_t length, const char *from, const char *to) {
+    const size_t from_length = strlen(from);
+    size_t count = 0;
+    for (size_t at = 0; at < length;) {
+        if (length - at < from_length || memcmp(token + at, from, from_length) != 0) {
+            token[count++] = token[at++];
+            continue;
+        }
+        for (const char *next = to; *next; next++)
+            token[count++] = *next;
+        at += from_length;
+    }
+    return count;
+}
+
+static size_t clean_up_spaces(const void *settings, char *token, size_t length, bool first) {
+    (void)settings, (void)first;
+    static const char *const rules[][2] = {
+        {" .", "."},   {" ?", "?"},     {" !", "!"},     {" ,", ","},
+        {" ' ", "'"},  {" n't", "n't"}, {" 'm", "'m"},   {" do not", " don't"},
+        {" 's", "'s"}, {" 've", "'ve"}, {" 're", "'re"},
+    };
+    /* Nearly every token has one space at most, at its start, so one byte rules most rules out. */
+    const bool inner_space = length > 1 && memchr(token + 1, ' ', length - 1);
+    for (size_t i = 0; i < TGI_COUNT(rules) && length > 1; i++)
+        if (inner_space || token[1] == rules[i][0][1])
+            length = replace_all(token, length, rules[i][0], rules[i][1]);
+    return length;
+}
+
+static bool add_step(tgi_loader *loader, tgi_decode_step step) {
+    tg_tokenizer *tokenizer = loader->tokenizer;
+    const size_t count = tokenizer->decoder_count;
+    /* ByteLevel joins all tokens into one, so a later step could not stream. */
+    if (count && tokenizer->decoders[count - 1].run == unspell_bytes)
+        return tg_fail(loader->err, TG_ERROR_UNSUPPORTED,
+                       "a decoder after ByteLevel is not implemented");
+    if (loader->err->code || !tgi_room_for_step(count, loader->err))
+        return false;
+    tokenizer->decoders[tokenizer->decoder_count++] = step;
+    return true;
+}
+
+static bool load_byte_level(tgi_loader *loader, const tgi_json *json) {
+    (void)json;
+    return add_step(loader, (tgi_decode_step){unspell_bytes});
+}
+
+static bool load_wordpiece(tgi_loader *loader, const tgi_json *json) {
+    tg_text prefix = tgi_text_of(tgi_string_field(json, "prefix", "##", loader->err));
+    prefix = tgi_keep_text(loader->arena, prefix, loader->err);
+    const bool clean_up = tgi_flag_field(json, "cleanup", true, loader->err);
+    return add_step(loader, (tgi_decode_step){join_word_pieces, prefix.bytes}) &&
+           (!clean_up || add_step(loader, (tgi_decode_step){clean_up_spaces}));
+}
+
+bool tgi_load_decoder(tgi_loader *loader, const tgi_json *json) {
+    static const tgi_component decoders[] = {
+        {"ByteLevel", "add_prefix_space trim_offsets use_regex", load_byte_level},
+        {"WordPiece", "prefix cleanup", load_wordpiece},
+    };
+    return tgi_is_given(json)
+               ? tgi_load_stage(loader, json, "decoders", decoders, TGI_COUNT(decoders))
+               : add_step(loader, (tgi_decode_step){separate_by_space});
+}
+
+static size_t raw_size(const tg_tokenizer *tokenizer) {
+    return TGI_LONGEST_CHARACTER + tokenizer->vocabulary.longest + tokenizer->decoder_count;
+}
+
+static size_t decoder_size(const tg_tokenizer *tokenizer) {
+    return sizeof(tg_decoder) + raw_size(tokenizer) * (1 + REPLACEMENT_LENGTH) + 1;
+}
+
+/* `decoder` is `decoder_size` zeroed bytes, or NULL. */
+static tg_decoder *set_up(tg_decoder *decoder, const tg_tokenizer *tokenizer,
+                          const tg_decode_options *options) {
+    if (!decoder)
+        return NULL;
+    decoder->tokenizer = tokenizer;
+    decoder->keep_special = options && options->keep_special;
+    decoder->raw = (char *)(decoder + 1);
+    decoder->text = decoder->raw + raw_size(tokenizer);
+    return decoder;
+}
+
+tg_decoder *tg_decoder_new(tg_arena *arena, const tg_tokenizer *tokenizer,
+                           const tg_decode_options *options, tg_error *err) {
+    TGI_ENTER(err, NULL);
+    if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(tokenizer, err))
+        return NULL;
+    return set_up(tg_arena_alloc(arena, decoder_size(tokenizer), err), tokenizer, options);
+}
+
+/* Moves the first `length` raw bytes to the text, but for an unfinished last character. */
+static tg_text take_characters(tg_decoder *decoder, size_t length) {
+    tg_text rest = {decoder->raw, length};
+    size_t count = 0;
+    for (;;) {
+        const tgi_utf8_fault fault = tgi_utf8_check(rest);
+        memcpy(decoder->text + count, rest.bytes, fault.offset);
+        count += fault.offset;
+        rest = tgi_slice(rest, fault.offset, rest.length);
+        if (!rest.length || fault.unfinished)
+            break;
+        memcpy(decoder->text + count, replacement, REPLACEMENT_LENGTH);
+        count += REPLACEMENT_LENGTH;
+        rest = tgi_slice(rest, fault.length, rest.length);
+    }
+    memmove(decoder->raw, rest.bytes, rest.length);
+    decoder->held = rest.length;
+    decoder->text[count] = '\0';
+    return (tg_text){decoder->text, count};
+}
+
+tg_text tg_decoder_push(tg_decoder *decoder, int32_t id, tg_error *err) {
+    const tg_text none = {0};
+    TGI_ENTER(err, none);
+    if (!TGI_REQUIRE(decoder, err))
+        return none;
+    const tg_tokenizer *tokenizer = decoder->tokenizer;
+    const tgi_token *token = tgi_token_at(&tokenizer->vocabulary, id);
+    if (!token) {
+        tg_fail(err, TG_ERROR_INDEX, "no token has the id %" PRId32 "; the tokenizer's size is %zu",
+                id, tokenizer->vocabulary.tokens.count);
+        return none;
+    }
+    if (token->special && !decoder->keep_special)
+        return (tg_text){"", 0};
+    char *bytes = decoder->raw + decoder->held;
+    size_t length = strlen(token->decoded);
+    memcpy(bytes, token->decoded, length);
+    for (size_t i = 0; i < tokenizer->decoder_count; i++) {
+        const tgi_decode_step *step = &tokenizer->decoders[i];
+        length = step->run(step->settings, bytes, length, !decoder->started);
+    }
+    decoder->started = true;
+    return take_characters(decoder, decoder->held + length);
+}
+
+tg_text tg_decoder_finish(tg_decoder *decoder) {
+    if (!decoder)
+        return (tg_text){"", 0};
+    const tg_text text = tgi_text_of(decoder->held ? replacement : "");
+    decoder->held = 0;
+    decoder->started = false;
+    return text;
+}
+
+tg_text tg_decode(tg_arena *arena, const tg_tokenizer *tokenizer, tg_tokens tokens,
+                  const tg_decode_options *options, tg_error *err) {
+    const tg_text none = {0};
+    TGI_ENTER(err, none);
+    if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(tokenizer, err) ||
+        (tokens.count && !TGI_REQUIRE(tokens.ids, err)))
+        return none;
+    const tg_allocator allocator = tg_arena_allocator(arena);
+    tg_decoder *decoder =
+        set_up(tgi_alloc(&allocator, 1, decoder_size(tokenizer), err), tokenizer, options);
+    tgi_bytes joined = {0};
+    for (size_t i = 0; i <= tokens.count && !err->code; i++) {
+        const tg_text piece = i < tokens.count ? tg_decoder_push(decoder, tokens.ids[i], err)
+                                               : tg_decoder_finish(decoder);
+        if (piece.length && TGI_RESERVE(&allocator, &joined, joined.count + piece.length, err)) {
+            memcpy(joined.items + joined.count, piece.bytes, piece.length);
+            joined.count += piece.length;
+        }
+    }
+    const tg_text text = tgi_keep_text(arena, (tg_text){joined.items, joined.count}, err);
+    tgi_free(&allocator, joined.items);
+    tgi_free(&allocator, decoder);
+    return text;
+}
