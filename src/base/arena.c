@@ -28,8 +28,11 @@ tg_arena *tg_arena_new(const tg_arena_options *options, tg_error *err) {
 void tg_arena_reset(tg_arena *arena) {
     if (!arena)
         return;
-    for (; arena->cleanups; arena->cleanups = arena->cleanups->next)
-        arena->cleanups->cleanup(arena->cleanups->object);
+    while (arena->cleanups) {
+        const deferred last = *arena->cleanups;
+        arena->cleanups = last.next; /* first, since the cleanup may defer another */
+        last.cleanup(last.object);
+    }
     tgi_pool_clear(&arena->pool);
 }
 

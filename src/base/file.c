@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -98,6 +99,29 @@ bool tgi_is_folder(const char *path) {
 
 bool tgi_file_exists(const char *path) {
     return !access(path, F_OK);
+}
+
+bool tgi_has_suffix(const char *name, const char *suffix) {
+    const size_t length = strlen(name);
+    return length >= strlen(suffix) && !strcmp(name + length - strlen(suffix), suffix);
+}
+
+size_t tgi_folder_length(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? (size_t)(slash - path) + 1 : 0;
+}
+
+size_t tgi_folder_find(tgi_pool *pool, const char *folder, const char *suffix, const char **name,
+                       tg_error *err) {
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return tgi_fail_errno("list", folder, err);
+    size_t count = 0;
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
+        if (entry->d_name[0] != '.' && tgi_has_suffix(entry->d_name, suffix) && !count++)
+            *name = tgi_pool_string(pool, entry->d_name, err);
+    closedir(listing);
+    return err->code ? 0 : count;
 }
 
 const char *tgi_describe_impostor(const void *bytes, size_t size) {

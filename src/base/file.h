@@ -23,6 +23,13 @@ char *tgi_file_read_all(const tg_allocator *allocator, const char *path, size_t 
 
 bool tgi_is_folder(const char *path);
 bool tgi_file_exists(const char *path);
+bool tgi_has_suffix(const char *name, const char *suffix);
+/* The length of the folder that starts `path`, with its last slash; 0 if there is none. */
+size_t tgi_folder_length(const char *path);
+
+/* How many names in `folder` end in `suffix`, hidden ones aside. `*name` becomes one of them. */
+size_t tgi_folder_find(tgi_pool *pool, const char *folder, const char *suffix, const char **name,
+                       tg_error *err);
 
 /* Fails with "cannot `action` `path`: <the text of errno>". */
 bool tgi_fail_errno(const char *action, const char *path, tg_error *err);

@@ -22,6 +22,18 @@ tgi_json *tgi_json_parse(const char *text, size_t size, const char *what, tg_err
 /* Reads a file of at most `limit` bytes, which may start with a UTF-8 byte order mark. */
 tgi_json *tgi_json_load(const tg_allocator *allocator, const char *path, size_t limit,
                         tg_error *err);
+
+/*
+ * A parsed value takes up to 250 bytes, however short its text, so a limit on bytes alone is either
+ * too tight for real files or too loose for hostile ones. The `bounded` readers limit values too.
+ */
+enum { TGI_JSON_MAX_VALUES = 2000000 };
+bool tgi_json_check_bound(const char *text, size_t size, const char *what, tg_error *err);
+tgi_json *tgi_json_parse_bounded(const char *text, size_t size, const char *what, tg_error *err);
+/* Also takes the NaN and Infinity that Python writes. They read as empty arrays. */
+tgi_json *tgi_json_load_bounded(const tg_allocator *allocator, const char *path, size_t limit,
+                                tg_error *err);
+
 void tgi_json_free(tgi_json *document);
 
 tgi_json_type tgi_json_type_of(const tgi_json *value);
@@ -42,5 +54,14 @@ typedef struct tgi_json_member {
     void *position;
 } tgi_json_member;
 bool tgi_json_next(const tgi_json *object, tgi_json_member *member);
+
+/* JSON being written. Start it as `{.allocator = ...}`, and free `bytes.items`. It has no NUL. */
+typedef struct tgi_json_text {
+    tg_allocator allocator;
+    TGI_ARRAY(char) bytes;
+} tgi_json_text;
+bool tgi_json_append(tgi_json_text *text, tg_error *err, const char *format, ...) TG_PRINTF(3, 4);
+/* Appends `string` in quotes, escaped. It must be UTF-8. */
+bool tgi_json_append_string(tgi_json_text *text, const char *string, size_t size, tg_error *err);
 
 #endif

@@ -1,0 +1,1 @@
+programs += ['arena', 'memory', 'files', 'json']
