@@ -36,6 +36,15 @@ static float narrow_for_rounding(double value) {
     return tgi_f32_from_bits((tgi_f32_bits(nearest) - (fabsf(nearest) > fabs(value))) | 1);
 }
 
+/* As above: bits that a double cannot hold leave a trace, if it is to be rounded again. */
+static double integer_to_real(uint64_t bits, bool is_signed, tg_dtype to_dtype) {
+    const bool negative = is_signed && bits >> 63;
+    uint64_t magnitude = negative ? -bits : bits;
+    if (to_dtype != TG_F64 && magnitude >> 53 && magnitude & 0x7ff)
+        magnitude = (magnitude & ~(uint64_t)0x7ff) | 0x800;
+    return negative ? -(double)magnitude : (double)magnitude;
+}
+
 static uint64_t saturate(double value, tg_dtype dtype) {
     if (dtype == TG_BOOL)
         return value != 0;
@@ -158,7 +167,9 @@ static void convert_chunk(void *to, tg_dtype to_dtype, int64_t to_stride, const 
     } else {
         read_integers(integers, from, from_dtype, from_stride, count);
         for (int64_t i = 0; to_float && i < count; i++)
-            reals[i] = from_dtype == TG_U64 ? (double)integers[i] : (double)(int64_t)integers[i];
+            reals[i] = from_dtype == TG_I64 || from_dtype == TG_U64
+                           ? integer_to_real(integers[i], from_dtype == TG_I64, to_dtype)
+                           : (double)(int64_t)integers[i];
     }
     if (to_float)
         write_reals(to, to_dtype, to_stride, reals, count);

@@ -2,52 +2,108 @@
 
 #include <math.h>
 
-/* Eight codes fill `bits` whole bytes. */
-void tgi_codes_unpack(int bits, const uint32_t *words, uint8_t *codes, int64_t count) {
-    const uint8_t *bytes = (const uint8_t *)words;
-    for (int64_t first = 0; first < count; first += 8) {
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "codes and files are little-endian");
+
+/* Loops over this many independent lanes vectorise without reordering any arithmetic. */
+enum { LANES = 8, BATCH = 32 };
+
+/* Eight codes fill `bits` whole bytes. They move as halves, then quarters, then singly. */
+static inline void unpack_width(int bits, const uint8_t *bytes, uint8_t *codes, int64_t count) {
+    const uint64_t fours = ((uint64_t)1 << 4 * bits) - 1;
+    const uint64_t twos = (((uint64_t)1 << 2 * bits) - 1) * 0x0000000100000001U;
+    const uint64_t ones = (((uint64_t)1 << bits) - 1) * 0x0001000100010001U;
+    for (int64_t i = 0; i < count / 8; i++) {
         uint64_t eight = 0;
-        for (int i = 0; i < bits; i++)
-            eight |= (uint64_t)*bytes++ << 8 * i;
-        for (int i = 0; i < 8; i++)
-            codes[first + i] = (uint8_t)(eight >> bits * i & ((1U << bits) - 1));
+        for (int byte = 0; byte < bits; byte++)
+            eight |= (uint64_t)bytes[i * bits + byte] << 8 * byte;
+        eight = (eight & fours) | (eight >> 4 * bits) << 32;
+        eight = (eight & twos) | (eight >> 2 * bits & twos) << 16;
+        eight = (eight & ones) | (eight >> bits & ones) << 8;
+        memcpy(codes + 8 * i, &eight, sizeof eight);
     }
 }
 
-void tgi_codes_pack(int bits, const uint8_t *codes, uint32_t *words, int64_t count) {
-    uint8_t *bytes = (uint8_t *)words;
-    for (int64_t first = 0; first < count; first += 8) {
+static inline void pack_width(int bits, const uint8_t *codes, uint8_t *bytes, int64_t count) {
+    const uint64_t ones = 0x00ff00ff00ff00ffU;
+    const uint64_t twos = 0x0000ffff0000ffffU;
+    for (int64_t i = 0; i < count / 8; i++) {
         uint64_t eight = 0;
-        for (int i = 0; i < 8; i++)
-            eight |= (uint64_t)codes[first + i] << bits * i;
-        for (int i = 0; i < bits; i++)
-            *bytes++ = (uint8_t)(eight >> 8 * i);
+        memcpy(&eight, codes + 8 * i, sizeof eight);
+        eight = (eight & ones) | (eight & ~ones) >> (8 - bits);
+        eight = (eight & twos) | (eight & ~twos) >> (16 - 2 * bits);
+        eight = (uint32_t)eight | (eight >> 32) << 4 * bits;
+        memcpy(bytes + i * bits, &eight, (size_t)bits);
+    }
+}
+
+/* A constant width turns the shifts and copies into single instructions. */
+/* clang-format off */
+#define WITH_CONSTANT_WIDTH(function, bits, ...)                                                   \
+    switch (bits) {                                                                                \
+    case 2: function(2, __VA_ARGS__); break;                                                       \
+    case 3: function(3, __VA_ARGS__); break;                                                       \
+    case 4: function(4, __VA_ARGS__); break;                                                       \
+    case 5: function(5, __VA_ARGS__); break;                                                       \
+    case 6: function(6, __VA_ARGS__); break;                                                       \
+    default: function(8, __VA_ARGS__); break;                                                      \
+    }
+/* clang-format on */
+
+void tgi_codes_unpack(int bits, const uint32_t *words, uint8_t *codes, int64_t count) {
+    WITH_CONSTANT_WIDTH(unpack_width, bits, (const uint8_t *)words, codes, count)
+}
+
+void tgi_codes_pack(int bits, const uint8_t *codes, uint32_t *words, int64_t count) {
+    WITH_CONSTANT_WIDTH(pack_width, bits, codes, (uint8_t *)words, count)
+}
+
+static float lesser(float a, float b) {
+    return a < b ? a : b;
+}
+
+static float greater(float a, float b) {
+    return a > b ? a : b;
+}
+
+/* `count` is a multiple of LANES. */
+static void find_range(const float *values, int count, float *low, float *high) {
+    float lows[LANES];
+    float highs[LANES];
+    for (int lane = 0; lane < LANES; lane++)
+        lows[lane] = highs[lane] = values[lane];
+    for (int i = LANES; i < count; i += LANES) {
+#pragma GCC unroll 1
+        for (int lane = 0; lane < LANES; lane++) {
+            lows[lane] = lesser(lows[lane], values[i + lane]);
+            highs[lane] = greater(highs[lane], values[i + lane]);
+        }
+    }
+    *low = lows[0];
+    *high = highs[0];
+    for (int lane = 1; lane < LANES; lane++) {
+        *low = lesser(*low, lows[lane]);
+        *high = greater(*high, highs[lane]);
     }
 }
 
 /* The end of the range that is farther from zero is exact, and so is zero. Ties round to even. */
 static void affine_encode(tg_quant quant, const float *values, uint32_t *words, float *scale,
                           float *bias) {
-    float low = values[0];
-    float high = values[0];
-    for (int i = 1; i < quant.group_size; i++) {
-        low = values[i] < low ? values[i] : low;
-        high = values[i] > high ? values[i] : high;
-    }
+    float low = 0;
+    float high = 0;
+    find_range(values, quant.group_size, &low, &high);
     const float largest_code = (float)((1 << quant.bits) - 1);
     const bool from_low = fabsf(low) > fabsf(high);
     const float edge = from_low ? low : high;
-    float step = fmaxf((high - low) / largest_code, 1e-7F);
+    float step = greater((high - low) / largest_code, 1e-7F);
     step = from_low ? step : -step;
     const float steps_to_zero = rintf(edge / step);
     const float origin = steps_to_zero != 0 ? edge : 0;
     step = steps_to_zero != 0 ? edge / steps_to_zero : step;
 
-    uint8_t codes[TGI_MAX_GROUP] = {0};
+    uint8_t codes[TGI_MAX_GROUP];
     for (int i = 0; i < quant.group_size; i++) {
-        float code = (values[i] - origin) / step;
-        code = code > 0 ? code : 0;
-        code = code < largest_code ? code : largest_code;
+        const float code = lesser(greater((values[i] - origin) / step, 0), largest_code);
         /* Adding 2^23 leaves the rounded integer in the low bits. */
         codes[i] = (uint8_t)tgi_f32_bits(code + 0x1p23F);
     }
@@ -124,15 +180,48 @@ bool tgi_quant_check_parts(tg_quant quant, const tg_view *codes, const tg_view *
                    tgi_view_name(biases).text, quant.bits, quant.group_size);
 }
 
+static bool all_finite(const float *values, int64_t count) {
+    uint32_t carries = 0; /* adding one to an exponent of all ones carries into the top bit */
+    for (int64_t i = 0; i < count; i++)
+        carries |= (tgi_f32_bits(values[i]) & 0x7f800000U) + 0x800000U;
+    return !(carries >> 31);
+}
+
+bool tgi_quant_encode(tg_quant quant, const float *values, uint32_t *words, void *scales,
+                      void *biases, tg_dtype dtype, int64_t count) {
+    const int64_t size = (int64_t)tg_dtype_size(dtype);
+    const int64_t groups = count / quant.group_size;
+    const int64_t group_words = quant.group_size * quant.bits / 32;
+    if (!all_finite(values, count))
+        return false;
+    for (int64_t first = 0; first < groups; first += BATCH) {
+        float scale[BATCH];
+        float bias[BATCH];
+        const int64_t batch = tgi_min(BATCH, groups - first);
+        for (int64_t i = 0; i < batch; i++)
+            formats[quant.mode].encode(quant, values + (first + i) * quant.group_size,
+                                       words + (first + i) * group_words, &scale[i], &bias[i]);
+        if (!all_finite(scale, batch))
+            return false;
+        tgi_convert((char *)scales + first * size, dtype, 1, scale, TG_F32, 1, batch);
+        tgi_convert((char *)biases + first * size, dtype, 1, bias, TG_F32, 1, batch);
+    }
+    return true;
+}
+
 void tgi_quant_decode(tg_quant quant, const uint32_t *words, const void *scales, const void *biases,
                       tg_dtype dtype, float *values, int64_t count) {
     const int64_t size = (int64_t)tg_dtype_size(dtype);
-    for (int64_t group = 0; group < count / quant.group_size; group++) {
-        float scale = 0;
-        float bias = 0;
-        tgi_convert(&scale, TG_F32, 1, (const char *)scales + group * size, dtype, 1, 1);
-        tgi_convert(&bias, TG_F32, 1, (const char *)biases + group * size, dtype, 1, 1);
-        formats[quant.mode].decode(quant, words + group * quant.group_size * quant.bits / 32, scale,
-                                   bias, values + group * quant.group_size);
+    const int64_t groups = count / quant.group_size;
+    const int64_t group_words = quant.group_size * quant.bits / 32;
+    for (int64_t first = 0; first < groups; first += BATCH) {
+        float scale[BATCH];
+        float bias[BATCH];
+        const int64_t batch = tgi_min(BATCH, groups - first);
+        tgi_convert(scale, TG_F32, 1, (const char *)scales + first * size, dtype, 1, batch);
+        tgi_convert(bias, TG_F32, 1, (const char *)biases + first * size, dtype, 1, batch);
+        for (int64_t i = 0; i < batch; i++)
+            formats[quant.mode].decode(quant, words + (first + i) * group_words, scale[i], bias[i],
+                                       values + (first + i) * quant.group_size);
     }
 }

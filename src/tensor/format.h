@@ -32,6 +32,10 @@ bool tgi_quant_check_parts(tg_quant quant, const tg_view *codes, const tg_view *
 void tgi_codes_unpack(int bits, const uint32_t *words, uint8_t *codes, int64_t count);
 void tgi_codes_pack(int bits, const uint8_t *codes, uint32_t *words, int64_t count);
 
+/* The reverse of `tgi_quant_decode`. False if a value, or a group's range, is not finite. */
+bool tgi_quant_encode(tg_quant quant, const float *values, uint32_t *words, void *scales,
+                      void *biases, tg_dtype dtype, int64_t count);
+
 /* Decodes `count` values, in whole groups. `scales` and `biases` are of `dtype`. */
 void tgi_quant_decode(tg_quant quant, const uint32_t *words, const void *scales, const void *biases,
                       tg_dtype dtype, float *values, int64_t count);

@@ -8,7 +8,7 @@ static void fill(tg_tensor *tensor, const tg_view *values) {
     own.data = tensor->data;
     if (!values->data)
         memset(own.data, 0, tgi_view_bytes(&own));
-    else if (values->data != own.data || values->dtype != own.dtype || !tgi_view_is_dense(values))
+    else
         tgi_view_copy(&own, values);
 }
 
@@ -105,6 +105,33 @@ bool tg_tensor_read(const tg_tensor *tensor, tg_view destination, tg_error *err)
     return true;
 }
 
+static bool overlaps(const tg_tensor *tensor, const tg_view *view) {
+    if (!view->data || !tgi_view_count(view))
+        return false;
+    int64_t first = 0;
+    int64_t last = 0;
+    for (int axis = 0; axis < view->rank; axis++)
+        *(view->strides[axis] < 0 ? &first : &last) +=
+            view->strides[axis] * (view->shape[axis] - 1);
+    const uintptr_t own = (uintptr_t)tensor->data;
+    return (uintptr_t)tgi_view_at(view, first) < own + tg_tensor_bytes(tensor) &&
+           (uintptr_t)tgi_view_at(view, last + 1) > own;
+}
+
+/* For values that lie in the tensor itself, such as its transpose. */
+static bool fill_through_copy(tg_tensor *tensor, const tg_view *values, tg_error *err) {
+    if (values->data == tensor->data && values->dtype == tensor->info.dtype &&
+        tgi_view_is_dense(values))
+        return true;
+    tg_tensor *copy = tgi_tensor_new(tensor->heap, &tensor->info, true, err);
+    if (!copy)
+        return false;
+    fill(copy, values);
+    memcpy(tensor->data, copy->data, tg_tensor_bytes(tensor));
+    tgi_tensor_release(copy);
+    return true;
+}
+
 bool tg_tensor_write(tg_tensor *tensor, tg_view values, tg_error *err) {
     TGI_ENTER(err, false);
     if (!TGI_REQUIRE(tensor, err) || !tgi_view_check(&values, err) ||
@@ -113,6 +140,8 @@ bool tg_tensor_write(tg_tensor *tensor, tg_view values, tg_error *err) {
     if (!tensor->is_mutable)
         return tg_fail(err, TG_ERROR_ARGUMENT, "tg_tensor_write: %s is a constant tensor",
                        tgi_view_name(&tensor->info).text);
+    if (overlaps(tensor, &values))
+        return fill_through_copy(tensor, &values, err);
     fill(tensor, &values);
     return true;
 }
