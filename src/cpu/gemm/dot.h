@@ -1,0 +1,96 @@
+/* The dot product instructions of each tier. Activations lie in [-127, 127]. */
+#ifndef TGI_CPU_GEMM_DOT_H
+#define TGI_CPU_GEMM_DOT_H
+
+#include "cpu/vector/vector.h"
+
+/*
+ * dot_add(sums, codes, x, small)   adds each lane's four products of bytes to `sums`
+ * dot_finish(partial)              32-bit sums from at most eight small `dot_add` to zero
+ * store_low_bytes(to, words)       stores one byte for each lane
+ *
+ * `small` says that the codes are below 16. Without VNNI, their products add up in 16 bits, and
+ * larger codes have DOT_OFFSET taken from them, so that no pair of products saturates.
+ */
+
+#if defined(TGI_BUILD_AVX512)
+
+enum { DOT_OFFSET = 0, DOT_HAS_PARTIALS = false };
+
+/* With the intrinsic, gcc 12 copies the sums to another register and back. */
+VEC_INLINE vec_int dot_add(vec_int sums, vec_uint codes, vec_uint x, bool small) {
+    (void)small;
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(x));
+    return sums;
+}
+
+VEC_INLINE vec_int dot_finish(vec_int partial) {
+    return partial;
+}
+
+/* Spelled out so that the rest of the tier is built without BF16, which not all its CPUs have. */
+VEC_INLINE vec dot_add_bf16(vec sums, vec weights, vec x) {
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(x));
+    return sums;
+}
+
+VEC_INLINE void store_low_bytes(char *to, vec_uint words) {
+    _mm_storeu_si128((__m128i_u *)to, _mm512_cvtepi32_epi8((__m512i)words));
+}
+
+#elif defined(TGI_BUILD_AVX2)
+
+enum { DOT_OFFSET = 128, DOT_HAS_PARTIALS = true };
+
+VEC_INLINE vec_int dot_finish(vec_int partial) {
+    return (vec_int)_mm256_madd_epi16((__m256i)partial, _mm256_set1_epi16(1));
+}
+
+VEC_INLINE vec_int dot_add(vec_int sums, vec_uint codes, vec_uint x, bool small) {
+    if (small) {
+        sums = (vec_int)_mm256_add_epi16((__m256i)sums,
+                                         _mm256_maddubs_epi16((__m256i)codes, (__m256i)x));
+    } else {
+        const __m256i centred = (__m256i)(codes ^ 0x80808080U);
+        sums += dot_finish((vec_int)_mm256_maddubs_epi16(_mm256_abs_epi8(centred),
+                                                         _mm256_sign_epi8((__m256i)x, centred)));
+    }
+    /* Or the compiler makes all the products first, and spills them. */
+    __asm__("" : "+x"(sums));
+    return sums;
+}
+
+VEC_INLINE void store_low_bytes(char *to, vec_uint words) {
+    const __m256i bytes = _mm256_shuffle_epi8((__m256i)words, _mm256_set1_epi32(0x0c080400));
+    _mm_storel_epi64((__m128i_u *)to, _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes),
+                                                         _mm256_extracti128_si256(bytes, 1)));
+}
+
+#else
+
+enum { DOT_OFFSET = 128, DOT_HAS_PARTIALS = true };
+
+typedef int16_t vec_short __attribute__((vector_size(sizeof(vec))));
+typedef uint16_t vec_ushort __attribute__((vector_size(sizeof(vec))));
+
+VEC_INLINE vec_int dot_finish(vec_int partial) {
+    return ((vec_int)((vec_uint)partial << 16) >> 16) + (partial >> 16);
+}
+
+VEC_INLINE vec_int dot_add(vec_int sums, vec_uint codes, vec_uint x, bool small) {
+    const uint16_t offset = small ? 0 : DOT_OFFSET;
+    const vec_ushort even = (vec_ushort)((vec_short)((vec_ushort)x << 8) >> 8);
+    const vec_ushort odd = (vec_ushort)((vec_short)x >> 8);
+    const vec_ushort pairs =
+        (((vec_ushort)codes & 0xff) - offset) * even + (((vec_ushort)codes >> 8) - offset) * odd;
+    return small ? (vec_int)((vec_ushort)sums + pairs) : sums + dot_finish((vec_int)pairs);
+}
+
+VEC_INLINE void store_low_bytes(char *to, vec_uint words) {
+    for (int i = 0; i < VEC_LANES; i++)
+        ((uint8_t *)to)[i] = (uint8_t)words[i];
+}
+
+#endif
+
+#endif

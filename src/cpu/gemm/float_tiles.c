@@ -1,0 +1,197 @@
+/* Dense weights times f32 or bf16 activations. Compiled once per tier. */
+#include "cpu/gemm/dot.h"
+#include "cpu/gemm/panel.h"
+
+#if defined(TGI_BUILD_AVX512)
+enum { TILE_ROWS = 6, DIRECT_ROWS = 18, DEPTH = 512 };
+#elif defined(TGI_BUILD_AVX2)
+enum { TILE_ROWS = 6, DIRECT_ROWS = 12, DEPTH = 512 };
+#else
+enum { TILE_ROWS = 4, DIRECT_ROWS = 4, DEPTH = 512 };
+#endif
+enum { MAX_VECTORS = 4 };
+
+/* A constant wherever a tile is built. */
+typedef struct tile_kind {
+    int rows, vectors;
+    tg_dtype dtype; /* of the weights */
+    bool paired;    /* x is bf16 too, and a word of each makes two products */
+} tile_kind;
+
+/* `half` picks one of the two k in a line of 16-bit weights. */
+VEC_INLINE vec load_weights(tile_kind kind, const char *line, int64_t column, int64_t half) {
+    if (kind.dtype == TG_F16)
+        return vec_load_f16((const uint16_t *)line + half * TGI_PANEL + column);
+    const vec_uint words = load_words(line + column * 4);
+    if (kind.dtype == TG_F32 || kind.paired)
+        return (vec)words;
+    return (vec)(half ? words & 0xffff0000U : words << 16);
+}
+
+VEC_INLINE vec add_product(tile_kind kind, vec sum, vec weights, vec x) {
+#if defined(TGI_BUILD_AVX512)
+    if (kind.paired)
+        return dot_add_bf16(sum, weights, x);
+#endif
+    (void)kind;
+    return vec_fma(weights, x, sum);
+}
+
+/* Where a tile has got to. */
+typedef struct cursor {
+    const char *x, *line;
+    int64_t x_stride, x_step, panel_stride;
+    int64_t column;
+} cursor;
+
+VEC_INLINE void add_step(tile_kind kind, cursor *at, int64_t half,
+                         vec sums[TILE_ROWS][MAX_VECTORS]) {
+    vec weights[MAX_VECTORS];
+    VEC_UNROLL
+    for (int64_t v = 0; v < kind.vectors; v++)
+        weights[v] = load_weights(kind, at->line + v / PANEL_VECTORS * at->panel_stride,
+                                  at->column + v % PANEL_VECTORS * VEC_LANES, half);
+    VEC_UNROLL
+    for (int64_t r = 0; r < kind.rows; r++) {
+        const vec x = (vec)broadcast_word(at->x + r * at->x_stride);
+        VEC_UNROLL
+        for (int64_t v = 0; v < kind.vectors; v++)
+            sums[r][v] = add_product(kind, sums[r][v], weights[v], x);
+    }
+    at->x += at->x_step;
+}
+
+VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, int64_t row,
+                              int64_t column) {
+    const int64_t stride = block->sums_stride;
+    float *to = block->sums + row * stride + column;
+    vec sums[TILE_ROWS][MAX_VECTORS];
+    VEC_UNROLL
+    for (int64_t r = 0; r < kind.rows; r++) {
+        VEC_UNROLL
+        for (int64_t v = 0; v < kind.vectors; v++)
+            sums[r][v] = block->first ? vec_load(to + r * stride + v * VEC_LANES) : vec_zero();
+    }
+    cursor at = {.x = block->x + row * block->x_stride +
+                      block->first * (kind.paired ? 2 : block->x_step),
+                 .line = block->weights + column / TGI_PANEL * block->panel_stride,
+                 .x_stride = block->x_stride,
+                 .x_step = kind.paired ? 4 : block->x_step,
+                 .panel_stride = block->panel_stride,
+                 .column = column % TGI_PANEL};
+    const bool has_halves = kind.dtype != TG_F32 && !kind.paired;
+    const int64_t line_stride = block->line_stride;
+    for (int64_t left = kind.dtype == TG_F32 ? block->depth : (block->depth + kind.paired) / 2;
+         left > 0; left--, at.line += line_stride) {
+        add_step(kind, &at, 0, sums);
+        if (has_halves)
+            add_step(kind, &at, 1, sums);
+    }
+    if (has_halves && block->depth % 2)
+        add_step(kind, &at, 0, sums);
+    VEC_UNROLL
+    for (int64_t r = 0; r < kind.rows; r++) {
+        VEC_UNROLL
+        for (int64_t v = 0; v < kind.vectors; v++)
+            vec_store(to + r * stride + v * VEC_LANES, sums[r][v]);
+    }
+}
+
+/* `rows` rows from `row` on, across all the block's panels. */
+VEC_INLINE void multiply_rows(const tgi_gemm_block *block, int64_t row, int rows, tg_dtype dtype,
+                              bool paired) {
+    const int vectors = (rows + 1) * MAX_VECTORS + 2 <= VEC_REGISTERS ? MAX_VECTORS : 2;
+    const int64_t width = (int64_t)vectors * VEC_LANES;
+    const int64_t columns = block->panels * TGI_PANEL;
+    int64_t column = 0;
+    for (; column + width <= columns; column += width)
+        multiply_tile((tile_kind){rows, vectors, dtype, paired}, block, row, column);
+    if (width > TGI_PANEL && column < columns)
+        multiply_tile((tile_kind){rows, 2, dtype, paired}, block, row, column);
+}
+
+VEC_INLINE void multiply_block(const tgi_gemm_block *block, tg_dtype dtype, bool paired) {
+    int64_t row = 0;
+    for (; row + TILE_ROWS <= block->rows; row += TILE_ROWS)
+        multiply_rows(block, row, TILE_ROWS, dtype, paired);
+    VEC_UNROLL
+    for (int rows = 1; rows < TILE_ROWS; rows++)
+        if (block->rows - row == rows)
+            multiply_rows(block, row, rows, dtype, paired);
+}
+
+static void multiply(const tgi_gemm_block *block) {
+    if (block->format.dtype == TG_F32)
+        multiply_block(block, TG_F32, false);
+    else if (block->format.dtype == TG_BF16)
+        multiply_block(block, TG_BF16, false);
+    else
+        multiply_block(block, TG_F16, false);
+}
+
+#if defined(TGI_BUILD_AVX512)
+static void multiply_bf16(const tgi_gemm_block *block) {
+    multiply_block(block, TG_BF16, true);
+}
+
+/* Rows are padded with zeros to whole vectors. */
+static void round_bf16(const tgi_tile *x, int64_t rows, int64_t k, int group_size, char *to,
+                       int64_t stride) {
+    (void)group_size;
+    for (int64_t r = 0; r < rows; r++) {
+        const float *row = (const float *)x->data + r * x->row_stride;
+        for (int64_t i = 0; i < k; i += VEC_LANES)
+            vec_store_bf16((uint16_t *)(to + r * stride) + i,
+                           vec_load_part(row + i, tgi_min(VEC_LANES, k - i)));
+    }
+}
+#endif
+
+VEC_INLINE void widen(tg_dtype dtype, const char *from, float *to, int64_t depth) {
+    for (int64_t k = 0; k < depth; k += 2, from += TGI_LINE) {
+        VEC_UNROLL
+        for (int64_t i = 0; i < (int64_t)2 * TGI_PANEL; i += VEC_LANES)
+            vec_store(to + k * TGI_PANEL + i, load_weights((tile_kind){.dtype = dtype}, from,
+                                                           i % TGI_PANEL, i / TGI_PANEL));
+    }
+}
+
+/* It rounds as the format's own decoding does. */
+static void dequantize(tgi_weight_format format, const char *from, float *to, int64_t depth) {
+    for (int64_t left = tgi_group_count(format, depth); left > 0; left--) {
+        for (int64_t column = 0; column < TGI_PANEL; column += VEC_LANES) {
+            const affine factors =
+                load_affine(from + tgi_group_code_bytes(format), format.dtype, column);
+            for (int64_t k = 0; k < format.group_size; k += 4) {
+                const char *chunk = from + k / TGI_CHUNK * format.bits * TGI_LINE + column * 4;
+                const vec_uint codes = load_quad(chunk, format.bits, (int)(k % TGI_CHUNK / 4));
+                VEC_UNROLL
+                for (int i = 0; i < 4; i++)
+                    vec_store(to + (k + i) * TGI_PANEL + column,
+                              vec_from_int((vec_int)(codes >> 8 * i & 0xff)) * factors.scale +
+                                  factors.bias);
+            }
+        }
+        from += tgi_panel_bytes(format, format.group_size);
+        to += (int64_t)format.group_size * TGI_PANEL;
+    }
+}
+
+static void expand(tgi_weight_format format, const char *from, char *to, int64_t depth) {
+    if (format.bits)
+        dequantize(format, from, (float *)to, depth);
+    else if (format.dtype == TG_BF16)
+        widen(TG_BF16, from, (float *)to, depth);
+    else
+        widen(TG_F16, from, (float *)to, depth);
+}
+
+const tgi_float_kernels TGI_TIERED(tgi_float_kernels) = {
+    .sizes = {TILE_ROWS, DIRECT_ROWS, DEPTH},
+    .multiply = multiply,
+#if defined(TGI_BUILD_AVX512)
+    .multiply_bf16 = multiply_bf16,
+    .round_bf16 = round_bf16,
+#endif
+    .expand = expand,
+};

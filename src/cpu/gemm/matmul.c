@@ -1,0 +1,89 @@
+/* Matmul nodes in f32, with the transpose of b as the weight. */
+#include "cpu/gemm/driver.h"
+
+/* With no more columns than this, a tile's lanes are better spent on the rows. */
+enum { NARROW = 4 };
+
+static tgi_tile transposed(tgi_tile tile) {
+    return (tgi_tile){tile.data, tile.step, tile.row_stride};
+}
+
+/* Turns the innermost batch axes into more rows, while they share b and continue a's rows. */
+static void merge_batch(tgi_gemm *gemm, const tg_view *a, const tg_view *b) {
+    for (; gemm->batch_rank; gemm->batch_rank--) {
+        const int axis = gemm->batch_rank - 1;
+        if (a->shape[axis] == 1)
+            continue;
+        if (gemm->rows == 1)
+            gemm->x.row_stride = a->strides[axis];
+        if (b->strides[axis] || a->strides[axis] != gemm->rows * gemm->x.row_stride)
+            return;
+        gemm->rows *= a->shape[axis];
+    }
+}
+
+/* Computes the transpose of the result from the transposes, which gives the same bits. */
+static void swap_sides(tgi_gemm *gemm) {
+    tgi_gemm_output *output = &gemm->outputs[0];
+    const tgi_tile x = gemm->x;
+    const int64_t rows = gemm->rows;
+    const tg_view *x_view = gemm->batch_views[0];
+    gemm->x = output->weights[0].parts[0];
+    gemm->rows = output->n;
+    gemm->batch_views[0] = gemm->batch_views[1];
+    output->weights[0].parts[0] = x;
+    output->n = rows;
+    gemm->batch_views[1] = x_view;
+    output->result = transposed(output->result);
+}
+
+static void describe(const tgi_call *call, tgi_gemm *gemm) {
+    const tg_view *a = call->operands[0];
+    const tg_view *b = call->operands[1];
+    const tg_view *result = call->results[0];
+    const int64_t n = b->shape[b->rank - 1];
+    gemm->cpu = tgi_cpu_of(call->device);
+    gemm->x = tgi_tile_of(a);
+    gemm->rows = a->shape[a->rank - 2];
+    gemm->k = a->shape[a->rank - 1];
+    gemm->batch_rank = a->rank - 2;
+    gemm->batch_views[0] = a;
+    gemm->batch_views[1] = b;
+    gemm->batch_views[2] = result;
+    gemm->output_count = 1;
+    gemm->outputs[0] = (tgi_gemm_output){
+        .n = n,
+        .weight_count = 1,
+        .weights = {{.format = {.dtype = TG_F32}, .parts = {transposed(tgi_tile_of(b))}}},
+        .formula = &tgi_gemm_copy,
+        .result = {result->data, n, 1},
+        .dtype = TG_F32};
+}
+
+/* Enough for the whole batch as rows, and for either side. */
+static size_t scratch_size(const tgi_call *call) {
+    tgi_gemm gemm;
+    describe(call, &gemm);
+    for (int axis = 0; axis < gemm.batch_rank; axis++)
+        gemm.rows *= call->results[0]->shape[axis];
+    return tgi_gemm_scratch_size(&gemm);
+}
+
+static bool run(const tgi_call *call, tg_error *err) {
+    (void)err;
+    tgi_gemm gemm;
+    describe(call, &gemm);
+    merge_batch(&gemm, call->operands[0], call->operands[1]);
+    if (gemm.outputs[0].n <= NARROW && gemm.rows > 2 * NARROW)
+        swap_sides(&gemm);
+    tgi_gemm_run(&gemm, call->scratch);
+    return true;
+}
+
+const tgi_kernel tgi_matmul_kernel = {
+    .name = "gemm f32 x f32",
+    .operand_layout = TGI_STRIDED,
+    .result_layout = TGI_DENSE,
+    .scratch_size = scratch_size,
+    .run = run,
+};
