@@ -1,0 +1,46 @@
+/* Values made from sizes alone. */
+#include "ops/common.h"
+
+static bool infer_iota(const tg_inference *inference, tg_error *err) {
+    const tg_shape *range = &inference->attrs[0].dims;
+    if (range->rank != 2)
+        return tg_fail(err, TG_ERROR_ARGUMENT, "needs a start and a length");
+    const tg_shape shape = TG_SHAPE(range->dims[1]);
+    return tgi_check_shape(inference->trace, &shape, err) &&
+           tgi_infer_result(inference, TG_I64, &shape, err);
+}
+
+static bool iota_kernel(const tg_kernel_call *call, tg_error *err) {
+    (void)err;
+    const uint64_t start = (uint64_t)call->attrs[0].dims.dims[0].value;
+    const int64_t length = call->outputs->shape[0];
+    uint64_t *values = call->outputs->data;
+    for (int64_t i = 0; i < length; i++)
+        values[i] = start + (uint64_t)i;
+    return true;
+}
+
+static const tg_attr_spec iota_attrs[] = {{"range", TG_ATTR_DIMS}};
+
+const tg_op tgi_op_iota = {
+    .name = "iota", TGI_ATTRS(iota_attrs), .infer = infer_iota, .kernel = iota_kernel};
+
+tg_var tgi_count_from(tg_trace *trace, tg_dim start, tg_dim length) {
+    tg_var result = tgi_failed_var(trace);
+    tg_apply(trace, &tgi_op_iota, &(tg_attr){.dims = TG_SHAPE(start, length)}, NULL, 0, &result, 1);
+    return result;
+}
+
+tg_var tg_iota(tg_trace *trace, tg_dtype dtype, tg_dim length) {
+    return tg_cast(tgi_count_from(trace, tg_dim_of(0), length), dtype);
+}
+
+tg_var tg_dim_value(tg_trace *trace, tg_dim dim) {
+    if (tg_dim_is_known(dim))
+        return tg_constant(trace, tg_view_of(&dim.value, TG_I64, 0, NULL));
+    return tg_reshape(tgi_count_from(trace, dim, tg_dim_of(1)), TG_SCALAR);
+}
+
+tg_var tg_full(tg_trace *trace, tg_dtype dtype, tg_shape shape, double value) {
+    return tg_broadcast(tgi_literal("full", trace, dtype, value), shape);
+}

@@ -1,0 +1,348 @@
+/* Reading and writing at places that are met at run time. */
+#include "ops/common.h"
+
+#include <inttypes.h>
+
+bool tgi_fail_index(int64_t index, int64_t size, tg_error *err) {
+    return tg_fail(err, TG_ERROR_INDEX,
+                   "index %" PRId64 " is out of range for an axis of size %" PRId64, index, size);
+}
+
+/* Kernels check every index first, even where the result is empty, and then use `from_start`. */
+static bool check_indices(const tg_view *indices, int64_t size, tg_error *err) {
+    const int64_t *values = indices->data;
+    const int64_t count = tgi_view_count(indices);
+    for (int64_t i = 0; i < count; i++)
+        if (values[i] < -size || values[i] >= size)
+            return tgi_fail_index(values[i], size, err);
+    return true;
+}
+
+static int64_t from_start(int64_t index, int64_t size) {
+    return index < 0 ? index + size : index;
+}
+
+/* Every op here takes x and then i64 indices, and has the axis as its first attribute. */
+static bool check_operands(const tg_inference *inference, tg_error *err) {
+    return tgi_check_axis(inference->attrs[0].integer, inference->inputs[0]->shape.rank, err) &&
+           (inference->inputs[1]->dtype == TG_I64 || tgi_refuse(err, "indices must be i64"));
+}
+
+static tg_var read_at(const tg_op *op, tg_var x, tg_var indices, int axis) {
+    if (!tgi_operand_axis(op->name, x, &axis))
+        return tgi_failed_var(x.trace);
+    const tg_var inputs[] = {x, tgi_as_index(op->name, x.trace, indices)};
+    return tgi_apply(op, &(tg_attr){.integer = axis}, inputs, 2);
+}
+
+static bool infer_take(const tg_inference *inference, tg_error *err) {
+    if (!check_operands(inference, err))
+        return false;
+    const int axis = (int)inference->attrs[0].integer;
+    const tg_shape *indices = &inference->inputs[1]->shape;
+    tg_shape shape = inference->inputs[0]->shape;
+    tgi_shape_remove(&shape, axis);
+    if (shape.rank + indices->rank > TG_MAX_RANK)
+        return tg_fail(err, TG_ERROR_LIMIT, "the result's rank is above %d", TG_MAX_RANK);
+    for (int i = 0; i < indices->rank; i++)
+        tgi_shape_insert(&shape, axis + i, indices->dims[i]);
+    return tgi_infer_result(inference, inference->inputs[0]->dtype, &shape, err);
+}
+
+static bool take_kernel(const tg_kernel_call *call, tg_error *err) {
+    const tg_view *x = &call->inputs[0];
+    const int axis = (int)call->attrs[0].integer;
+    const int64_t size = x->shape[axis];
+    if (!check_indices(&call->inputs[1], size, err))
+        return false;
+    if (!tgi_view_count(call->outputs))
+        return true;
+    int64_t outer = 1;
+    for (int before = 0; before < axis; before++)
+        outer *= x->shape[before];
+    const int64_t row_bytes = (int64_t)tgi_view_bytes(x) / (outer * size);
+    const int64_t *indices = call->inputs[1].data;
+    const int64_t count = tgi_view_count(&call->inputs[1]);
+    const char *from = x->data;
+    char *to = call->outputs->data;
+    for (int64_t block = 0; block < outer; block++, from += size * row_bytes)
+        for (int64_t i = 0; i < count; i++, to += row_bytes)
+            memcpy(to, from + from_start(indices[i], size) * row_bytes, (size_t)row_bytes);
+    return true;
+}
+
+const tg_op tgi_op_take = {.name = "take",
+                           TGI_ATTRS(tgi_axis_attrs),
+                           TGI_INPUTS(2, 2),
+                           .infer = infer_take,
+                           .kernel = take_kernel};
+
+tg_var tg_take(tg_var x, tg_var indices, int axis) {
+    return read_at(&tgi_op_take, x, indices, axis);
+}
+
+static bool infer_gather(const tg_inference *inference, tg_error *err) {
+    if (!check_operands(inference, err))
+        return false;
+    const tg_shape *indices = &inference->inputs[1]->shape;
+    tg_shape shape = inference->inputs[0]->shape;
+    if (indices->rank != shape.rank)
+        return tgi_refuse(err, "ranks differ");
+    shape.dims[inference->attrs[0].integer] = tg_dim_of(1);
+    if (!tgi_broadcast_shapes(inference->trace, &shape, indices))
+        return tgi_refuse(err, "the other axes do not broadcast");
+    return tgi_infer_result(inference, inference->inputs[0]->dtype, &shape, err);
+}
+
+static bool gather_kernel(const tg_kernel_call *call, tg_error *err) {
+    const tg_view *result = call->outputs;
+    const int axis = (int)call->attrs[0].integer;
+    const int64_t size = call->inputs[0].shape[axis];
+    if (!check_indices(&call->inputs[1], size, err))
+        return false;
+    const tg_view x = tgi_view_broadcast(&call->inputs[0], result);
+    const tg_view indices = tgi_view_broadcast(&call->inputs[1], result);
+    const int64_t bytes = (int64_t)tg_dtype_size(x.dtype);
+    const int64_t lanes = result->shape[axis] ? tgi_lane_count(result, axis) : 0;
+    for (int64_t lane = 0; lane < lanes; lane++) {
+        const char *from = tgi_lane(&x, axis, lane);
+        const int64_t *places = tgi_lane(&indices, axis, lane);
+        char *to = tgi_lane(result, axis, lane);
+        for (int64_t i = 0; i < result->shape[axis]; i++) {
+            const int64_t place = from_start(places[i * indices.strides[axis]], size);
+            memcpy(to + i * result->strides[axis] * bytes, from + place * x.strides[axis] * bytes,
+                   (size_t)bytes);
+        }
+    }
+    return true;
+}
+
+const tg_op tgi_op_gather = {.name = "gather",
+                             TGI_ATTRS(tgi_axis_attrs),
+                             TGI_INPUTS(2, 2),
+                             .infer = infer_gather,
+                             .kernel = gather_kernel};
+
+tg_var tg_gather(tg_var x, tg_var indices, int axis) {
+    return read_at(&tgi_op_gather, x, indices, axis);
+}
+
+/* x, indices and updates. The last two have one shape, which is that of x but for the axis. */
+static bool infer_scatter(const tg_inference *inference, tg_error *err) {
+    if (!check_operands(inference, err))
+        return false;
+    const tg_fact *x = inference->inputs[0];
+    const tg_shape *indices = &inference->inputs[1]->shape;
+    if (!tgi_guard_shapes(inference->trace, &x->shape, indices, (int)inference->attrs[0].integer))
+        return tgi_refuse(err, "the indices must match the other axes");
+    if (!tgi_guard_fact(inference->trace, inference->inputs[2], x->dtype, *indices))
+        return tgi_refuse(err, "the updates must have the dtype of x and the shape of the indices");
+    return tgi_infer_result(inference, x->dtype, &x->shape, err);
+}
+
+/* One lane of the result, of the indices and of the updates. All three have one stride. */
+typedef struct scatter_lane {
+    char *result;
+    const int64_t *places;
+    const char *updates;
+    int64_t size, count, stride;
+    tg_dtype dtype;
+} scatter_lane;
+
+static void overwrite_lane(const scatter_lane *lane) {
+    const size_t bytes = tg_dtype_size(lane->dtype);
+    const int64_t step = lane->stride * (int64_t)bytes;
+    for (int64_t i = 0; i < lane->count; i++)
+        memcpy(lane->result + from_start(lane->places[i * lane->stride], lane->size) * step,
+               lane->updates + i * step, bytes);
+}
+
+/* Sums build up in `totals`, so that each is rounded once. */
+static void add_to_lane(const scatter_lane *lane, void *totals) {
+    const tg_dtype exact = tgi_exact(lane->dtype);
+    const int64_t step = lane->stride * (int64_t)tg_dtype_size(lane->dtype);
+    tgi_chunk chunk;
+    tgi_convert(totals, exact, 1, lane->result, lane->dtype, lane->stride, lane->size);
+    for (int64_t first = 0; first < lane->count; first += TGI_CHUNK) {
+        const int64_t count = tgi_min(TGI_CHUNK, lane->count - first);
+        tgi_convert(&chunk, exact, 1, lane->updates + first * step, lane->dtype, lane->stride,
+                    count);
+        for (int64_t i = 0; i < count; i++) {
+            const int64_t place = from_start(lane->places[(first + i) * lane->stride], lane->size);
+            if (exact == TG_F64)
+                ((double *)totals)[place] += chunk.reals[i];
+            else
+                ((uint64_t *)totals)[place] += chunk.bits[i];
+        }
+    }
+    tgi_convert(lane->result, lane->dtype, lane->stride, totals, exact, 1, lane->size);
+}
+
+static size_t scatter_add_scratch_size(const tg_kernel_call *call) {
+    int64_t bytes = 0;
+    return tgi_mul(call->inputs->shape[call->attrs[0].integer], sizeof(double), &bytes)
+               ? (size_t)bytes
+               : SIZE_MAX;
+}
+
+static bool scatter_kernel(const tg_kernel_call *call, tg_error *err) {
+    const tg_view *result = call->outputs;
+    const tg_view *indices = &call->inputs[1];
+    const int axis = (int)call->attrs[0].integer;
+    if (!check_indices(indices, result->shape[axis], err))
+        return false;
+    tgi_view_copy(result, &call->inputs[0]);
+    const int64_t lanes = indices->shape[axis] ? tgi_lane_count(indices, axis) : 0;
+    for (int64_t i = 0; i < lanes; i++) {
+        const scatter_lane lane = {.result = tgi_lane(result, axis, i),
+                                   .places = tgi_lane(indices, axis, i),
+                                   .updates = tgi_lane(&call->inputs[2], axis, i),
+                                   .size = result->shape[axis],
+                                   .count = indices->shape[axis],
+                                   .stride = result->strides[axis],
+                                   .dtype = result->dtype};
+        if (call->op == &tgi_op_scatter_add)
+            add_to_lane(&lane, call->scratch);
+        else
+            overwrite_lane(&lane);
+    }
+    return true;
+}
+
+const tg_op tgi_op_scatter = {.name = "scatter",
+                              TGI_ATTRS(tgi_axis_attrs),
+                              TGI_INPUTS(3, 3),
+                              .infer = infer_scatter,
+                              .kernel = scatter_kernel};
+
+const tg_op tgi_op_scatter_add = {.name = "scatter_add",
+                                  TGI_ATTRS(tgi_axis_attrs),
+                                  TGI_INPUTS(3, 3),
+                                  .infer = infer_scatter,
+                                  .kernel = scatter_kernel,
+                                  .scratch_size = scatter_add_scratch_size};
+
+static tg_var scatter(const tg_op *op, tg_var x, tg_var indices, tg_var updates, int axis) {
+    const tg_fact *fact = tgi_operand_axis(op->name, x, &axis);
+    indices = tgi_as_index(op->name, x.trace, indices);
+    const tg_fact *places = tgi_var_fact(indices);
+    if (!fact || !places)
+        return tgi_failed_var(x.trace);
+    if (places->shape.rank != fact->shape.rank)
+        return tg_trace_fail(x.trace, TG_ERROR_SHAPE, op->name, "ranks differ: %s, %s",
+                             tgi_fact_name(fact).text, tgi_fact_name(places).text);
+    tg_shape shape = fact->shape;
+    shape.dims[axis] = places->shape.dims[axis];
+    indices = tgi_fit(op->name, "the indices", indices, shape);
+    updates = tgi_as_dtype(op->name, x.trace, updates, fact->dtype);
+    const tg_var inputs[] = {x, indices, tgi_fit(op->name, "the updates", updates, shape)};
+    return tgi_apply(op, &(tg_attr){.integer = axis}, inputs, 3);
+}
+
+tg_var tg_scatter(tg_var x, tg_var indices, tg_var updates, int axis) {
+    return scatter(&tgi_op_scatter, x, indices, updates, axis);
+}
+
+tg_var tg_scatter_add(tg_var x, tg_var indices, tg_var updates, int axis) {
+    return scatter(&tgi_op_scatter_add, x, indices, updates, axis);
+}
+
+static bool check_window(const tg_inference *inference, tg_dim length, tg_error *err) {
+    const tg_dim size = inference->inputs[0]->shape.dims[inference->attrs[0].integer];
+    if (!tgi_dim_is(tg_shape_count(&inference->inputs[1]->shape), 1))
+        return tgi_refuse(err, "the start must be a scalar");
+    return (tgi_guard_at_most(inference->trace, tg_dim_of(0), length) &&
+            tgi_guard_at_most(inference->trace, length, size)) ||
+           tgi_refuse(err, "the length must be from 0 to the size of the axis");
+}
+
+/* The part of `whole` that begins at the call's start and is as long as `part`. */
+static bool find_window(const tg_kernel_call *call, const tg_view *whole, const tg_view *part,
+                        tg_view *window, tg_error *err) {
+    const int axis = (int)call->attrs[0].integer;
+    const int64_t size = whole->shape[axis];
+    const int64_t length = part->shape[axis];
+    const int64_t given = *(const int64_t *)call->inputs[1].data;
+    const int64_t start = from_start(given, size);
+    if (start < 0 || start > size - length)
+        return tg_fail(err, TG_ERROR_INDEX,
+                       "%" PRId64 " elements from index %" PRId64
+                       " are out of range for an axis of size %" PRId64,
+                       length, given, size);
+    *window = tgi_view_narrow(whole, axis, start, length);
+    return true;
+}
+
+static bool infer_dynamic_slice(const tg_inference *inference, tg_error *err) {
+    const tg_shape *length = &inference->attrs[1].dims;
+    if (length->rank != 1)
+        return tg_fail(err, TG_ERROR_ARGUMENT, "needs one length");
+    if (!check_operands(inference, err) || !check_window(inference, length->dims[0], err))
+        return false;
+    tg_shape shape = inference->inputs[0]->shape;
+    shape.dims[inference->attrs[0].integer] = length->dims[0];
+    return tgi_infer_result(inference, inference->inputs[0]->dtype, &shape, err);
+}
+
+static bool dynamic_slice_kernel(const tg_kernel_call *call, tg_error *err) {
+    tg_view window;
+    if (!find_window(call, &call->inputs[0], call->outputs, &window, err))
+        return false;
+    tgi_view_copy(call->outputs, &window);
+    return true;
+}
+
+static const tg_attr_spec dynamic_slice_attrs[] = {{"axis", TG_ATTR_INT}, {"length", TG_ATTR_DIMS}};
+
+const tg_op tgi_op_dynamic_slice = {.name = "dynamic_slice",
+                                    TGI_ATTRS(dynamic_slice_attrs),
+                                    TGI_INPUTS(2, 2),
+                                    .infer = infer_dynamic_slice,
+                                    .kernel = dynamic_slice_kernel};
+
+tg_var tg_dynamic_slice(tg_var x, int axis, tg_var start, tg_dim length) {
+    if (!tgi_operand_axis("dynamic_slice", x, &axis))
+        return tgi_failed_var(x.trace);
+    const tg_attr attrs[] = {{.integer = axis}, {.dims = TG_SHAPE(length)}};
+    const tg_var inputs[] = {x, tgi_as_index("dynamic_slice", x.trace, start)};
+    return tgi_apply(&tgi_op_dynamic_slice, attrs, inputs, 2);
+}
+
+static bool infer_dynamic_update(const tg_inference *inference, tg_error *err) {
+    if (!check_operands(inference, err))
+        return false;
+    const tg_fact *x = inference->inputs[0];
+    const tg_fact *update = inference->inputs[2];
+    const int axis = (int)inference->attrs[0].integer;
+    if (update->dtype != x->dtype)
+        return tgi_refuse(err, "dtypes differ");
+    if (!tgi_guard_shapes(inference->trace, &x->shape, &update->shape, axis))
+        return tgi_refuse(err, "the update must match the other axes");
+    return check_window(inference, update->shape.dims[axis], err) &&
+           tgi_infer_result(inference, x->dtype, &x->shape, err);
+}
+
+static bool dynamic_update_kernel(const tg_kernel_call *call, tg_error *err) {
+    tg_view window;
+    if (!find_window(call, call->outputs, &call->inputs[2], &window, err))
+        return false;
+    tgi_view_copy(call->outputs, &call->inputs[0]);
+    tgi_view_copy(&window, &call->inputs[2]);
+    return true;
+}
+
+const tg_op tgi_op_dynamic_update = {.name = "dynamic_update",
+                                     TGI_ATTRS(tgi_axis_attrs),
+                                     TGI_INPUTS(3, 3),
+                                     .infer = infer_dynamic_update,
+                                     .kernel = dynamic_update_kernel};
+
+tg_var tg_dynamic_update(tg_var x, int axis, tg_var start, tg_var update) {
+    const char *op = tgi_op_dynamic_update.name;
+    const tg_fact *fact = tgi_operand_axis(op, x, &axis);
+    if (!fact)
+        return tgi_failed_var(x.trace);
+    start = tgi_as_index(op, x.trace, start);
+    const tg_var inputs[] = {x, start, tgi_as_dtype(op, x.trace, update, fact->dtype)};
+    return tgi_apply(&tgi_op_dynamic_update, &(tg_attr){.integer = axis}, inputs, 3);
+}

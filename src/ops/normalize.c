@@ -1,0 +1,108 @@
+/* Softmax and the norms: ops that rescale each row. */
+#include "ops/common.h"
+
+#include <math.h>
+
+/* Wide rows, and then vectors as long as a row. A norm's only attribute is its epsilon. */
+static bool infer_rows(const tg_inference *inference, tg_error *err) {
+    const tg_fact *x = inference->inputs[0];
+    if (!tgi_check_wide(x, err))
+        return false;
+    if (!x->shape.rank)
+        return tgi_refuse(err, "x is a scalar");
+    const tg_shape row = TG_SHAPE(x->shape.dims[x->shape.rank - 1]);
+    for (int i = 1; i < inference->input_count; i++)
+        if (!tgi_guard_fact(inference->trace, inference->inputs[i], x->dtype, row))
+            return tg_fail(err, TG_ERROR_SHAPE, "the %s must be a vector like a row of x",
+                           i == 1 ? "weight" : "bias");
+    if (inference->op->attr_count &&
+        !(isfinite(inference->attrs[0].real) && inference->attrs[0].real >= 0))
+        return tg_fail(err, TG_ERROR_ARGUMENT, "epsilon must be finite, and not negative");
+    return tgi_infer_result(inference, x->dtype, &x->shape, err);
+}
+
+static void decompose_softmax(const tg_var *inputs, int input_count, const tg_attr *attrs,
+                              tg_var *outputs) {
+    (void)input_count, (void)attrs;
+    const tg_var weights = tg_exp(tg_sub(inputs[0], tgi_peak(inputs[0], TG_AXES(-1))));
+    outputs[0] = tg_div(weights, tg_sum(weights, TG_KEEP_AXES(-1)));
+}
+
+const tg_op tgi_op_softmax = {
+    .name = "softmax", TGI_INPUTS(1, 1), .infer = infer_rows, .decompose = decompose_softmax};
+
+tg_var tg_softmax(tg_var x, int axis) {
+    const tg_fact *fact = tgi_operand_axis("softmax", x, &axis);
+    if (!fact)
+        return tgi_failed_var(x.trace);
+    x = tg_swap_axes(tg_cast(x, tgi_wide(fact->dtype)), axis, -1);
+    x = tgi_apply(&tgi_op_softmax, NULL, &x, 1);
+    return tg_cast(tg_swap_axes(x, axis, -1), tgi_fractional(fact->dtype));
+}
+
+tg_var tg_log_softmax(tg_var x, int axis) {
+    const tg_fact *fact = tgi_operand_axis("log_softmax", x, &axis);
+    if (!fact)
+        return tgi_failed_var(x.trace);
+    x = tg_cast(x, tgi_wide(fact->dtype));
+    x = tg_sub(x, tgi_peak(x, TG_AXES(axis)));
+    x = tg_sub(x, tg_log(tg_sum(tg_exp(x), TG_KEEP_AXES(axis))));
+    return tg_cast(x, tgi_fractional(fact->dtype));
+}
+
+static tg_var scale_rows(tg_var x, tg_var weight, double epsilon) {
+    const tg_var mean_square = tg_mean(tg_square(x), TG_KEEP_AXES(-1));
+    return tg_mul(tg_mul(x, tg_rsqrt(tg_add(mean_square, tg_number(epsilon)))), weight);
+}
+
+/* The reshapes here do nothing unless a weight made a symbolic size known. */
+
+static void decompose_rms_norm(const tg_var *inputs, int input_count, const tg_attr *attrs,
+                               tg_var *outputs) {
+    (void)input_count;
+    const tg_var scaled = scale_rows(inputs[0], inputs[1], attrs[0].real);
+    outputs[0] = tg_reshape(scaled, tg_var_shape(inputs[0]));
+}
+
+static void decompose_layer_norm(const tg_var *inputs, int input_count, const tg_attr *attrs,
+                                 tg_var *outputs) {
+    (void)input_count;
+    const tg_var centred = tg_sub(inputs[0], tg_mean(inputs[0], TG_KEEP_AXES(-1)));
+    const tg_var scaled = scale_rows(centred, inputs[1], attrs[0].real);
+    outputs[0] = tg_reshape(tg_add(scaled, inputs[2]), tg_var_shape(inputs[0]));
+}
+
+static const tg_attr_spec norm_attrs[] = {{"epsilon", TG_ATTR_FLOAT}};
+
+const tg_op tgi_op_rms_norm = {.name = "rms_norm",
+                               TGI_ATTRS(norm_attrs),
+                               TGI_INPUTS(2, 2),
+                               .infer = infer_rows,
+                               .decompose = decompose_rms_norm};
+
+const tg_op tgi_op_layer_norm = {.name = "layer_norm",
+                                 TGI_ATTRS(norm_attrs),
+                                 TGI_INPUTS(3, 3),
+                                 .infer = infer_rows,
+                                 .decompose = decompose_layer_norm};
+
+static tg_var normalize(const tg_op *op, tg_var x, tg_var weight, tg_var bias, double epsilon) {
+    const tg_fact *fact = tgi_float_operand(op->name, "x", x, 1, TG_MAX_RANK);
+    if (!fact)
+        return tgi_failed_var(x.trace);
+    const tg_dtype wide = tgi_wide(fact->dtype);
+    const tg_shape row = TG_SHAPE(fact->shape.dims[fact->shape.rank - 1]);
+    tg_var inputs[] = {tg_cast(x, wide), weight, bias};
+    for (int i = 1; i < 3 && i < op->min_inputs; i++)
+        inputs[i] = tg_is_none(inputs[i]) ? tg_full(x.trace, wide, row, i == 1)
+                                          : tgi_as_dtype(op->name, x.trace, inputs[i], wide);
+    return tg_cast(tgi_apply(op, &(tg_attr){.real = epsilon}, inputs, op->min_inputs), fact->dtype);
+}
+
+tg_var tg_normalize_rms(tg_var x, tg_var weight, double epsilon) {
+    return normalize(&tgi_op_rms_norm, x, weight, tg_none(), epsilon);
+}
+
+tg_var tg_normalize_layer(tg_var x, tg_var weight, tg_var bias, double epsilon) {
+    return normalize(&tgi_op_layer_norm, x, weight, bias, epsilon);
+}

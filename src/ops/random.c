@@ -1,0 +1,129 @@
+/*
+ * Random numbers from Threefry-2x32 with 20 rounds: Salmon, Moraes, Dror and Shaw, "Parallel random
+ * numbers: as easy as 1, 2, 3" (2011).
+ */
+#include "ops/common.h"
+
+#include <math.h>
+
+void tgi_threefry(const uint32_t key[2], uint64_t counter, uint32_t words[2]) {
+    static const int rotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
+    const uint32_t schedule[] = {key[0], key[1], key[0] ^ key[1] ^ 0x1bd11bdaU};
+    uint32_t low = (uint32_t)counter + schedule[0];
+    uint32_t high = (uint32_t)(counter >> 32) + schedule[1];
+    for (uint32_t injection = 1; injection <= 5; injection++) {
+        for (int step = 0; step < 4; step++) {
+            const int rotation = rotations[injection % 2 ? step : 4 + step];
+            low += high;
+            high = (high << rotation | high >> (32 - rotation)) ^ low;
+        }
+        low += schedule[injection % 3];
+        high += schedule[(injection + 1) % 3] + injection;
+    }
+    words[0] = low;
+    words[1] = high;
+}
+
+static bool infer_random_bits(const tg_inference *inference, tg_error *err) {
+    const tg_shape *shape = &inference->attrs[0].dims;
+    if (!tgi_guard_fact(inference->trace, inference->inputs[0], TG_U32, TG_SHAPE(2)))
+        return tgi_refuse(err, "a key must be u32[2]");
+    return tgi_check_shape(inference->trace, shape, err) &&
+           tgi_infer_result(inference, TG_U32, shape, err);
+}
+
+/* Elements 2i and 2i + 1 come from the counter i. */
+static bool random_bits_kernel(const tg_kernel_call *call, tg_error *err) {
+    (void)err;
+    uint32_t *values = call->outputs->data;
+    const int64_t count = tgi_view_count(call->outputs);
+    for (int64_t i = 0; i < count; i += 2) {
+        uint32_t words[2];
+        tgi_threefry(call->inputs->data, (uint64_t)i / 2, words);
+        values[i] = words[0];
+        if (i + 1 < count)
+            values[i + 1] = words[1];
+    }
+    return true;
+}
+
+const tg_op tgi_op_random_bits = {.name = "random_bits",
+                                  TGI_ATTRS(tgi_shape_attrs),
+                                  TGI_INPUTS(1, 1),
+                                  .infer = infer_random_bits,
+                                  .kernel = random_bits_kernel};
+
+tg_var tg_random_key(tg_trace *trace, uint64_t seed) {
+    const uint32_t words[] = {(uint32_t)seed, (uint32_t)(seed >> 32)};
+    return tg_constant(trace, TG_VIEW(words, TG_U32, 2));
+}
+
+tg_var tg_random_bits(tg_var key, tg_shape shape) {
+    return tgi_apply(&tgi_op_random_bits, &(tg_attr){.dims = shape}, &key, 1);
+}
+
+void tg_random_split(tg_var key, tg_var *keys, int count) {
+    if (!keys || count < 1) {
+        tg_trace_fail(key.trace, TG_ERROR_ARGUMENT, "random_split",
+                      "there must be at least one key");
+        return;
+    }
+    const tg_var words = tg_random_bits(key, TG_SHAPE(count, 2));
+    for (int i = 0; i < count; i++)
+        keys[i] = tg_select(words, 0, i);
+}
+
+static bool check_draw(const char *op, tg_var key, tg_dtype dtype, const tg_shape *shape) {
+    tg_error err = {0};
+    if (!tgi_operand(op, key))
+        return false;
+    if (!tg_dtype_is_float(dtype))
+        tg_fail(&err, TG_ERROR_ARGUMENT, "%s is not a float dtype", tg_dtype_name(dtype));
+    else if (tgi_check_shape(key.trace, shape, &err))
+        return true;
+    tg_trace_fail(key.trace, err.code, op, "%s", err.message);
+    return false;
+}
+
+tg_var tg_random_uniform(tg_var key, tg_dtype dtype, tg_shape shape) {
+    if (!check_draw("random_uniform", key, dtype, &shape))
+        return tgi_failed_var(key.trace);
+    /* No more bits than the dtype holds exactly, so that nothing rounds up to 1. */
+    static const int precisions[] = {[TG_F16] = 11, [TG_BF16] = 8, [TG_F32] = 24, [TG_F64] = 53};
+    const int precision = precisions[dtype];
+    tg_var bits;
+    if (precision <= 32) {
+        bits = tg_shift_right(tg_random_bits(key, shape), tg_number(32 - precision));
+    } else {
+        const tg_var words =
+            tg_cast(tg_random_bits(key, TG_SHAPE(tg_shape_count(&shape), 2)), TG_U64);
+        bits = tg_or(tg_shift_left(tg_select(words, 1, 0), tg_number(32)), tg_select(words, 1, 1));
+        bits = tg_reshape(tg_shift_right(bits, tg_number(64 - precision)), shape);
+    }
+    return tg_mul(tg_cast(bits, dtype), tg_number(ldexp(1, -precision)));
+}
+
+/* The Box-Muller transform. */
+tg_var tg_random_normal(tg_var key, tg_dtype dtype, tg_shape shape) {
+    if (!check_draw("random_normal", key, dtype, &shape))
+        return tgi_failed_var(key.trace);
+    const tg_var pairs =
+        tg_random_uniform(key, tgi_wide(dtype), TG_SHAPE(tg_shape_count(&shape), 2));
+    const tg_var radius = tg_sqrt(tg_mul(tg_log1p(tg_neg(tg_select(pairs, 1, 0))), tg_number(-2)));
+    const tg_var angle = tg_mul(tg_select(pairs, 1, 1), tg_number(2 * M_PI));
+    return tg_reshape(tg_cast(tg_mul(radius, tg_cos(angle)), dtype), shape);
+}
+
+/* The largest logit once Gumbel noise is added. */
+tg_var tg_random_categorical(tg_var key, tg_var logits) {
+    const char *op = "random_categorical";
+    const tg_var vars[] = {key, logits};
+    const tg_fact *fact =
+        tgi_trace_of(op, vars, 2) ? tgi_float_operand(op, "logits", logits, 1, TG_MAX_RANK) : NULL;
+    if (!fact)
+        return tgi_failed_var(tgi_any_trace(vars, 2));
+    /* A draw of 0 would give noise of -infinity, which ties with a logit that is ruled out. */
+    const tg_var uniform =
+        tg_maximum(tg_random_uniform(key, tgi_wide(fact->dtype), fact->shape), tg_number(0x1p-54));
+    return tg_argmax(tg_sub(logits, tg_log(tg_neg(tg_log(uniform)))), -1);
+}

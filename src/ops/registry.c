@@ -1,0 +1,31 @@
+/* The list of built-in ops. */
+#include "ops/common.h"
+
+/* clang-format off */
+static const tg_op *const listed[] = {
+    &tgi_op_input, &tgi_op_param, &tgi_op_state, &tgi_op_constant, &tgi_op_cond,
+    &tgi_op_iota, &tgi_op_random_bits,
+    &tgi_op_reshape, &tgi_op_broadcast, &tgi_op_transpose, &tgi_op_slice, &tgi_op_concat,
+    &tgi_op_sum, &tgi_op_product, &tgi_op_max, &tgi_op_min, &tgi_op_argmax, &tgi_op_argmin,
+    &tgi_op_cumsum, &tgi_op_sort,
+    &tgi_op_take, &tgi_op_gather, &tgi_op_scatter, &tgi_op_scatter_add,
+    &tgi_op_dynamic_slice, &tgi_op_dynamic_update,
+    &tgi_op_matmul, &tgi_op_project, &tgi_op_lookup, &tgi_op_dequantize,
+    &tgi_op_softmax, &tgi_op_rms_norm, &tgi_op_layer_norm,
+    &tgi_op_rope, &tgi_op_attention, &tgi_op_cache_append,
+};
+/* clang-format on */
+
+const tg_op *tg_op_at(size_t index) {
+    if (index < TGI_COUNT(listed))
+        return listed[index];
+    index -= TGI_COUNT(listed);
+    return index < TGI_ELEMENTWISE_COUNT ? tgi_elementwise_op((tgi_elementwise_id)index) : NULL;
+}
+
+const tg_op *tg_op_find(const char *name) {
+    for (size_t index = 0; name && tg_op_at(index); index++)
+        if (!strcmp(tg_op_at(index)->name, name))
+            return tg_op_at(index);
+    return NULL;
+}
