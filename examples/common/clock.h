@@ -1,0 +1,13 @@
+#ifndef EXAMPLES_CLOCK_H
+#define EXAMPLES_CLOCK_H
+
+#include <time.h>
+
+/* Seconds since some fixed moment. */
+static inline double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+#endif

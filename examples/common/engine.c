@@ -1,0 +1,49 @@
+#include "common/engine.h"
+
+void engine_check(const command *program, const engine_options *engine) {
+    if (!engine->folder || !engine->folder[0])
+        usage_error(program, "--model must name a model folder");
+    if (engine->bits == 7 || (engine->bits > 8 && engine->bits != BITS_EXACT))
+        usage_error(program, "--bits takes 2, 3, 4, 5, 6, 8 or 32, not %d", engine->bits);
+}
+
+tg_tree *load_weights(tg_arena *arena, const char *folder, config settings, tg_error *err) {
+    /* GPTQ, AWQ, bitsandbytes and the like name a method. MLX, which tg_load reads, does not. */
+    if (config_has(config_section(settings, "quantization_config", err), "quant_method"))
+        config_refuse(settings, "quantization_config", err);
+    return tg_load(arena, folder, NULL, err);
+}
+
+static tg_step refuse_quantized(void *err, const char *path, const tg_static *value) {
+    if (value->type == TG_STATIC_QUANT)
+        tg_fail(err, TG_ERROR_UNSUPPORTED,
+                "the model is quantized already (%s has %d bits), so leave out --bits", path,
+                value->quant.bits);
+    return TG_CONTINUE;
+}
+
+tg_tree *quantize_weights(tg_arena *arena, tg_tree *weights, const char *pattern, int bits,
+                          tg_error *err) {
+    if (bits == BITS_AS_STORED || bits == BITS_EXACT)
+        return weights;
+    tg_visit(weights, &(tg_visitor){.static_field = refuse_quantized, .context = err}, err);
+    return tg_quantize(arena, weights, pattern, (tg_quant){.bits = bits}, err);
+}
+
+static void free_runner(void *runner) {
+    tg_runner_free(runner);
+}
+
+tg_runner *engine_start(tg_arena *arena, const engine_options *engine, const tg_graph *graph,
+                        const tg_runner_options *options, tg_error *err) {
+    const tg_compile_options how = {
+        .device = tg_device_new(&engine->device, err),
+        .precision = engine->bits == BITS_EXACT ? TG_PRECISION_EXACT : TG_PRECISION_DEFAULT,
+    };
+    tg_plan *plan = tg_compile(graph, &how, err);
+    tg_runner *runner = tg_runner_new(plan, options, err);
+    /* The runner keeps alive what it needs. */
+    tg_plan_free(plan);
+    tg_device_free(how.device);
+    return tg_arena_defer(arena, free_runner, runner, err) ? runner : NULL;
+}

@@ -1,0 +1,43 @@
+/* Where and how a model runs: the options that the programs share. */
+#ifndef EXAMPLES_ENGINE_H
+#define EXAMPLES_ENGINE_H
+
+#include "common/config.h"
+#include "common/options.h"
+
+#include <tgraph/tgraph.h>
+
+/* Values of `bits` besides a quantized width. */
+enum { BITS_AS_STORED = 0, BITS_EXACT = 32 };
+
+typedef struct engine_options {
+    const char *folder;
+    int bits;
+    tg_device_options device;
+} engine_options;
+
+/* clang-format off */
+#define ENGINE_OPTIONS(engine)                                                                     \
+    {"--model", "DIR", "a Hugging Face model folder", .text = &(engine).folder},                   \
+    {"--bits", "N", "2-6 or 8 quantizes while loading, 32 computes in exact f32 (default: as "     \
+     "stored)", .integer = &(engine).bits, .min = 2, .max = 32},                                   \
+    {"--device", "NAME", "where to run (default: cpu)", .text = &(engine).device.name},            \
+    {"--threads", "N", "CPU threads (default: all that the process may use)",                      \
+     .integer = &(engine).device.threads, .min = 1, .max = 1024}
+/* clang-format on */
+
+/* Exits if the options make no sense. */
+void engine_check(const command *program, const engine_options *engine);
+
+/* The weights in `folder`, whose config.json is `settings`. */
+tg_tree *load_weights(tg_arena *arena, const char *folder, config settings, tg_error *err);
+
+/* `weights` with the layers that `pattern` selects quantized, if `bits` asks for that. */
+tg_tree *quantize_weights(tg_arena *arena, tg_tree *weights, const char *pattern, int bits,
+                          tg_error *err);
+
+/* Compiles `graph`, and gives a runner that is freed with the arena. */
+tg_runner *engine_start(tg_arena *arena, const engine_options *engine, const tg_graph *graph,
+                        const tg_runner_options *options, tg_error *err);
+
+#endif
