@@ -1,0 +1,99 @@
+# shellcheck shell=bash
+# What the run scripts share. All of it prints to stderr, which leaves stdout to the program.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=${TGRAPH_BUILD:-$root/build}
+[[ $build == /* ]] || build=$PWD/$build
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/tgraph
+
+fail() {
+    echo "$0: $*" >&2
+    exit 1
+}
+
+# Whether what a Debian package provides is here, however it was installed.
+have() {
+    case $1 in
+    gcc) command -v "${CC:-cc}" ;;
+    libc6-dev) "${CC:-cc}" -E - <<<'#include <stdio.h>' ;;
+    ninja-build) command -v ninja ;;
+    binutils) command -v nm ;;
+    libjansson-dev) pkg-config --exists jansson ;;
+    libxxhash-dev) pkg-config --exists libxxhash ;;
+    libpcre2-dev) pkg-config --exists libpcre2-8 ;;
+    libutf8proc-dev) pkg-config --exists libutf8proc ;;
+    libcmocka-dev) pkg-config --exists cmocka ;;
+    libclang-rt-dev) compgen -G "$(clang -print-runtime-dir)/libclang_rt.asan*" ;;
+    python3-venv) python3 -c 'import ensurepip' ;;
+    ca-certificates) ! command -v apt-get || [[ -s /etc/ssl/certs/ca-certificates.crt ]] ;;
+    *) command -v "$1" ;;
+    esac >/dev/null 2>&1
+}
+
+# need PACKAGE...: installs those that are missing, or says which to install.
+need() {
+    local package missing=()
+    for package; do
+        have "$package" || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    command -v apt-get >/dev/null ||
+        fail "install your system's equivalents of these Debian packages: ${missing[*]}"
+    ((EUID == 0)) || fail "some packages are missing. Run: sudo apt-get install ${missing[*]}"
+    echo "Installing ${missing[*]}" >&2
+    # A source that cannot be reached may not be the one that has these.
+    apt-get update -qq >&2 || true
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" \
+        </dev/null >&2 || fail "could not install these packages: ${missing[*]}"
+}
+
+# need_to_build [text] [tests]: the packages for the library and for these optional parts.
+need_to_build() {
+    local packages=(gcc libc6-dev meson ninja-build pkg-config libjansson-dev libxxhash-dev)
+    [[ $* != *text* ]] || packages+=(libpcre2-dev libutf8proc-dev)
+    [[ $* != *tests* ]] || packages+=(libcmocka-dev)
+    need "${packages[@]}"
+}
+
+# configure [text] [tests]: makes the build folder, with these optional parts turned on.
+configure() {
+    need_to_build "$@"
+    [[ -f $build/build.ninja ]] || quietly meson setup "$build" "$root"
+    local part
+    for part; do
+        # The folder may have been made before the part's packages were installed.
+        if [[ ! -f $build/.with-$part ]]; then
+            quietly meson configure "$build" "-D$part=enabled"
+            touch "$build/.with-$part"
+        fi
+    done
+}
+
+# Runs a command, and shows its output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) || fail "$* failed:"$'\n'"$output"
+}
+
+# compile TARGET...
+compile() {
+    [[ $(ninja -C "$build" -n "$@" 2>&1) == *"no work to do"* ]] || ninja -C "$build" "$@" >&2
+}
+
+# python_with REQUIREMENTS: prints the path of a Python that has them, made once and then reused.
+python_with() {
+    if [[ ${TGRAPH_PYTHON:-} ]]; then
+        echo "$TGRAPH_PYTHON"
+        return
+    fi
+    need python3 python3-venv ca-certificates
+    local venv
+    venv=$cache/venv-$({ python3 --version && cat "$1"; } | cksum | cut -d' ' -f1)
+    if [[ ! -f $venv/complete ]]; then
+        echo "Installing $1 into $venv" >&2
+        quietly python3 -m venv --clear "$venv"
+        quietly "$venv/bin/python" -m pip install --no-cache-dir --no-compile -r "$1"
+        touch "$venv/complete"
+    fi
+    echo "$venv/bin/python"
+}
