@@ -1,5 +1,15 @@
+core_sources += files('attention.c', 'cpu.c', 'map.c', 'reduce.c', 'rows.c')
+
 # `tier_sources` are compiled once for each tier; see vector/vector.h.
-tier_sources = []
+tier_sources = files(
+  'vector/attention.c',
+  'vector/formula.c',
+  'vector/product.c',
+  'vector/reduce.c',
+  'vector/rows.c',
+  'vector/table.c',
+  'vector/tile.c',
+)
 tier_flags = {'portable': []}
 if host_machine.cpu_family() == 'x86_64'
   avx2_flags = ['-mavx2', '-mfma', '-mf16c']

@@ -41,6 +41,9 @@ VEC_INLINE vec_mask vec_equal(vec a, vec b) {
 VEC_INLINE vec_mask vec_not_equal(vec a, vec b) {
     return _mm256_cmp_ps(a, b, _CMP_NEQ_UQ);
 }
+VEC_INLINE vec_mask vec_either(vec_mask a, vec_mask b) {
+    return _mm256_or_ps(a, b);
+}
 VEC_INLINE vec vec_select(vec_mask mask, vec a, vec b) {
     return _mm256_blendv_ps(b, a, mask);
 }
@@ -50,6 +53,16 @@ VEC_INLINE uint32_t vec_mask_bits(vec_mask mask) {
 VEC_INLINE vec_mask vec_mask_from_bits(uint32_t bits) {
     const __m256i lane = _mm256_setr_epi32(1, 2, 4, 8, 16, 32, 64, 128);
     return (vec_mask)_mm256_cmpeq_epi32(_mm256_set1_epi32((int)bits) & lane, lane);
+}
+VEC_INLINE uint32_t vec_nonzero_bytes(const uint8_t *from) {
+    const __m128i bytes = _mm_loadl_epi64((const __m128i_u *)from);
+    return (uint32_t)_mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_setzero_si128())) ^ 0xffffU;
+}
+VEC_INLINE void vec_store_bools(uint8_t *to, vec_mask mask) {
+    const __m256i ones = _mm256_srli_epi32((__m256i)mask, 31);
+    const __m128i halves =
+        _mm_packs_epi32(_mm256_castsi256_si128(ones), _mm256_extracti128_si256(ones, 1));
+    _mm_storel_epi64((__m128i_u *)to, _mm_packs_epi16(halves, halves));
 }
 
 VEC_INLINE vec vec_load_f16(const uint16_t *from) {

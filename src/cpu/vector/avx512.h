@@ -41,6 +41,9 @@ VEC_INLINE vec_mask vec_equal(vec a, vec b) {
 VEC_INLINE vec_mask vec_not_equal(vec a, vec b) {
     return _mm512_cmp_ps_mask(a, b, _CMP_NEQ_UQ);
 }
+VEC_INLINE vec_mask vec_either(vec_mask a, vec_mask b) {
+    return _kor_mask16(a, b);
+}
 VEC_INLINE vec vec_select(vec_mask mask, vec a, vec b) {
     return _mm512_mask_blend_ps(mask, b, a);
 }
@@ -49,6 +52,13 @@ VEC_INLINE uint32_t vec_mask_bits(vec_mask mask) {
 }
 VEC_INLINE vec_mask vec_mask_from_bits(uint32_t bits) {
     return (vec_mask)bits;
+}
+VEC_INLINE uint32_t vec_nonzero_bytes(const uint8_t *from) {
+    const __m128i bytes = _mm_loadu_si128((const __m128i_u *)from);
+    return _mm_test_epi8_mask(bytes, bytes);
+}
+VEC_INLINE void vec_store_bools(uint8_t *to, vec_mask mask) {
+    _mm_storeu_si128((__m128i_u *)to, _mm_maskz_set1_epi8(mask, 1));
 }
 
 VEC_INLINE vec vec_load_f16(const uint16_t *from) {

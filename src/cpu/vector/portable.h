@@ -39,6 +39,9 @@ VEC_INLINE vec_mask vec_equal(vec a, vec b) {
 VEC_INLINE vec_mask vec_not_equal(vec a, vec b) {
     return a != b;
 }
+VEC_INLINE vec_mask vec_either(vec_mask a, vec_mask b) {
+    return a | b;
+}
 VEC_INLINE vec vec_select(vec_mask mask, vec a, vec b) {
     return (vec)((mask & (vec_mask)a) | (~mask & (vec_mask)b));
 }
@@ -48,6 +51,13 @@ VEC_INLINE uint32_t vec_mask_bits(vec_mask mask) {
 }
 VEC_INLINE vec_mask vec_mask_from_bits(uint32_t bits) {
     return ((vec_mask){1, 2, 4, 8} & (int32_t)bits) != 0;
+}
+VEC_INLINE uint32_t vec_nonzero_bytes(const uint8_t *from) {
+    return vec_mask_bits((vec_mask){from[0], from[1], from[2], from[3]} != 0);
+}
+VEC_INLINE void vec_store_bools(uint8_t *to, vec_mask mask) {
+    for (int i = 0; i < VEC_LANES; i++)
+        to[i] = mask[i] & 1;
 }
 
 VEC_INLINE vec vec_load_f16(const uint16_t *from) {

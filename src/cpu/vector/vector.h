@@ -15,7 +15,10 @@
  *   vec_min(a, b), vec_max(a, b) `b` if either is NaN
  *   vec_sqrt, vec_floor, vec_ceil, vec_round                      the last to nearest even
  *   vec_less, vec_less_equal, vec_equal, vec_not_equal            a `vec_mask`, as C compares
+ *   vec_either(mask, mask)
  *   vec_select(mask, a, b), vec_mask_bits(mask), vec_mask_from_bits(bits)
+ *   vec_nonzero_bytes(from)      a bit for each of VEC_LANES bytes
+ *   vec_store_bools(to, mask)
  *   vec_sum_lanes, vec_max_lanes
  *   vec_transpose(rows)          of VEC_LANES vectors, in place
  */
@@ -53,6 +56,17 @@ VEC_INLINE vec vec_load(const float *from) {
 }
 VEC_INLINE void vec_store(float *to, vec x) {
     *(vec_unaligned *)to = x;
+}
+
+/* As the `_part` forms, but `count` may be larger than a vector, and is then as fast as one. */
+VEC_INLINE vec vec_load_up_to(const float *from, int64_t count) {
+    return count >= VEC_LANES ? vec_load(from) : vec_load_part(from, count);
+}
+VEC_INLINE void vec_store_up_to(float *to, vec x, int64_t count) {
+    if (count >= VEC_LANES)
+        vec_store(to, x);
+    else
+        vec_store_part(to, x, count);
 }
 
 VEC_INLINE vec vec_abs(vec x) {

@@ -1,0 +1,144 @@
+#include "cpu/kernels.h"
+
+#include <stdio.h>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+enum { MAX_THREADS = 4096 };
+
+/* The least work, in copied elements, that pays for a task of its own. */
+enum { TASK_COST = 16384, TASKS_PER_THREAD = 8 };
+
+static const char tier_names[TGI_TIER_COUNT][9] = {"portable", "avx2", "avx512"};
+
+#if defined(__x86_64__)
+static const tgi_vector_kernels *const vector_kernels[TGI_TIER_COUNT] = {
+    &tgi_vector_portable, &tgi_vector_avx2, &tgi_vector_avx512};
+
+static bool has_all(unsigned bits, unsigned wanted) {
+    return (bits & wanted) == wanted;
+}
+
+static tgi_tier best_tier(bool *has_bf16) {
+    enum { SAVES_AVX = 0x06, SAVES_AVX512 = 0xe6 };
+    unsigned a = 0, b = 0, c = 0, d = 0, saved_by_system = 0;
+    if (!__get_cpuid(1, &a, &b, &c, &d) || !has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C))
+        return TGI_TIER_PORTABLE;
+    __asm__ volatile("xgetbv" : "=a"(saved_by_system), "=d"(d) : "c"(0));
+    if (!has_all(saved_by_system, SAVES_AVX) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) ||
+        !has_all(b, bit_AVX2))
+        return TGI_TIER_PORTABLE;
+    if (!has_all(saved_by_system, SAVES_AVX512) || !has_all(c, bit_AVX512VNNI) ||
+        !has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | (unsigned)bit_AVX512VL))
+        return TGI_TIER_AVX2;
+    *has_bf16 = a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && has_all(a, bit_AVX512BF16);
+    return TGI_TIER_AVX512;
+}
+#else
+static const tgi_vector_kernels *const vector_kernels[TGI_TIER_COUNT] = {&tgi_vector_portable};
+
+static tgi_tier best_tier(bool *has_bf16) {
+    *has_bf16 = false;
+    return TGI_TIER_PORTABLE;
+}
+#endif
+
+static bool find_tier(const char *name, tgi_tier *tier, tg_error *err) {
+    for (*tier = TGI_TIER_PORTABLE; *tier < TGI_TIER_COUNT; ++*tier)
+        if (!strcmp(name, tier_names[*tier]))
+            return true;
+    return tg_fail(err, TG_ERROR_ARGUMENT,
+                   "max_tier is \"%s\", expected \"portable\", \"avx2\" or \"avx512\"", name);
+}
+
+static bool check_options(const tg_device_options *options, int index, tg_error *err) {
+    if (index)
+        return tg_fail(err, TG_ERROR_NOT_FOUND, "there is no device cpu:%d", index);
+    if (options->threads < 0 || options->threads > MAX_THREADS)
+        return tg_fail(err, options->threads < 0 ? TG_ERROR_ARGUMENT : TG_ERROR_LIMIT,
+                       "threads is %d, expected 0 to %d", options->threads, MAX_THREADS);
+    return true;
+}
+
+static tg_device *open_cpu(const tg_device_options *options, int index, tg_error *err) {
+    tgi_tier cap = TGI_TIER_COUNT - 1;
+    if (!check_options(options, index, err) ||
+        (options->max_tier && !find_tier(options->max_tier, &cap, err)))
+        return NULL;
+    const int threads = options->threads ? options->threads : tgi_usable_cores();
+    tgi_cpu *cpu = tgi_alloc(&options->allocator, 1, sizeof *cpu, err);
+    if (!cpu)
+        return NULL;
+    cpu->device.threads = tgi_threads_new(&options->allocator, threads, err);
+    if (!cpu->device.threads) {
+        tgi_free(&options->allocator, cpu);
+        return NULL;
+    }
+    cpu->tier = (tgi_tier)tgi_min(best_tier(&cpu->has_bf16), cap);
+    cpu->has_bf16 &= cpu->tier == TGI_TIER_AVX512;
+    cpu->vector = vector_kernels[cpu->tier];
+    cpu->gemm = tgi_gemm_kernels_for(cpu);
+    snprintf(cpu->device.description, sizeof cpu->device.description, "cpu (%s, %d thread%s)",
+             tier_names[cpu->tier], threads, threads == 1 ? "" : "s");
+    return &cpu->device;
+}
+
+static void close_cpu(tg_device *device) {
+    tgi_threads_free(device->threads);
+}
+
+static const tgi_kernel *choose(const tg_device *device, const tg_op *op, const tg_attr *attrs,
+                                const tg_fact *const *inputs, int input_count) {
+    static const struct {
+        const tg_op *op;
+        const tgi_kernel *kernel;
+    } for_f32[] = {
+        {&tgi_op_rms_norm, &tgi_cpu_rms_norm}, {&tgi_op_layer_norm, &tgi_cpu_layer_norm},
+        {&tgi_op_softmax, &tgi_cpu_softmax},   {&tgi_op_rope, &tgi_cpu_rope},
+        {&tgi_op_sum, &tgi_cpu_reduce},        {&tgi_op_max, &tgi_cpu_reduce},
+        {&tgi_op_min, &tgi_cpu_reduce},        {&tgi_op_argmax, &tgi_cpu_arg_reduce},
+        {&tgi_op_argmin, &tgi_cpu_arg_reduce}, {&tgi_op_attention, &tgi_cpu_attention},
+    };
+    (void)device, (void)input_count;
+    if (op == &tgi_op_cache_append)
+        return &tgi_cpu_cache_append;
+    if (op == &tgi_op_attention && inputs[1]->dtype == TG_F64)
+        return NULL;
+    for (size_t i = 0; i < TGI_COUNT(for_f32); i++)
+        if (op == for_f32[i].op)
+            return inputs[0]->dtype == TG_F32 ? for_f32[i].kernel : NULL;
+    return tgi_gemm_choose(op, attrs, inputs);
+}
+
+const tgi_backend tgi_cpu_backend = {
+    .name = "cpu", .open = open_cpu, .close = close_cpu, .choose = choose, .map = &tgi_cpu_map};
+
+typedef struct ranges {
+    tgi_range_task *task;
+    void *context;
+    int64_t count, length;
+} ranges;
+
+static void run_range(void *context, int64_t index, int worker) {
+    const ranges *all = context;
+    (void)worker;
+    all->task(all->context, index * all->length, tgi_min((index + 1) * all->length, all->count));
+}
+
+void tgi_cpu_split(const tgi_cpu *cpu, int64_t count, int64_t cost, tgi_range_task *task,
+                   void *context) {
+    const int threads = tgi_threads_count(cpu->device.threads);
+    int64_t total = 0;
+    if (!tgi_mul(count, cost, &total))
+        total = INT64_MAX;
+    const int64_t tasks = tgi_min(total / TASK_COST, (int64_t)threads * TASKS_PER_THREAD);
+    if (threads == 1 || tasks < 2) {
+        task(context, 0, count);
+        return;
+    }
+    const int64_t even_tasks = tasks < threads ? tasks : tasks - tasks % threads;
+    ranges all = {task, context, count, tgi_ceil_div(count, even_tasks)};
+    tgi_parallel(cpu->device.threads, tgi_ceil_div(count, all.length), run_range, &all);
+}

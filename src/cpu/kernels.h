@@ -1,0 +1,54 @@
+/* The CPU's kernels other than matrix products, and the per-tier loops beneath them. */
+#ifndef TGI_CPU_KERNELS_H
+#define TGI_CPU_KERNELS_H
+
+#include "cpu/attention.h"
+#include "cpu/cpu.h"
+
+extern const tgi_kernel tgi_cpu_map;
+extern const tgi_kernel tgi_cpu_rms_norm, tgi_cpu_layer_norm, tgi_cpu_softmax, tgi_cpu_rope;
+extern const tgi_kernel tgi_cpu_reduce, tgi_cpu_arg_reduce;
+extern const tgi_kernel tgi_cpu_attention, tgi_cpu_cache_append;
+
+typedef void tgi_range_task(void *context, int64_t begin, int64_t end);
+
+/*
+ * Runs `task` over ranges that cover 0 to `count`, on several threads if that pays. `cost` is the
+ * work in one item, where copying an element counts 1.
+ */
+void tgi_cpu_split(const tgi_cpu *cpu, int64_t count, int64_t cost, tgi_range_task *task,
+                   void *context);
+
+typedef enum tgi_reduction { TGI_REDUCE_SUM, TGI_REDUCE_MAX, TGI_REDUCE_MIN } tgi_reduction;
+
+typedef struct tgi_vector_kernels {
+    void (*formula)(const tgi_formula *formula, const tgi_tile *inputs, const tgi_tile *result,
+                    int64_t rows, int64_t columns);
+    /* `size` is that of an element. */
+    void (*copy)(const tgi_tile *to, const tgi_tile *from, size_t size, int64_t rows,
+                 int64_t columns);
+
+    /* These work on one row. */
+    void (*rms_norm)(float *to, const float *x, const float *weight, float epsilon, int64_t count);
+    void (*layer_norm)(float *to, const float *x, const float *weight, const float *bias,
+                       float epsilon, int64_t count);
+    void (*softmax)(float *to, const float *x, int64_t count);
+    void (*rope)(float *to, const float *x, const float *cosines, const float *sines, int64_t pairs,
+                 bool interleaved);
+
+    /* These reduce `count` elements, at least 1: of a row, or of each column, `stride` apart. */
+    float (*reduce_row)(tgi_reduction kind, const float *x, int64_t count);
+    void (*reduce_columns)(tgi_reduction kind, float *to, const float *x, int64_t stride,
+                           int64_t count, int64_t columns);
+    int64_t (*find_in_row)(tgi_reduction kind, const float *x, int64_t count);
+    void (*find_in_columns)(tgi_reduction kind, int64_t *to, const float *x, int64_t stride,
+                            int64_t count, int64_t columns);
+
+    void (*attend)(const tgi_attention *attention, const tgi_attention_part *part);
+    void (*attend_merge)(const tgi_attention *attention, const tgi_attention_part *part,
+                         int64_t chunk_count);
+} tgi_vector_kernels;
+
+extern const tgi_vector_kernels tgi_vector_portable, tgi_vector_avx2, tgi_vector_avx512;
+
+#endif

@@ -1,0 +1,115 @@
+/* Elementwise steps and copies: cuts views of any strides into tiles. */
+#include "cpu/kernels.h"
+
+#include <stdlib.h>
+
+enum { BLOCK_ELEMENTS = 4096, TRANSPOSED_SIDE = 64 };
+
+typedef struct map_job {
+    const tgi_cpu *cpu;
+    const tgi_formula *formula;
+    int view_count;
+    int64_t block_rows, block_columns, row_blocks, column_blocks;
+    tg_view views[1 + TGI_MAX_FORMULA_INPUTS]; /* the result, then the inputs */
+} map_job;
+
+void tgi_cpu_formula(const tgi_cpu *cpu, const tgi_formula *formula, const tgi_tile *inputs,
+                     const tgi_tile *result, int64_t rows, int64_t columns) {
+    cpu->vector->formula(formula, inputs, result, rows, columns);
+}
+
+static void swap_axes(map_job *job, int a, int b) {
+    for (tg_view *view = job->views; view < job->views + job->view_count; view++) {
+        const int64_t size = view->shape[a], stride = view->strides[a];
+        view->shape[a] = view->shape[b];
+        view->strides[a] = view->strides[b];
+        view->shape[b] = size;
+        view->strides[b] = stride;
+    }
+}
+
+/* Puts the axes in the order in which the result lies in memory, and leaves two or more. */
+static void order_axes(map_job *job) {
+    const int64_t *strides = job->views[0].strides;
+    for (int axis = 1; axis < job->views[0].rank; axis++)
+        for (int at = axis; at > 0 && llabs(strides[at - 1]) < llabs(strides[at]); at--)
+            swap_axes(job, at - 1, at);
+    tgi_views_simplify(job->views, job->view_count);
+    if (job->views[0].rank > 1)
+        return;
+    for (tg_view *view = job->views; view < job->views + job->view_count; view++) {
+        view->rank = 2;
+        view->shape[1] = view->shape[0];
+        view->strides[1] = view->strides[0];
+        view->shape[0] = 1;
+    }
+}
+
+/* If an input is transposed, makes its consecutive axis the rows of the tiles. */
+static bool align_with_transposed_input(map_job *job) {
+    const int last = job->views[0].rank - 1;
+    for (const tg_view *view = job->views + 1; view < job->views + job->view_count; view++) {
+        for (int axis = 0; axis < last && llabs(view->strides[last]) > 1; axis++) {
+            if (view->strides[axis] == 1) {
+                swap_axes(job, axis, last - 1);
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static void map_blocks(void *context, int64_t begin, int64_t end) {
+    const map_job *job = context;
+    const int outer_rank = job->views[0].rank - 2;
+    const int64_t *shape = job->views[0].shape + outer_rank;
+    for (int64_t block = begin; block < end; block++) {
+        const int64_t band = block / job->column_blocks, outer = band / job->row_blocks;
+        const int64_t row = band % job->row_blocks * job->block_rows;
+        const int64_t column = block % job->column_blocks * job->block_columns;
+        tgi_tile tiles[1 + TGI_MAX_FORMULA_INPUTS];
+        for (int i = 0; i < job->view_count; i++) {
+            const tg_view *view = &job->views[i];
+            const int64_t *strides = view->strides + outer_rank;
+            const int64_t offset =
+                tgi_view_offset(view, outer_rank, outer) + row * strides[0] + column * strides[1];
+            tiles[i] = (tgi_tile){tgi_view_at(view, offset), strides[0], strides[1]};
+        }
+        tgi_cpu_formula(job->cpu, job->formula, tiles + 1, tiles,
+                        tgi_min(job->block_rows, shape[0] - row),
+                        tgi_min(job->block_columns, shape[1] - column));
+    }
+}
+
+static void map(const tgi_cpu *cpu, const tgi_formula *formula, const tg_view *const *inputs,
+                const tg_view *result) {
+    const int64_t count = tgi_view_count(result);
+    if (!count)
+        return;
+    map_job job; /* not zeroed, since most of its views go unused */
+    job.cpu = cpu;
+    job.formula = formula;
+    job.view_count = 1 + formula->input_count;
+    job.views[0] = *result;
+    for (int i = 0; i < formula->input_count; i++)
+        job.views[1 + i] = *inputs[i];
+    order_axes(&job);
+    const int64_t widest = align_with_transposed_input(&job) ? TRANSPOSED_SIDE : BLOCK_ELEMENTS;
+
+    const int64_t *shape = job.views[0].shape + job.views[0].rank - 2;
+    job.block_columns = tgi_min(shape[1], widest);
+    job.block_rows = tgi_min(shape[0], BLOCK_ELEMENTS / job.block_columns);
+    job.row_blocks = tgi_ceil_div(shape[0], job.block_rows);
+    job.column_blocks = tgi_ceil_div(shape[1], job.block_columns);
+    const int64_t blocks = count / (shape[0] * shape[1]) * job.row_blocks * job.column_blocks;
+    tgi_cpu_split(cpu, blocks, count / blocks * tgi_max(formula->term_count, 1), map_blocks, &job);
+}
+
+static bool run_map(const tgi_call *call, tg_error *err) {
+    (void)err;
+    map(tgi_cpu_of(call->device), call->step->formula, call->operands, call->results[0]);
+    return true;
+}
+
+const tgi_kernel tgi_cpu_map = {
+    .name = "map", .operand_layout = TGI_STRIDED, .result_layout = TGI_STRIDED, .run = run_map};

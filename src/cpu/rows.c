@@ -1,0 +1,140 @@
+/* Kernels that take one row at a time: norms, softmax, rotary embedding and cache appends. */
+#include "cpu/kernels.h"
+
+/* The work on an element, as `tgi_cpu_split` counts it. */
+enum { NORM_COST = 2, SOFTMAX_COST = 4 };
+
+static int64_t row_length(const tg_view *view) {
+    return view->shape[view->rank - 1];
+}
+
+static float *row_of(const tg_view *view, int64_t row) {
+    return (float *)view->data + tgi_view_offset(view, view->rank - 1, row);
+}
+
+static bool for_rows(const tgi_call *call, int64_t cost, tgi_range_task *task) {
+    const int64_t length = row_length(call->results[0]);
+    tgi_cpu_split(tgi_cpu_of(call->device), tgi_view_count(call->results[0]) / length,
+                  length * cost, task, (void *)call);
+    return true;
+}
+
+static void rms_norm_rows(void *context, int64_t begin, int64_t end) {
+    const tgi_call *call = context;
+    const tg_view *x = call->operands[0];
+    for (int64_t row = begin; row < end; row++)
+        tgi_cpu_of(call->device)
+            ->vector->rms_norm(row_of(call->results[0], row), row_of(x, row),
+                               call->operands[1]->data, (float)call->attrs[0].real, row_length(x));
+}
+
+static bool run_rms_norm(const tgi_call *call, tg_error *err) {
+    (void)err;
+    return for_rows(call, NORM_COST, rms_norm_rows);
+}
+
+static void layer_norm_rows(void *context, int64_t begin, int64_t end) {
+    const tgi_call *call = context;
+    const tg_view *x = call->operands[0];
+    for (int64_t row = begin; row < end; row++)
+        tgi_cpu_of(call->device)
+            ->vector->layer_norm(row_of(call->results[0], row), row_of(x, row),
+                                 call->operands[1]->data, call->operands[2]->data,
+                                 (float)call->attrs[0].real, row_length(x));
+}
+
+static bool run_layer_norm(const tgi_call *call, tg_error *err) {
+    (void)err;
+    return for_rows(call, NORM_COST, layer_norm_rows);
+}
+
+static void softmax_rows(void *context, int64_t begin, int64_t end) {
+    const tgi_call *call = context;
+    const tg_view *x = call->operands[0];
+    for (int64_t row = begin; row < end; row++)
+        tgi_cpu_of(call->device)
+            ->vector->softmax(row_of(call->results[0], row), row_of(x, row), row_length(x));
+}
+
+static bool run_softmax(const tgi_call *call, tg_error *err) {
+    (void)err;
+    return for_rows(call, SOFTMAX_COST, softmax_rows);
+}
+
+/* Takes all heads of a token together: they share its angles, and mostly lie side by side. */
+static void rope_tokens(void *context, int64_t begin, int64_t end) {
+    const tgi_call *call = context;
+    const tgi_vector_kernels *vector = tgi_cpu_of(call->device)->vector;
+    const tg_view *x = call->operands[0], *result = call->results[0];
+    const int64_t pairs = row_length(call->operands[1]), unturned = row_length(x) - 2 * pairs;
+    for (int64_t index = begin; index < end; index++) {
+        const int64_t batch = index / x->shape[2], token = index % x->shape[2];
+        const float *cosines = row_of(call->operands[1], index);
+        const float *sines = row_of(call->operands[2], index);
+        for (int64_t head = 0; head < x->shape[1]; head++) {
+            const float *from = (const float *)x->data + tgi_head_offset(x, batch, head, token);
+            float *to = (float *)result->data + tgi_head_offset(result, batch, head, token);
+            vector->rope(to, from, cosines, sines, pairs, call->attrs[0].integer);
+            if (unturned)
+                memcpy(to + 2 * pairs, from + 2 * pairs, (size_t)unturned * sizeof *to);
+        }
+    }
+}
+
+static bool run_rope(const tgi_call *call, tg_error *err) {
+    const int64_t *shape = call->results[0]->shape;
+    (void)err;
+    tgi_cpu_split(tgi_cpu_of(call->device), shape[0] * shape[2], shape[1] * shape[3] * NORM_COST,
+                  rope_tokens, (void *)call);
+    return true;
+}
+
+/* One thread writes all of a head, so that the last of equal positions wins. */
+static void append_heads(void *context, int64_t begin, int64_t end) {
+    const tgi_call *call = context;
+    const tg_view *cache = call->results[0], *entries = call->operands[1];
+    const size_t size = tg_dtype_size(cache->dtype);
+    for (int64_t index = begin; index < end; index++) {
+        const int64_t batch = index / cache->shape[1], head = index % cache->shape[1];
+        for (int64_t token = 0; token < entries->shape[2]; token++) {
+            const int64_t slot = tgi_position_at(call->operands[2], batch, token);
+            const tgi_tile to = {tgi_view_at(cache, tgi_head_offset(cache, batch, head, slot)), 0,
+                                 cache->strides[3]};
+            const tgi_tile from = {
+                tgi_view_at(entries, tgi_head_offset(entries, batch, head, token)), 0,
+                entries->strides[3]};
+            tgi_cpu_of(call->device)->vector->copy(&to, &from, size, 1, cache->shape[3]);
+        }
+    }
+}
+
+static bool run_cache_append(const tgi_call *call, tg_error *err) {
+    const int64_t *shape = call->operands[1]->shape;
+    const int64_t capacity = call->results[0]->shape[2];
+    for (int64_t batch = 0; batch < shape[0]; batch++) {
+        for (int64_t token = 0; token < shape[2]; token++) {
+            const int64_t position = tgi_position_at(call->operands[2], batch, token);
+            if (position < 0 || position >= capacity)
+                return tgi_fail_position(position, capacity, err);
+        }
+    }
+    tgi_cpu_split(tgi_cpu_of(call->device), shape[0] * shape[1], shape[2] * shape[3], append_heads,
+                  (void *)call);
+    return true;
+}
+
+const tgi_kernel tgi_cpu_rms_norm = {
+    .name = "rms_norm", .operand_layout = TGI_ROWS, .result_layout = TGI_ROWS, .run = run_rms_norm};
+const tgi_kernel tgi_cpu_layer_norm = {.name = "layer_norm",
+                                       .operand_layout = TGI_ROWS,
+                                       .result_layout = TGI_ROWS,
+                                       .run = run_layer_norm};
+const tgi_kernel tgi_cpu_softmax = {
+    .name = "softmax", .operand_layout = TGI_ROWS, .result_layout = TGI_ROWS, .run = run_softmax};
+const tgi_kernel tgi_cpu_rope = {
+    .name = "rope", .operand_layout = TGI_ROWS, .result_layout = TGI_ROWS, .run = run_rope};
+const tgi_kernel tgi_cpu_cache_append = {.name = "cache_append",
+                                         .operand_layout = TGI_STRIDED,
+                                         .result_layout = TGI_STRIDED,
+                                         .in_place = true,
+                                         .run = run_cache_append};

@@ -1,0 +1,383 @@
+/*
+ * Attention of some queries over chunks of keys; see cpu/attention.h. Keys lie across the lanes of
+ * a vector, so each score and each output is one sum in a fixed order. A key that a query does not
+ * see weighs exactly 0, so it does not matter how many such keys its neighbours make it cover.
+ */
+#include "cpu/vector/math.h"
+#include "cpu/vector/tier.h"
+
+enum {
+    CHUNK = TGI_ATTENTION_CHUNK,
+    TILE = TGI_ATTENTION_TILE,
+    PANEL = TGI_PRODUCT_VECTORS * VEC_LANES, /* keys that are transposed together */
+    WORD = 64,
+};
+/* What follows the values in a partial result. */
+enum { LARGEST, WEIGHT };
+
+/* Keys of the current chunk, counted from its start. If there are none, `end` is 0. */
+typedef struct span {
+    int64_t begin, end;
+} span;
+
+typedef struct query {
+    int64_t head, token;
+    int64_t reach;
+    span seen;                   /* from the first key that it sees to the last */
+    uint64_t mask[CHUNK / WORD]; /* a bit for each key that it sees, if there is a mask */
+} query;
+
+typedef struct work {
+    const tgi_attention *attention;
+    const tgi_attention_part *part;
+    int64_t first_key;
+    int64_t partial_floats;
+    bool is_packed; /* the chunk's keys and values are converted once, for several tiles to use */
+    float *scores, *queries, *keys, *values;
+    query rows[TGI_ATTENTION_ROWS];
+} work;
+
+static span joined(span a, span b) {
+    if (!a.end || !b.end)
+        return a.end ? a : b;
+    return (span){tgi_min(a.begin, b.begin), tgi_max(a.end, b.end)};
+}
+
+/* What any of the rows sees, from the start of a vector. */
+static span seen_by(const query *rows, int64_t count) {
+    span all = {0};
+    for (int64_t i = 0; i < count; i++)
+        all = joined(all, rows[i].seen);
+    all.begin &= -VEC_LANES;
+    return all;
+}
+
+static uint64_t read_mask_word(const uint8_t *mask, int64_t stride, int64_t count) {
+    uint64_t bits = 0;
+    int64_t i = 0;
+    for (; stride == 1 && i + VEC_LANES <= count; i += VEC_LANES)
+        bits |= (uint64_t)vec_nonzero_bytes(mask + i) << i;
+    for (; i < count; i++)
+        bits |= (uint64_t)(mask[i * stride] != 0) << i;
+    return bits;
+}
+
+/* The offset of a row's first key of the chunk, in a mask or a bias. */
+static int64_t score_offset(const work *in, const tg_view *view, const query *row) {
+    return tgi_head_offset(view, in->part->batch, row->head, row->token) +
+           in->first_key * view->strides[3];
+}
+
+static void find_seen(const work *in, query *row) {
+    const tg_view *mask = in->attention->mask;
+    const int64_t count = tgi_max(tgi_min(row->reach - in->first_key, CHUNK), 0);
+    row->seen = (span){0, mask ? 0 : count};
+    for (int64_t key = 0; mask && key < CHUNK; key += WORD) {
+        uint64_t bits = 0;
+        if (key < count)
+            bits = read_mask_word((const uint8_t *)mask->data + score_offset(in, mask, row) +
+                                      key * mask->strides[3],
+                                  mask->strides[3], tgi_min(count - key, WORD));
+        row->mask[key / WORD] = bits;
+        if (bits)
+            row->seen = joined(
+                row->seen, (span){key + __builtin_ctzll(bits), key + WORD - __builtin_clzll(bits)});
+    }
+}
+
+/* A bit for each key that `row` sees, from `key`, the start of a vector. */
+VEC_INLINE uint32_t seen_lanes(const work *in, const query *row, int64_t key) {
+    if (in->attention->mask)
+        return (uint32_t)(row->mask[key / WORD] >> key % WORD);
+    return (1U << tgi_max(tgi_min(row->seen.end - key, VEC_LANES), 0)) - 1;
+}
+
+/* The chunk's keys or values from `key` on. */
+static tgi_tile entries_from(const work *in, const tg_view *view, int64_t key) {
+    const int64_t offset =
+        tgi_head_offset(view, in->part->batch, in->part->key_head, in->first_key + key);
+    return (tgi_tile){(char *)view->data + offset * tgi_lane_size(view->dtype), view->strides[2],
+                      1};
+}
+
+/* Where a key's lane starts, in panels [size, PANEL]. Unpacked, they all take the first's place. */
+static float *transposed_key(const work *in, int64_t key) {
+    const int64_t lane = key % PANEL;
+    return in->keys + (in->is_packed ? (key - lane) * in->attention->padded_size : 0) + lane;
+}
+
+static void transpose_keys(const work *in, span keys) {
+    const tg_view *view = in->attention->keys;
+    for (int64_t key = keys.begin; key < keys.end; key += VEC_LANES) {
+        const tgi_tile from = entries_from(in, view, key);
+        tgi_widen_transposed(transposed_key(in, key), PANEL, &from, view->dtype,
+                             tgi_min(keys.end - key, VEC_LANES), view->shape[3]);
+    }
+}
+
+static tgi_tile widened_values(const work *in, int64_t key) {
+    const int64_t stride = in->attention->padded_value_size;
+    return (tgi_tile){in->values + key * stride, stride, 1};
+}
+
+static void widen_values(const work *in, span keys) {
+    const tg_view *view = in->attention->values;
+    const tgi_tile to = widened_values(in, keys.begin), from = entries_from(in, view, keys.begin);
+    tgi_widen_tile(&to, &from, view->dtype, keys.end - keys.begin, view->shape[3]);
+}
+
+static void score(const work *in, int64_t first, int64_t rows, span keys) {
+    const int64_t stride = in->attention->padded_size;
+    tgi_small_product product = {.a = in->queries + first * stride,
+                                 .c_stride = CHUNK,
+                                 .a_stride = stride,
+                                 .b_stride = PANEL,
+                                 .depth = in->attention->keys->shape[3]};
+    for (int64_t key = keys.begin, end = 0; key < keys.end; key = end) {
+        end = tgi_min(key - key % PANEL + PANEL, keys.end);
+        if (!in->is_packed)
+            transpose_keys(in, (span){key, end});
+        product.c = in->scores + key;
+        product.b = transposed_key(in, key);
+        tgi_multiply_small(&product, rows, tgi_whole_vectors(end - key) / VEC_LANES, TG_F32);
+    }
+}
+
+static void add_bias(const work *in, const query *row, float *scores) {
+    const tg_view *view = in->attention->bias;
+    const float *bias = (const float *)view->data + score_offset(in, view, row);
+    int64_t key = row->seen.begin & -VEC_LANES;
+    for (; view->strides[3] == 1 && key < row->seen.end; key += VEC_LANES)
+        vec_store(scores + key,
+                  vec_load(scores + key) + vec_load_up_to(bias + key, row->seen.end - key));
+    for (; key < row->seen.end; key++)
+        scores[key] += bias[key * view->strides[3]];
+}
+
+/* Sets the scores of unseen keys to minus infinity, and returns the largest that is not NaN. */
+static float mask_scores(const work *in, const query *row, float *scores, span keys) {
+    const vec unseen = vec_broadcast(-INFINITY);
+    vec largest = unseen;
+    int64_t key = keys.begin;
+    for (; !in->attention->mask && key + VEC_LANES <= row->seen.end; key += VEC_LANES)
+        largest = vec_max(vec_load(scores + key), largest);
+    for (; key < keys.end; key += VEC_LANES) {
+        const vec_mask seen = vec_mask_from_bits(seen_lanes(in, row, key));
+        const vec masked = vec_select(seen, vec_load(scores + key), unseen);
+        vec_store(scores + key, masked);
+        largest = vec_max(masked, largest);
+    }
+    return vec_max_lanes(largest);
+}
+
+/* Turns scores into weights, and returns their sum. */
+static float weigh(float *scores, span keys, float largest) {
+    const float shift = largest == -INFINITY ? 0 : largest;
+    vec sum = vec_zero();
+    for (int64_t key = keys.begin; key < keys.end; key += VEC_LANES) {
+        const vec weights = vec_exp_weight(vec_load(scores + key) - shift);
+        vec_store(scores + key, weights);
+        sum += weights;
+    }
+    return vec_sum_lanes(sum);
+}
+
+static int64_t value_vectors(const tgi_attention *attention) {
+    return tgi_whole_vectors(attention->values->shape[3]) / VEC_LANES;
+}
+
+static bool has_nan(const float *sums, int64_t vectors) {
+    uint32_t lanes = 0;
+    for (int64_t i = 0; i < vectors; i++)
+        lanes |= vec_mask_bits(vec_is_nan(vec_load(sums + i * VEC_LANES)));
+    return lanes;
+}
+
+/* A weight of 0 does not hide a value that is NaN or infinite, so this passes such keys over. */
+static void sum_seen_values(const work *in, const query *row, const float *weights, float *sums) {
+    const tg_view *view = in->attention->values;
+    const int64_t size = view->shape[3];
+    for (int64_t i = 0; i < size; i += VEC_LANES) {
+        vec sum = vec_zero();
+        for (int64_t key = row->seen.begin; key < row->seen.end; key++) {
+            if (!(seen_lanes(in, row, key & -VEC_LANES) >> key % VEC_LANES & 1))
+                continue;
+            const char *value = entries_from(in, view, key).data;
+            sum = vec_fma(vec_broadcast(weights[key]),
+                          vec_load_part_as(value + i * tgi_lane_size(view->dtype), view->dtype,
+                                           tgi_min(size - i, VEC_LANES)),
+                          sum);
+        }
+        vec_store(sums + i, sum);
+    }
+}
+
+static void sum_values(const work *in, int64_t first, int64_t rows, span keys, float *partials) {
+    const tg_view *view = in->attention->values;
+    const int64_t vectors = value_vectors(in->attention);
+    const bool in_place =
+        !in->is_packed && view->shape[3] % (view->dtype == TG_F32 ? VEC_LANES : PANEL) == 0;
+    if (!in_place && !in->is_packed)
+        widen_values(in, keys);
+    const tgi_tile values =
+        in_place ? entries_from(in, view, keys.begin) : widened_values(in, keys.begin);
+    const tgi_small_product product = {.c = partials,
+                                       .a = in->scores + keys.begin,
+                                       .b = values.data,
+                                       .c_stride = in->partial_floats,
+                                       .a_stride = CHUNK,
+                                       .b_stride = values.row_stride,
+                                       .depth = keys.end - keys.begin};
+    tgi_multiply_small(&product, rows, vectors, in_place ? view->dtype : TG_F32);
+    for (int64_t i = 0; i < rows; i++) {
+        float *sums = partials + i * in->partial_floats;
+        if (has_nan(sums, vectors))
+            sum_seen_values(in, &in->rows[first + i], in->scores + i * CHUNK, sums);
+    }
+}
+
+/* Writes the partial results of up to TILE rows for the current chunk. */
+static void attend_tile(const work *in, int64_t first, int64_t rows, float *partials) {
+    const span keys = seen_by(in->rows + first, rows);
+    float *statistics = partials + in->attention->padded_value_size;
+    score(in, first, rows, keys);
+    for (int64_t i = 0; i < rows; i++) {
+        if (in->attention->bias)
+            add_bias(in, &in->rows[first + i], in->scores + i * CHUNK);
+        statistics[i * in->partial_floats + LARGEST] =
+            mask_scores(in, &in->rows[first + i], in->scores + i * CHUNK, keys);
+    }
+    for (int64_t i = 0; i < rows; i++, statistics += in->partial_floats)
+        statistics[WEIGHT] = weigh(in->scores + i * CHUNK, keys, statistics[LARGEST]);
+    if (keys.end)
+        sum_values(in, first, rows, keys, partials);
+}
+
+/* Adds one partial result to another. One of weight 0 holds nothing else. */
+static void merge(const tgi_attention *attention, float *total, const float *partial) {
+    float *kept = total + attention->padded_value_size;
+    const float *added = partial + attention->padded_value_size;
+    const int64_t size = attention->values->shape[3];
+    if (added[WEIGHT] == 0)
+        return;
+    if (kept[WEIGHT] == 0) {
+        memcpy(total, partial, (size_t)tgi_partial_floats(attention) * sizeof *total);
+        return;
+    }
+    const float largest = kept[LARGEST] > added[LARGEST] ? kept[LARGEST] : added[LARGEST];
+    const vec factors = vec_exp_weight((vec){kept[LARGEST] - largest, added[LARGEST] - largest});
+    for (int64_t i = 0; i < size; i += VEC_LANES)
+        vec_store(total + i, vec_fma(vec_load(total + i), vec_broadcast(factors[0]),
+                                     vec_load(partial + i) * factors[1]));
+    kept[LARGEST] = largest;
+    kept[WEIGHT] = kept[WEIGHT] * factors[0] + added[WEIGHT] * factors[1];
+}
+
+static void write_result(const tgi_attention *attention, int64_t batch, const query *row,
+                         const float *total) {
+    const tg_view *result = attention->result;
+    float *to = (float *)result->data + tgi_head_offset(result, batch, row->head, row->token);
+    const float weight = total[attention->padded_value_size + WEIGHT], scale = 1 / weight;
+    /* Adding 0 drops a zero's sign, the one thing that unseen keys can change. */
+    for (int64_t i = 0; i < result->shape[3]; i += VEC_LANES)
+        vec_store_up_to(to + i, weight == 0 ? vec_zero() : vec_load(total + i) * scale + 0.0F,
+                        result->shape[3] - i);
+}
+
+static void locate_rows(const tgi_attention *attention, const tgi_attention_part *part,
+                        query *rows) {
+    int64_t token = part->first_row / attention->group, member = part->first_row % attention->group;
+    for (query *row = rows; row < rows + part->rows; row++) {
+        row->head = part->key_head * attention->group + member;
+        row->token = token;
+        row->reach = tgi_keys_in_reach(attention, part->batch, token);
+        if (++member == attention->group) {
+            member = 0;
+            token++;
+        }
+    }
+}
+
+static void scale_queries(const work *in) {
+    const tg_view *view = in->attention->queries;
+    for (int64_t row = 0; row < in->part->rows; row++) {
+        const float *from =
+            (const float *)view->data +
+            tgi_head_offset(view, in->part->batch, in->rows[row].head, in->rows[row].token);
+        for (int64_t i = 0; i < view->shape[3]; i += VEC_LANES)
+            vec_store(in->queries + row * in->attention->padded_size + i,
+                      vec_load_up_to(from + i, view->shape[3] - i) * in->attention->scale);
+    }
+}
+
+static void begin_chunk(work *in, int64_t first_key) {
+    in->first_key = first_key;
+    for (int64_t row = 0; row < in->part->rows; row++)
+        find_seen(in, &in->rows[row]);
+    const span keys = seen_by(in->rows, in->part->rows);
+    if (in->is_packed && keys.end) {
+        transpose_keys(in, keys);
+        widen_values(in, keys);
+    }
+}
+
+/* Writes the partial results of all rows for one chunk. */
+static void attend_chunk(work *in, int64_t first_key, float *partials) {
+    begin_chunk(in, first_key);
+    for (int64_t first = 0; first < in->part->rows; first += TILE)
+        attend_tile(in, first, tgi_min(in->part->rows - first, TILE),
+                    partials + first * in->partial_floats);
+}
+
+/* Adds one chunk to the totals of all rows, by way of room for a tile's partial results. */
+static void merge_chunk(work *in, int64_t first_key, float *totals, float *partials) {
+    begin_chunk(in, first_key);
+    for (int64_t first = 0; first < in->part->rows; first += TILE) {
+        const int64_t rows = tgi_min(in->part->rows - first, TILE);
+        attend_tile(in, first, rows, partials);
+        for (int64_t i = 0; i < rows; i++)
+            merge(in->attention, totals + (first + i) * in->partial_floats,
+                  partials + i * in->partial_floats);
+    }
+}
+
+void tgi_attend(const tgi_attention *attention, const tgi_attention_part *part) {
+    const tgi_attention_layout layout = tgi_attention_layout_of(attention);
+    work in; /* not zeroed, since most of its rows may go unused */
+    in.attention = attention;
+    in.part = part;
+    in.partial_floats = tgi_partial_floats(attention);
+    in.is_packed = part->rows > TILE;
+    in.scores = part->scratch + layout.scores;
+    in.queries = part->scratch + layout.queries;
+    in.keys = part->scratch + layout.keys;
+    in.values = part->scratch + layout.values;
+    locate_rows(attention, part, in.rows);
+    scale_queries(&in);
+    if (part->partials) {
+        attend_chunk(&in, part->chunk * CHUNK, part->partials);
+        return;
+    }
+    int64_t reach = 0;
+    for (int64_t row = 0; row < part->rows; row++)
+        reach = tgi_max(reach, in.rows[row].reach);
+    float *totals = part->scratch + layout.totals;
+    attend_chunk(&in, 0, totals);
+    for (int64_t key = CHUNK; key < reach; key += CHUNK)
+        merge_chunk(&in, key, totals, part->scratch + layout.partials);
+    for (int64_t row = 0; row < part->rows; row++)
+        write_result(attention, part->batch, &in.rows[row], totals + row * in.partial_floats);
+}
+
+void tgi_attend_merge(const tgi_attention *attention, const tgi_attention_part *part,
+                      int64_t chunk_count) {
+    const int64_t floats = tgi_partial_floats(attention);
+    for (int64_t chunk = 1; chunk < chunk_count; chunk++)
+        for (int64_t row = 0; row < part->rows; row++)
+            merge(attention, part->partials + row * floats,
+                  part->partials + (chunk * part->rows + row) * floats);
+    query rows[TGI_ATTENTION_ROWS];
+    locate_rows(attention, part, rows);
+    for (int64_t row = 0; row < part->rows; row++)
+        write_result(attention, part->batch, &rows[row], part->partials + row * floats);
+}

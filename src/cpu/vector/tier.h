@@ -1,0 +1,90 @@
+/* One tier's functions. kernels.h says what those in the table do. */
+#ifndef TGI_CPU_VECTOR_TIER_H
+#define TGI_CPU_VECTOR_TIER_H
+
+#include "cpu/kernels.h"
+#include "cpu/vector/vector.h"
+
+#define tgi_run_formula TGI_TIERED(tgi_run_formula)
+#define tgi_copy_tile TGI_TIERED(tgi_copy_tile)
+#define tgi_widen_tile TGI_TIERED(tgi_widen_tile)
+#define tgi_narrow_tile TGI_TIERED(tgi_narrow_tile)
+#define tgi_rms_norm_row TGI_TIERED(tgi_rms_norm_row)
+#define tgi_layer_norm_row TGI_TIERED(tgi_layer_norm_row)
+#define tgi_softmax_row TGI_TIERED(tgi_softmax_row)
+#define tgi_rope_row TGI_TIERED(tgi_rope_row)
+#define tgi_reduce_row TGI_TIERED(tgi_reduce_row)
+#define tgi_reduce_columns TGI_TIERED(tgi_reduce_columns)
+#define tgi_find_in_row TGI_TIERED(tgi_find_in_row)
+#define tgi_find_in_columns TGI_TIERED(tgi_find_in_columns)
+#define tgi_attend TGI_TIERED(tgi_attend)
+#define tgi_attend_merge TGI_TIERED(tgi_attend_merge)
+#define tgi_multiply_small TGI_TIERED(tgi_multiply_small)
+#define tgi_widen_transposed TGI_TIERED(tgi_widen_transposed)
+
+void tgi_run_formula(const tgi_formula *formula, const tgi_tile *inputs, const tgi_tile *result,
+                     int64_t rows, int64_t columns);
+
+void tgi_copy_tile(const tgi_tile *to, const tgi_tile *from, size_t size, int64_t rows,
+                   int64_t columns);
+/*
+ * These two convert between f32 and bool, f16, bf16 or f32, with a step of 1 on both sides. The
+ * rows on the f32 side are whole vectors, which widening fills up with zeros.
+ */
+void tgi_widen_tile(const tgi_tile *to, const tgi_tile *from, tg_dtype dtype, int64_t rows,
+                    int64_t columns);
+void tgi_narrow_tile(const tgi_tile *to, const tgi_tile *from, tg_dtype dtype, int64_t rows,
+                     int64_t columns);
+
+void tgi_rms_norm_row(float *to, const float *x, const float *weight, float epsilon, int64_t count);
+void tgi_layer_norm_row(float *to, const float *x, const float *weight, const float *bias,
+                        float epsilon, int64_t count);
+void tgi_softmax_row(float *to, const float *x, int64_t count);
+void tgi_rope_row(float *to, const float *x, const float *cosines, const float *sines,
+                  int64_t pairs, bool interleaved);
+
+float tgi_reduce_row(tgi_reduction kind, const float *x, int64_t count);
+void tgi_reduce_columns(tgi_reduction kind, float *to, const float *x, int64_t stride,
+                        int64_t count, int64_t columns);
+int64_t tgi_find_in_row(tgi_reduction kind, const float *x, int64_t count);
+void tgi_find_in_columns(tgi_reduction kind, int64_t *to, const float *x, int64_t stride,
+                         int64_t count, int64_t columns);
+
+void tgi_attend(const tgi_attention *attention, const tgi_attention_part *part);
+void tgi_attend_merge(const tgi_attention *attention, const tgi_attention_part *part,
+                      int64_t chunk_count);
+
+/* The most vectors in a row of a small product, which leaves its sums in registers. */
+enum { TGI_PRODUCT_VECTORS = VEC_REGISTERS / 8 };
+
+/* c [rows, vectors] = a [rows, depth] times b [depth, vectors]. Each sum runs in order of depth. */
+typedef struct tgi_small_product {
+    float *c;
+    const float *a;
+    const void *b;
+    int64_t c_stride, a_stride, b_stride;
+    int64_t depth;
+} tgi_small_product;
+
+/*
+ * `rows` is at most TGI_ATTENTION_TILE. Unless `b_dtype` is f32, `vectors` is a multiple of
+ * TGI_PRODUCT_VECTORS.
+ */
+void tgi_multiply_small(const tgi_small_product *product, int64_t rows, int64_t vectors,
+                        tg_dtype b_dtype);
+
+/* `from [rows, columns]`, of a float dtype and at most VEC_LANES rows, as f32 `to [columns,
+ * lanes]`. */
+void tgi_widen_transposed(float *to, int64_t to_stride, const tgi_tile *from, tg_dtype dtype,
+                          int64_t rows, int64_t columns);
+
+static inline int64_t tgi_whole_vectors(int64_t count) {
+    return (count + VEC_LANES - 1) & -(int64_t)VEC_LANES;
+}
+
+/* The size of a bool, f16, bf16 or f32. */
+static inline int64_t tgi_lane_size(tg_dtype dtype) {
+    return dtype == TG_F32 ? 4 : 2 - (dtype == TG_BOOL);
+}
+
+#endif
