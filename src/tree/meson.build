@@ -1,3 +1,4 @@
 core_sources += files(
-  'build.c', 'find.c', 'node.c', 'part.c', 'pattern.c', 'rebuild.c', 'ties.c', 'visit.c',
+  'build.c', 'compare.c', 'convert.c', 'find.c', 'flags.c', 'load_into.c', 'map.c', 'node.c',
+  'outline.c', 'part.c', 'pattern.c', 'rebuild.c', 'storage.c', 'summary.c', 'ties.c', 'visit.c',
 )

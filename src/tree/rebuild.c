@@ -7,7 +7,7 @@ typedef struct rebuilding {
     tgi_rebuilder rebuilder;
     tgi_subtree *open; /* the innermost unfinished container; `parent` leads to the others */
     int depth;
-    bool holds_something[TG_MAX_TREE_DEPTH + 1];
+    bool is_kept[TG_MAX_TREE_DEPTH + 1];
     tgi_subtree *root;
     tg_error *err;
 } rebuilding;
@@ -16,12 +16,12 @@ static bool keeps(const rebuilding *state, const char *path) {
     return !state->rebuilder.keeps || state->rebuilder.keeps(state->rebuilder.context, path);
 }
 
-static tg_step open_node(rebuilding *state, tgi_subtree *node) {
+static tg_step open_node(rebuilding *state, tgi_subtree *node, bool is_kept) {
     if (!node)
         return TG_STOP;
     node->parent = state->open;
     state->open = node;
-    state->holds_something[++state->depth] = false;
+    state->is_kept[++state->depth] = is_kept;
     return TG_CONTINUE;
 }
 
@@ -43,7 +43,7 @@ static tg_step deliver(rebuilding *state, const char *path, tgi_subtree *node) {
         node = node ? variant : NULL;
     }
     tgi_subtree *parent = state->open;
-    state->holds_something[state->depth] |= node != NULL;
+    state->is_kept[state->depth] |= node != NULL;
     if (!node && (!parent || tgi_kind_is_indexed(parent->kind)))
         node = tgi_subtree_new(state->arena, TG_OPTIONAL, state->err);
     if (!node)
@@ -63,22 +63,22 @@ static tg_step deliver(rebuilding *state, const char *path, tgi_subtree *node) {
 }
 
 static tg_step on_enter(void *context, const char *path, tg_kind kind, size_t count) {
-    (void)path, (void)count;
     rebuilding *state = context;
-    return open_node(state, tgi_subtree_new(state->arena, kind, state->err));
+    return open_node(state, tgi_subtree_new(state->arena, kind, state->err),
+                     !count && keeps(state, path));
 }
 
 static tg_step on_variant(void *context, const char *path, const char *tag) {
     (void)path;
     rebuilding *state = context;
-    return open_node(state, tgi_subtree_of_tag(state->arena, tag, state->err));
+    return open_node(state, tgi_subtree_of_tag(state->arena, tag, state->err), false);
 }
 
 static tg_step on_exit_event(void *context, const char *path, tg_kind kind) {
     (void)kind;
     rebuilding *state = context;
     /* A container that lost all it held goes too, unless it is the root. */
-    const bool kept = state->holds_something[state->depth] || keeps(state, path) || !*path;
+    const bool kept = state->is_kept[state->depth] || !*path;
     tgi_subtree *node = close_node(state);
     return deliver(state, path, kept ? node : NULL);
 }

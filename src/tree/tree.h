@@ -37,7 +37,7 @@ bool tgi_selection_check(const tgi_selection *selection, const char *what, tg_er
 typedef struct tgi_rebuilder {
     /* May change `*leaf`, which starts as the old one. Setting `err` ends the rebuild. */
     void (*leaf)(void *context, const char *path, tg_leaf *leaf, tg_error *err);
-    /* Asked of leaves, modes and static fields, and of containers in which nothing was kept. */
+    /* Asked of all that has no children. A container that keeps none of its own goes too. */
     bool (*keeps)(void *context, const char *path);
     void *context;
 } tgi_rebuilder;

@@ -1,2 +1,2 @@
-programs = ['build']
+programs = ['build', 'ops', 'storage', 'struct', 'visit']
 extra_sources = files('fixtures.c')
