@@ -1,0 +1,463 @@
+/* The matrix kernels on hand-made steps, which reach every combination that a plan could. */
+#include "harness.h"
+
+#include "cpu/gemm/driver.h"
+#include "cpu/gemm/packed.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { MAX_OPERANDS = 32, DIRT = 0xff };
+
+static const tgi_weight_format formats[] = {
+    {TG_F32},         {TG_BF16},         {TG_F16},         {TG_BF16, 4, 64},  {TG_F16, 4, 32},
+    {TG_F32, 4, 128}, {TG_F16, 8, 64},   {TG_F32, 8, 32},  {TG_BF16, 8, 128}, {TG_F16, 2, 64},
+    {TG_F32, 3, 32},  {TG_BF16, 3, 128}, {TG_BF16, 5, 64}, {TG_F16, 6, 128},  {TG_F32, 6, 32}};
+
+typedef struct weight {
+    tgi_weight_format format;
+    int64_t n, k;
+    tg_view parts[TGI_WEIGHT_PARTS];
+    const tg_tensor *constants[TGI_WEIGHT_PARTS]; /* NULL unless frozen */
+    float *values;
+} weight;
+
+static tg_quant quant_of(tgi_weight_format format) {
+    return (tg_quant){TG_QUANT_AFFINE, format.bits, format.group_size};
+}
+
+/* From `malloc`, so that a sanitizer sees any access past its end. */
+static void *dirty_bytes(tg_arena *arena, size_t size) {
+    void *bytes = NULL;
+    assert_int_equal(posix_memalign(&bytes, TGI_ALIGNMENT, size), 0);
+    assert_true(tg_arena_defer(arena, free, bytes, NULL));
+    return memset(bytes, DIRT, size);
+}
+
+static tg_view dirty_matrix(tg_arena *arena, tg_dtype dtype, int64_t rows, int64_t columns) {
+    return TG_VIEW(dirty_bytes(arena, rows * columns * tg_dtype_size(dtype)), dtype, rows, columns);
+}
+
+static tg_view random_matrix(tg_arena *arena, uint64_t *seed, tg_dtype dtype, int64_t rows,
+                             int64_t columns) {
+    const tg_view view = dirty_matrix(arena, dtype, rows, columns);
+    for (int64_t i = 0; i < rows * columns; i++) {
+        const uint32_t bits = (uint32_t)random_bits(seed);
+        const float value = (float)bits * 0x1p-31F - 1;
+        if (dtype == TG_U32)
+            ((uint32_t *)view.data)[i] = bits;
+        else
+            tgi_convert(tgi_view_at(&view, i), dtype, 1, &value, TG_F32, 1, 1);
+    }
+    return view;
+}
+
+static void decode_weight(weight *w) {
+    if (w->format.bits)
+        tgi_quant_decode(quant_of(w->format), w->parts[0].data, w->parts[1].data, w->parts[2].data,
+                         w->format.dtype, w->values, w->n * w->k);
+    else
+        tgi_convert(w->values, TG_F32, 1, w->parts[0].data, w->format.dtype, 1, w->n * w->k);
+}
+
+static weight random_weight(tg_arena *arena, uint64_t *seed, tgi_weight_format format, int64_t n,
+                            int64_t k) {
+    weight w = {format, n, k, .values = dirty_bytes(arena, n * k * sizeof(float))};
+    for (int part = 0; part < tgi_weight_part_count(format); part++)
+        w.parts[part] = random_matrix(arena, seed, format.bits && !part ? TG_U32 : format.dtype, n,
+                                      tgi_weight_elements(format, part, k));
+    for (int64_t i = 0; format.bits && i < tgi_view_count(&w.parts[1]); i++) {
+        const double scale = -2 * tg_view_get(w.parts[2], i) / ((1 << format.bits) - 1);
+        tgi_convert(tgi_view_at(&w.parts[1], i), format.dtype, 1, &scale, TG_F64, 1, 1);
+    }
+    decode_weight(&w);
+    return w;
+}
+
+static weight frozen(tg_arena *arena, weight w) {
+    for (int part = 0; part < tgi_weight_part_count(w.format); part++)
+        assert_non_null(w.constants[part] = tg_tensor_constant(arena, w.parts[part], NULL));
+    return w;
+}
+
+static weight column_major(tg_arena *arena, weight w) {
+    for (int part = 0; part < tgi_weight_part_count(w.format); part++) {
+        tg_view copy = w.parts[part];
+        copy.data = dirty_bytes(arena, tgi_view_bytes(&copy));
+        copy.strides[0] = 1;
+        copy.strides[1] = w.n;
+        tgi_view_copy(&copy, &w.parts[part]);
+        w.parts[part] = copy;
+    }
+    return w;
+}
+
+typedef struct project {
+    tg_view operands[MAX_OPERANDS], results[TGI_MAX_PROJECTIONS];
+    const tg_tensor *constants[MAX_OPERANDS];
+    tgi_projection projections[TGI_MAX_PROJECTIONS];
+    int operand_count, result_count;
+} project;
+
+static void add_product(project *step, tgi_projection *projection, const weight *w) {
+    projection->products[projection->product_count++] =
+        (tgi_product){quant_of(w->format), step->operand_count};
+    for (int part = 0; part < tgi_weight_part_count(w->format); part++) {
+        step->constants[step->operand_count] = w->constants[part];
+        step->operands[step->operand_count++] = w->parts[part];
+    }
+    projection->first_extra = step->operand_count;
+}
+
+static tgi_value value_of(const tg_view *view, const tg_tensor *constant) {
+    tgi_value value = {.dtype = view->dtype, .shape.rank = 2, .constant = constant};
+    for (int axis = 0; axis < 2; axis++) {
+        value.shape.dims[axis].value = view->shape[axis];
+        value.strides[axis].value = view->strides[axis];
+    }
+    return value;
+}
+
+static void run_project(tg_arena *arena, const project *given, tg_device *device,
+                        tg_precision precision) {
+    tgi_value values[MAX_OPERANDS];
+    const tgi_value *value_list[MAX_OPERANDS];
+    const tg_view *operands[MAX_OPERANDS], *results[TGI_MAX_PROJECTIONS];
+    for (int i = 0; i < given->operand_count; i++) {
+        values[i] = value_of(&given->operands[i], given->constants[i]);
+        value_list[i] = &values[i];
+        operands[i] = &given->operands[i];
+    }
+    for (int i = 0; i < given->result_count; i++)
+        results[i] = &given->results[i];
+    tgi_step step = {.kind = TGI_STEP_PROJECT,
+                     .projections = given->projections,
+                     .operands = value_list,
+                     .operand_count = given->operand_count,
+                     .result_count = given->result_count};
+    tg_error err = {0};
+    tgi_project_kernel.prepare(&(tgi_preparation){device, precision, tgi_arena_pool(arena)}, &step,
+                               &err);
+    assert_ok(&err);
+    for (int i = 0; i < given->operand_count; i++)
+        assert_int_equal(step.packed_operands >> i & 1,
+                         given->constants[i] && tgi_view_count(operands[i]));
+    tgi_call call = {.step = &step, .device = device, .operands = operands, .results = results};
+    const size_t size = tgi_project_kernel.scratch_size(&call);
+    assert_int_equal(posix_memalign(&call.scratch, TGI_ALIGNMENT, size), 0);
+    memset(call.scratch, DIRT, size);
+    tgi_project_kernel.run(&call, &err);
+    free(call.scratch);
+    tgi_project_kernel.release(&step);
+    assert_ok(&err);
+}
+
+static void free_device(void *device) {
+    tg_device_free(device);
+}
+
+static tg_device *open_device(tg_arena *arena, const char *tier, int threads) {
+    tg_error err = {0};
+    tg_device *device =
+        tg_device_new(&(tg_device_options){.threads = threads, .max_tier = tier}, &err);
+    tg_arena_defer(arena, free_device, device, &err);
+    assert_ok(&err);
+    return device;
+}
+
+static tg_view multiply(tg_arena *arena, tg_view x, const weight *w, tg_device *device,
+                        tg_precision precision) {
+    project step = {.operands = {x},
+                    .operand_count = 1,
+                    .results = {dirty_matrix(arena, TG_F32, x.shape[0], w->n)},
+                    .result_count = 1};
+    add_product(&step, &step.projections[0], w);
+    run_project(arena, &step, device, precision);
+    return step.results[0];
+}
+
+/* The product in f64, of x rounded as the documentation says. */
+static tg_view expected_product(tg_arena *arena, tg_view x, const weight *w,
+                                tgi_rounding rounding) {
+    const int64_t k = w->k;
+    const tg_view result = dirty_matrix(arena, TG_F64, x.shape[0], w->n);
+    double *row = dirty_bytes(arena, k * sizeof *row);
+    for (int64_t r = 0; r < x.shape[0]; r++) {
+        const float *from = (const float *)x.data + r * x.strides[0];
+        float limit = 0;
+        for (int64_t i = 0; i < k; i++) {
+            row[i] =
+                rounding == TGI_ROUND_BF16 ? tgi_bf16_to_f32(tgi_f32_to_bf16(from[i])) : from[i];
+            if (rounding < TGI_ROUND_INT8_32)
+                continue;
+            for (int64_t j = 0; i % w->format.group_size == 0 && j < w->format.group_size; j++)
+                limit = fmaxf(j ? limit : 0, fabsf(from[i + j]));
+            row[i] = limit ? rint(row[i] * 127 / limit) * limit / 127 : 0;
+        }
+        for (int64_t column = 0; column < w->n; column++) {
+            double sum = 0;
+            for (int64_t i = 0; i < k; i++)
+                sum += row[i] * w->values[column * k + i];
+            ((double *)result.data)[r * w->n + column] = sum;
+        }
+    }
+    return result;
+}
+
+/* No value lies near a tie between two int8 steps, so every tier rounds it the same way. */
+static tg_view random_activations(tg_arena *arena, uint64_t *seed, int64_t rows, int64_t k) {
+    const tg_view x = dirty_matrix(arena, TG_F32, rows, k);
+    for (int64_t i = 0; i < rows * k; i++) {
+        const int64_t tenths =
+            i % k % 32 == 5 ? -1270
+                            : 10 * random_between(seed, -126, 126) + random_between(seed, -4, 4);
+        ((float *)x.data)[i] = (float)(tenths * (1 + (i / k + i % k / 128) % 3)) / 3000;
+    }
+    return x;
+}
+
+static const double TOLERANCE = 1e-4;
+
+static void check_product(tg_arena *arena, tg_view x, const weight *w, tg_precision precision) {
+    const weight constant = frozen(arena, *w);
+    const weight transposed = column_major(arena, *w);
+    for (int tier = 0; tier_at(tier); tier++) {
+        tg_device *alone = open_device(arena, tier_at(tier), 1);
+        const tgi_rounding rounding = tgi_gemm_rounding(tgi_cpu_of(alone), w->format, precision);
+        const tg_view result = multiply(arena, x, &constant, alone, precision);
+        assert_close(result, expected_product(arena, x, w, rounding), TOLERANCE);
+        assert_same_bits(multiply(arena, x, w, alone, precision), result);
+        tg_device *shared = open_device(arena, tier_at(tier), 3);
+        assert_same_bits(multiply(arena, x, &constant, shared, precision), result);
+        assert_same_bits(multiply(arena, x, &transposed, shared, precision), result);
+    }
+}
+
+static int64_t whole_groups(tgi_weight_format format, int64_t k) {
+    return format.bits ? tgi_round_up(k, format.group_size) : k;
+}
+
+static void every_format_matches_at_odd_sizes(void **state) {
+    static const int64_t sizes[][3] = {{1, 1, 1},    {1, 97, 1157},  {2, 64, 33},   {5, 31, 130},
+                                       {9, 160, 77}, {29, 67, 1031}, {281, 33, 64}, {3, 5, 0}};
+    uint64_t seed = 1;
+    for (size_t f = 0; f < COUNT(formats); f++) {
+        for (size_t i = 0; i < COUNT(sizes); i++) {
+            const int64_t k = whole_groups(formats[f], sizes[i][2]);
+            const weight w = random_weight(*state, &seed, formats[f], sizes[i][1], k);
+            const tg_view x = random_activations(*state, &seed, sizes[i][0], k);
+            check_product(*state, x, &w, TG_PRECISION_DEFAULT);
+            check_product(*state, x, &w, TG_PRECISION_EXACT);
+            tg_arena_reset(*state);
+        }
+    }
+}
+
+static void a_long_prompt_takes_several_passes(void **state) {
+    uint64_t seed = 2;
+    for (size_t f = 1; f < 4; f += 2) {
+        const weight w = random_weight(*state, &seed, formats[f], 35, 64);
+        check_product(*state, random_activations(*state, &seed, 2203, 64), &w,
+                      TG_PRECISION_DEFAULT);
+    }
+}
+
+static void a_row_does_not_depend_on_the_others(void **state) {
+    uint64_t seed = 3;
+    for (size_t f = 0; f < COUNT(formats); f++) {
+        const int64_t k = whole_groups(formats[f], 1099);
+        const weight w = frozen(*state, random_weight(*state, &seed, formats[f], 70, k));
+        const tg_view x = random_matrix(*state, &seed, TG_F32, 61, k);
+        for (int tier = 0; tier_at(tier); tier++) {
+            tg_device *device = open_device(*state, tier_at(tier), 1);
+            for (tg_precision precision = 0; precision <= TG_PRECISION_EXACT; precision++) {
+                const tg_view all = multiply(*state, x, &w, device, precision);
+                for (int64_t rows = 1; rows < 30; rows += rows < 8 ? 1 : 5)
+                    assert_same_bits(
+                        multiply(*state, narrow_view(x, 0, rows, rows), &w, device, precision),
+                        narrow_view(all, 0, rows, rows));
+            }
+        }
+        tg_arena_reset(*state);
+    }
+}
+
+/* Codes of 0 and of the most that fits, against activations of plus or minus 127 steps. */
+static void extreme_codes_do_not_saturate(void **state) {
+    uint64_t seed = 4;
+    for (int bits = 2; bits <= 8; bits += bits == 6 ? 2 : 1) {
+        weight w = random_weight(*state, &seed, (tgi_weight_format){TG_F32, bits, 128}, 2, 256);
+        memset(w.parts[0].data, 0, tgi_view_bytes(&w.parts[0]));
+        memset(w.parts[0].data, 0xff, tgi_view_bytes(&w.parts[0]) / 2);
+        memcpy(w.parts[1].data, (float[]){1, 1, 1, 1}, 4 * sizeof(float));
+        memset(w.parts[2].data, 0, 4 * sizeof(float));
+        decode_weight(&w);
+        const tg_view x = dirty_matrix(*state, TG_F32, 50, 256);
+        for (int64_t i = 0; i < tgi_view_count(&x); i++)
+            ((float *)x.data)[i] = i / 256 % 2 ? 127 : -127;
+        for (int tier = 0; tier_at(tier); tier++) {
+            for (int64_t rows = 1; rows <= 50; rows += rows < 2 ? 1 : 48) {
+                const tg_view some = narrow_view(x, 0, 0, rows);
+                assert_close(multiply(*state, some, &w, open_device(*state, tier_at(tier), 1), 0),
+                             expected_product(*state, some, &w, TGI_ROUND_NONE), 0);
+            }
+        }
+    }
+}
+
+static void large_small_and_zero_activations_stay_finite(void **state) {
+    static const float levels[] = {4096, 1e30F, 1e-37F, 0};
+    uint64_t seed = 5;
+    const weight w = random_weight(*state, &seed, (tgi_weight_format){TG_F16, 4, 64}, 9, 64);
+    const tg_view x = dirty_matrix(*state, TG_F32, COUNT(levels), 64);
+    for (int64_t i = 0; i < tgi_view_count(&x); i++)
+        ((float *)x.data)[i] = levels[i / 64];
+    for (int tier = 0; tier_at(tier); tier++)
+        assert_close(multiply(*state, x, &w, open_device(*state, tier_at(tier), 1), 0),
+                     expected_product(*state, x, &w, TGI_ROUND_NONE), TOLERANCE);
+}
+
+static void nan_and_infinity_reach_their_own_rows_only(void **state) {
+    uint64_t seed = 6;
+    for (size_t f = 0; f < COUNT(formats); f++) {
+        const weight w = random_weight(*state, &seed, formats[f], 7, 256);
+        const tg_view x = random_matrix(*state, &seed, TG_F32, 5, 256);
+        float(*rows)[256] = x.data;
+        rows[0][3] = NAN;
+        rows[2][255] = INFINITY;
+        rows[3][64] = -INFINITY;
+        for (int tier = 0; tier_at(tier); tier++) {
+            const tg_view result =
+                multiply(*state, x, &w, open_device(*state, tier_at(tier), 1), 0);
+            for (int64_t i = 0; i < tgi_view_count(&result); i++) {
+                const double value = tg_view_get(result, i);
+                assert_int_equal(!isfinite(value), i / 7 != 1 && i / 7 != 4);
+                assert_true(i / 7 != 0 || isnan(value));
+            }
+        }
+    }
+}
+
+/* Four results: plain, with a bias, gated into bf16, and with a residual into a wider buffer. */
+static void check_shared_step(tg_arena *arena, uint64_t *seed, tg_device *device, int64_t rows) {
+    static const int64_t widths[] = {96, 33, 75, 75, 2100};
+    static const size_t kinds[] = {3, 1, 4, 8, 0};
+    const tg_view x = random_matrix(arena, seed, TG_F32, rows, 128);
+    weight weights[5];
+    const float *products[5];
+    for (int i = 0; i < 5; i++) {
+        weights[i] = random_weight(arena, seed, formats[kinds[i]], widths[i], 128);
+        weights[i] = i == 3 ? weights[i] : frozen(arena, weights[i]);
+        products[i] = multiply(arena, x, &weights[i], device, 0).data;
+    }
+    tg_view bias = random_matrix(arena, seed, TG_F32, 1, 33);
+    bias.shape[0] = rows;
+    bias.strides[0] = 0;
+    const tg_view residual = random_matrix(arena, seed, TG_F32, rows, 2100);
+    const tg_view wide = dirty_matrix(arena, TG_F32, rows, 2101);
+    const tgi_formula sum = {2, 1, {TG_F32, TG_F32}, {{TGI_ADD, TG_F32, 2, {0, 1}}}};
+    const tgi_formula gate = {
+        2, 2, {TG_F32, TG_F32}, {{TGI_MUL, TG_F32, 2, {0, 1}}, {TGI_CAST, TG_BF16, 1, {2}}}};
+    project step = {
+        .operands = {x},
+        .operand_count = 1,
+        .results = {dirty_matrix(arena, TG_F32, rows, 96), dirty_matrix(arena, TG_F32, rows, 33),
+                    dirty_matrix(arena, TG_BF16, rows, 75), narrow_view(wide, 1, 0, 2100)},
+        .result_count = 4,
+        .projections = {{0}, {.formula = sum}, {.formula = gate}, {.formula = sum}}};
+    add_product(&step, &step.projections[0], &weights[0]);
+    add_product(&step, &step.projections[1], &weights[1]);
+    step.operands[step.operand_count++] = bias;
+    add_product(&step, &step.projections[2], &weights[2]);
+    add_product(&step, &step.projections[2], &weights[3]);
+    add_product(&step, &step.projections[3], &weights[4]);
+    step.operands[step.operand_count++] = residual;
+    run_project(arena, &step, device, TG_PRECISION_DEFAULT);
+
+    assert_same_bits(step.results[0], TG_VIEW(products[0], TG_F32, rows, 96));
+    for (int64_t i = 0; i < rows * 33; i++)
+        assert_true(tg_view_get(step.results[1], i) ==
+                    products[1][i] + (float)tg_view_get(bias, i));
+    for (int64_t i = 0; i < rows * 75; i++)
+        assert_int_equal(((uint16_t *)step.results[2].data)[i],
+                         tgi_f32_to_bf16(products[2][i] * products[3][i]));
+    for (int64_t i = 0; i < rows * 2100; i++)
+        assert_true(tg_view_get(step.results[3], i) ==
+                    products[4][i] + ((float *)residual.data)[i]);
+    for (int64_t row = 0; row < rows; row++)
+        assert_int_equal(((uint32_t *)wide.data)[row * 2101 + 2100], UINT32_MAX);
+}
+
+static void projections_of_mixed_formats_share_a_step(void **state) {
+    uint64_t seed = 7;
+    for (int tier = 0; tier_at(tier); tier++) {
+        for (int64_t rows = 1; rows < 100; rows *= 7) {
+            check_shared_step(*state, &seed, open_device(*state, tier_at(tier), 1), rows);
+            check_shared_step(*state, &seed, open_device(*state, tier_at(tier), 7), rows);
+            tg_arena_reset(*state);
+        }
+    }
+}
+
+static void check_any_range_reads_back(uint64_t *seed, const tg_tensor *tensor,
+                                       const tg_view *plain, char *buffer) {
+    const int64_t size = (int64_t)tgi_view_bytes(plain);
+    assert_null(tensor->data);
+    for (int turn = 0; turn < 8; turn++) {
+        const int64_t offset = turn ? random_between(seed, 0, size - 1) : 0;
+        const int64_t count = turn ? random_between(seed, 1, tgi_min(size - offset, 9000)) : size;
+        tg_error err = {0};
+        assert_true(tgi_tensor_read_bytes(tensor, offset, buffer, count, &err));
+        assert_memory_equal(buffer, (const char *)plain->data + offset, count);
+    }
+}
+
+static void packing_keeps_every_bit(void **state) {
+    uint64_t seed = 8;
+    for (size_t f = 0; f < COUNT(formats); f++) {
+        const int64_t k = whole_groups(formats[f], 2091);
+        const weight plain = random_weight(*state, &seed, formats[f], 291, k);
+        for (int part = 0; part < tgi_weight_part_count(plain.format); part++)
+            for (size_t i = 0; i < tgi_view_bytes(&plain.parts[part]); i++)
+                ((uint8_t *)plain.parts[part].data)[i] = (uint8_t)random_bits(&seed);
+        for (int tier = 0; tier_at(tier); tier++) {
+            const weight w = frozen(*state, plain);
+            multiply(*state, random_matrix(*state, &seed, TG_F32, 1, k), &w,
+                     open_device(*state, tier_at(tier), 1 + tier), 0);
+            for (int part = 0; part < tgi_weight_part_count(w.format); part++)
+                check_any_range_reads_back(&seed, w.constants[part], &w.parts[part],
+                                           (char *)w.values);
+        }
+        tg_arena_reset(*state);
+    }
+}
+
+static void scratch_grows_with_the_sizes_and_then_stops(void **state) {
+    const tgi_cpu *cpu = tgi_cpu_of(open_device(*state, NULL, 2));
+    for (size_t f = 0; f < COUNT(formats); f++) {
+        const tgi_gemm_weight w = {formats[f], tgi_gemm_rounding(cpu, formats[f], 0)};
+        tgi_gemm gemm = {.cpu = cpu, .output_count = 1, .outputs = {{1, 1, {w}}}};
+        size_t last = 0;
+        for (gemm.rows = 1; gemm.rows < 1000000; gemm.rows += 1 + gemm.rows / 9) {
+            gemm.k = whole_groups(formats[f], tgi_min(gemm.rows, 4096));
+            assert_true(tgi_gemm_scratch_size(&gemm) >= last);
+            last = tgi_gemm_scratch_size(&gemm);
+        }
+        assert_true(last < 12 << 20);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        arena_test(every_format_matches_at_odd_sizes),
+        arena_test(a_long_prompt_takes_several_passes),
+        arena_test(a_row_does_not_depend_on_the_others),
+        arena_test(extreme_codes_do_not_saturate),
+        arena_test(large_small_and_zero_activations_stay_finite),
+        arena_test(nan_and_infinity_reach_their_own_rows_only),
+        arena_test(projections_of_mixed_formats_share_a_step),
+        arena_test(packing_keeps_every_bit),
+        arena_test(scratch_grows_with_the_sizes_and_then_stops),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
