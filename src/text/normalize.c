@@ -1,14 +1,16 @@
 /* Normalizers. Unicode's normal forms, Lowercase and BERT's are choices from one set of rules. */
 #include "text/tokenizer.h"
 
+#include "text/versions.h"
+
 #include <string.h>
-#include <utf8proc.h>
 
 enum {
     DROPPED = -1,
     LONGEST_DECOMPOSITION = 18,
     CAPITAL_I_WITH_DOT = 0x130,
     COMBINING_DOT = 0x307,
+    HANGUL_O_YAE = 0x11A7, /* utf8proc 2.8 loses this vowel after a syllable */
     REPLACEMENT = 0xFFFD,
 };
 
@@ -23,7 +25,7 @@ typedef struct rules {
 static int32_t clean(int32_t character) {
     if (character == '\t' || character == '\n' || character == '\r')
         return ' ';
-    const utf8proc_category_t category = utf8proc_category(character);
+    const utf8proc_category_t category = tgi_unicode8_category(character);
     if (category >= UTF8PROC_CATEGORY_CC || character == REPLACEMENT)
         return DROPPED;
     return category >= UTF8PROC_CATEGORY_ZS ? ' ' : character;
@@ -59,7 +61,7 @@ static bool read_characters(tgi_encoder *encoder, const rules *rule, tg_text tex
         const bool spaced = rule->space_ideographs && is_ideograph(character);
         if (spaced)
             *out++ = ' ';
-        if (rule->decompose)
+        if (rule->decompose && !tgi_unicode9_is_inert(character))
             out += utf8proc_decompose_char(character, out, LONGEST_DECOMPOSITION, options, NULL);
         else
             *out++ = character;
@@ -71,7 +73,8 @@ static bool read_characters(tgi_encoder *encoder, const rules *rule, tg_text tex
 }
 
 static int combining_class(int32_t character) {
-    return utf8proc_get_property(character)->combining_class;
+    const int current = utf8proc_get_property(character)->combining_class;
+    return current && tgi_unicode9_is_inert(character) ? 0 : current;
 }
 
 /* A stable counting sort by combining class. utf8proc's own is quadratic in a run of marks. */
@@ -109,9 +112,20 @@ static bool order_marks(tgi_encoder *encoder) {
     return true;
 }
 
+/* In place. utf8proc sees only the stretches between characters that must be left alone. */
 static size_t compose(int32_t *characters, size_t count) {
-    return (size_t)utf8proc_normalize_utf32(characters, (utf8proc_ssize_t)count,
-                                            UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+    size_t kept = 0;
+    for (size_t start = 0, end = 0; start < count; start = ++end) {
+        while (end < count && characters[end] != HANGUL_O_YAE &&
+               !tgi_unicode9_is_inert(characters[end]))
+            end++;
+        memmove(characters + kept, characters + start, (end - start) * sizeof *characters);
+        kept += (size_t)utf8proc_normalize_utf32(characters + kept, (utf8proc_ssize_t)(end - start),
+                                                 UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+        if (end < count)
+            characters[kept++] = characters[end];
+    }
+    return kept;
 }
 
 /* Appends `encoder->characters`, with the rules after composition applied. */
@@ -123,9 +137,10 @@ static bool write_characters(tgi_encoder *encoder, const rules *rule, tgi_bytes 
     uint8_t *end = (uint8_t *)out->items + out->count;
     for (size_t i = 0; i < count; i++) {
         const int32_t character = encoder->characters.items[i];
-        if (rule->strip_accents && utf8proc_category(character) == UTF8PROC_CATEGORY_MN)
+        if (rule->strip_accents && tgi_unicode8_category(character) == UTF8PROC_CATEGORY_MN)
             continue;
-        end += utf8proc_encode_char(rule->lowercase ? utf8proc_tolower(character) : character, end);
+        end += utf8proc_encode_char(
+            rule->lowercase ? tgi_unicode17_lowercase(character) : character, end);
         if (rule->lowercase && character == CAPITAL_I_WITH_DOT)
             end += utf8proc_encode_char(COMBINING_DOT, end);
     }

@@ -1,8 +1,9 @@
 /* Pre-tokenizers, which split text into the words that the model sees. */
 #include "text/tokenizer.h"
 
+#include "text/versions.h"
+
 #include <string.h>
-#include <utf8proc.h>
 
 #define GPT2_PATTERN                                                                               \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
@@ -79,16 +80,45 @@ static bool split_by_class(tgi_encoder *encoder, const tgi_step *step, tg_text t
     return take_gap(&s, text.length) && hand_on_word(&s);
 }
 
+/* `size` bytes that are the step's own, so later steps may read them. */
+static char *room_to_rewrite(tgi_encoder *encoder, const tgi_step *step, size_t size) {
+    tgi_bytes *room = &encoder->rewritten[step - encoder->tokenizer->steps];
+    return TGI_RESERVE(&encoder->allocator, room, size, encoder->err) ? room->items : NULL;
+}
+
+/* The text for PCRE2 to search: the same, or a copy with stand-ins for characters too new for it.
+ */
+static tg_text searchable(tgi_encoder *encoder, const tgi_step *step, tg_text text) {
+    char *copy = NULL;
+    for (size_t at = 0; (at = tgi_skip_ascii(text, at)) < text.length;) {
+        const size_t start = at;
+        const int32_t character = tgi_utf8_next(text.bytes, &at);
+        const int32_t stand_in = tgi_unicode16_stand_in(character);
+        if (stand_in == character)
+            continue;
+        if (!copy) {
+            copy = room_to_rewrite(encoder, step, text.length);
+            if (!copy)
+                break;
+            memcpy(copy, text.bytes, text.length);
+        }
+        utf8proc_encode_char(stand_in, (uint8_t *)copy + start);
+    }
+    return (tg_text){copy ? copy : text.bytes, text.length};
+}
+
 static bool split_by_regex(tgi_encoder *encoder, const tgi_step *step, tg_text text) {
     const split *rule = step->settings;
     if (!encoder->matcher)
         encoder->matcher = tgi_matcher_new(&encoder->allocator, encoder->err);
-    if (!encoder->matcher)
+    const tg_text subject = searchable(encoder, step, text);
+    if (encoder->err->code)
         return false;
     splitter s = {encoder, step, text};
     tgi_span match;
-    for (size_t from = 0; from < text.length && tgi_regex_find(rule->regex, encoder->matcher, text,
-                                                               from, &match, encoder->err);) {
+    for (size_t from = 0;
+         from < text.length &&
+         tgi_regex_find(rule->regex, encoder->matcher, subject, from, &match, encoder->err);) {
         from = match.end;
         if (match.start == match.end && from < text.length)
             tgi_utf8_next(text.bytes, &from);
@@ -98,12 +128,6 @@ static bool split_by_regex(tgi_encoder *encoder, const tgi_step *step, tg_text t
             return false;
     }
     return !encoder->err->code && take_gap(&s, text.length) && hand_on_word(&s);
-}
-
-/* `size` bytes that are the step's own, so later steps may read them. */
-static char *room_to_rewrite(tgi_encoder *encoder, const tgi_step *step, size_t size) {
-    tgi_bytes *room = &encoder->rewritten[step - encoder->tokenizer->steps];
-    return TGI_RESERVE(&encoder->allocator, room, size, encoder->err) ? room->items : NULL;
 }
 
 static bool add_prefix_space(tgi_encoder *encoder, const tgi_step *step, tg_text text) {
@@ -195,7 +219,8 @@ static bool load_byte_level(tgi_loader *loader, const tgi_json *json) {
 
 static bool load_digits(tgi_loader *loader, const tgi_json *json) {
     const bool individual = tgi_flag_field(json, "individual_digits", false, loader->err);
-    return add_class_split(loader, tgi_is_number, &behaviors[individual ? ISOLATED : CONTIGUOUS]);
+    return add_class_split(loader, tgi_unicode17_is_number,
+                           &behaviors[individual ? ISOLATED : CONTIGUOUS]);
 }
 
 static bool load_whitespace_split(tgi_loader *loader, const tgi_json *json) {

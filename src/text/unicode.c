@@ -1,9 +1,10 @@
 #include "text/unicode.h"
 
-#include <string.h>
-#include <utf8proc.h>
+#include "text/versions.h"
 
-static size_t skip_ascii(tg_text text, size_t at) {
+#include <string.h>
+
+size_t tgi_skip_ascii(tg_text text, size_t at) {
     for (uint64_t block = 0; text.length - at >= sizeof block; at += sizeof block) {
         memcpy(&block, text.bytes + at, sizeof block);
         if (block & 0x8080808080808080U)
@@ -17,7 +18,7 @@ static size_t skip_ascii(tg_text text, size_t at) {
 /* utf8proc cannot tell an unfinished character from a broken one, which a stream must. */
 tgi_utf8_fault tgi_utf8_check(tg_text text) {
     const uint8_t *bytes = (const uint8_t *)text.bytes;
-    for (size_t at = 0; (at = skip_ascii(text, at)) < text.length;) {
+    for (size_t at = 0; (at = tgi_skip_ascii(text, at)) < text.length;) {
         const uint8_t lead = bytes[at];
         if (lead < 0xC2 || lead > 0xF4)
             return (tgi_utf8_fault){at, 1, false};
@@ -42,17 +43,13 @@ bool tgi_is_space(int32_t character) {
            between(utf8proc_category(character), UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
 }
 
-bool tgi_is_number(int32_t character) {
-    return between(utf8proc_category(character), UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO);
-}
-
 bool tgi_is_punctuation(int32_t character) {
-    return between(utf8proc_category(character), UTF8PROC_CATEGORY_PC,
+    return between(tgi_unicode8_category(character), UTF8PROC_CATEGORY_PC,
                    character < TGI_ASCII ? UTF8PROC_CATEGORY_SO : UTF8PROC_CATEGORY_PO);
 }
 
 bool tgi_is_word(int32_t character) {
-    const utf8proc_category_t category = utf8proc_category(character);
+    const utf8proc_category_t category = utf8proc_category(tgi_unicode16_stand_in(character));
     const bool joiner = between(character, 0x200C, 0x200D);
     const bool enclosed_letter =
         between(character, 0x24B6, 0x24E9) || between(character, 0x1F130, 0x1F149) ||

@@ -34,6 +34,9 @@ static inline int32_t tgi_utf8_previous(const char *text, size_t *at) {
     return tgi_utf8_next(text, &start);
 }
 
+/* The offset of the first byte from `at` that is not ASCII, or the length. */
+size_t tgi_skip_ascii(tg_text text, size_t at);
+
 /* Where text stops being UTF-8. */
 typedef struct tgi_utf8_fault {
     size_t offset;   /* the text's length if there is no fault */
@@ -44,7 +47,6 @@ typedef struct tgi_utf8_fault {
 tgi_utf8_fault tgi_utf8_check(tg_text text);
 
 bool tgi_is_space(int32_t character);
-bool tgi_is_number(int32_t character);
 /* Unicode's punctuation, and all of ASCII's symbols. */
 bool tgi_is_punctuation(int32_t character);
 /* What `\w` means in Unicode's standard for regular expressions. */
