@@ -1,0 +1,1 @@
+executable('files_tool', '../peers/files_tool.c', dependencies: internals_dep)

@@ -1,0 +1,12 @@
+/* The tree that a file from elsewhere implies with its dotted names. */
+#ifndef TGI_IO_NAMES_H
+#define TGI_IO_NAMES_H
+
+#include "io/safetensors.h"
+
+#include <tgraph/tree.h>
+
+/* `config_path` is where MLX's config.json would be, or NULL. The catalog's entries are changed. */
+tg_tree *tgi_tree_from_names(tgi_catalog *catalog, const char *config_path, tg_error *err);
+
+#endif

@@ -1,0 +1,275 @@
+/* Quantizing tensors and trees. Dense weights pass through a small buffer, and are never held. */
+#include "tensor/format.h"
+#include "tensor/tensor.h"
+#include "tree/tree.h"
+
+#include <tgraph/quantize.h>
+#include <tgraph/visit.h>
+
+/* In weights. Both are whole groups. A read suits a file, and a tile stays in the L1 cache. */
+enum { READ_LENGTH = 64 << 10, TILE_LENGTH = 2 << 10 };
+
+enum { CODES, SCALES, BIASES, PART_COUNT };
+static const char *const part_names[PART_COUNT] = {"weight", "scales", "biases"};
+
+static bool divides(const tg_view *info, tg_quant quant) {
+    return info->rank > 0 && info->shape[info->rank - 1] % quant.group_size == 0;
+}
+
+static bool check_weight(const tg_view *info, tg_quant quant, tg_error *err) {
+    if (!tg_dtype_is_float(info->dtype))
+        return tg_fail(err, TG_ERROR_SHAPE, "%s is not of a float dtype", tgi_view_name(info).text);
+    return divides(info, quant) ||
+           tg_fail(err, TG_ERROR_SHAPE, "the rows of %s do not divide into groups of %d",
+                   tgi_view_name(info).text, quant.group_size);
+}
+
+/* Encodes the `count` weights in `raw`, which start at weight number `first`. */
+static bool encode_piece(tg_quant quant, const char *raw, tg_dtype dtype, int64_t first,
+                         int64_t count, tg_tensor *const *parts, tg_error *err) {
+    const tg_dtype scale_dtype = parts[SCALES]->info.dtype;
+    for (int64_t done = 0; done < count; done += TILE_LENGTH) {
+        float tile[TILE_LENGTH];
+        const int64_t length = tgi_min(TILE_LENGTH, count - done);
+        const int64_t at = first + done;
+        const int64_t scale_at = at / quant.group_size * (int64_t)tg_dtype_size(scale_dtype);
+        tgi_convert(tile, TG_F32, 1, raw + done * (int64_t)tg_dtype_size(dtype), dtype, 1, length);
+        if (!tgi_quant_encode(quant, tile, (uint32_t *)parts[CODES]->data + at / 32 * quant.bits,
+                              (char *)parts[SCALES]->data + scale_at,
+                              (char *)parts[BIASES]->data + scale_at, scale_dtype, length))
+            return tg_fail(err, TG_ERROR_ARGUMENT,
+                           "it holds a NaN, an infinity, or a range too wide for f32");
+    }
+    return true;
+}
+
+static bool encode(tg_arena *arena, const tg_tensor *weight, tg_quant quant, tg_tensor **parts,
+                   tg_error *err) {
+    tgi_heap *heap = tgi_arena_heap(arena);
+    const tg_dtype dtype = weight->info.dtype;
+    for (int part = 0; part < PART_COUNT; part++) {
+        tg_view info = weight->info;
+        int64_t *length = &info.shape[info.rank - 1];
+        *length = part == CODES ? *length / 32 * quant.bits : *length / quant.group_size;
+        info.dtype = part == CODES ? TG_U32 : dtype == TG_F64 ? TG_F32 : dtype;
+        parts[part] = tgi_arena_adopt(arena, tgi_tensor_new(heap, &info, false, err), err);
+    }
+    const int64_t count = tgi_view_count(&weight->info);
+    const size_t size = tg_dtype_size(dtype);
+    char *raw = tgi_heap_alloc(heap, (size_t)tgi_min(count, READ_LENGTH) * size, err);
+    for (int64_t done = 0; done < count && !err->code; done += READ_LENGTH) {
+        const int64_t length = tgi_min(READ_LENGTH, count - done);
+        if (tgi_tensor_read_bytes(weight, (size_t)done * size, raw, (size_t)length * size, err))
+            encode_piece(quant, raw, dtype, done, length, parts, err);
+    }
+    tgi_heap_free(raw);
+    return !err->code;
+}
+
+static bool set_parts(tg_arena *arena, tg_tree *layer, tg_tensor *const *parts, tg_quant quant,
+                      tg_error *err) {
+    for (int part = 0; part < PART_COUNT; part++)
+        tg_tree_set(layer, part_names[part], tg_buffer(arena, parts[part], err), err);
+    const tg_static format = {TG_STATIC_QUANT, .quant = quant};
+    return tg_tree_set(layer, "quant", tg_static_field(arena, format, err), err);
+}
+
+tg_quantized *tg_quantize_tensor(tg_arena *arena, const tg_tensor *weight, tg_quant quant,
+                                 tg_error *err) {
+    TGI_ENTER(err, NULL);
+    if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(weight, err))
+        return NULL;
+    tg_tensor *parts[PART_COUNT] = {0};
+    if (!tgi_quant_resolve(&quant, err) || !check_weight(&weight->info, quant, err) ||
+        !encode(arena, weight, quant, parts, err)) {
+        tgi_error_prefix(err, "cannot quantize the tensor");
+        return NULL;
+    }
+    tg_tree *layer = tg_record(arena, err);
+    return set_parts(arena, layer, parts, quant, err) ? layer : NULL;
+}
+
+/* What becomes of one distinct tensor. */
+typedef struct fate {
+    const char *selected_at; /* the first path that the pattern selects */
+    const char *kept_at;     /* a path where it cannot be quantized */
+    tg_tensor *parts[PART_COUNT];
+} fate;
+
+typedef struct candidate {
+    tg_tree *layer;
+    size_t tensor;
+} candidate;
+
+typedef struct survey {
+    tg_tree *tree;
+    tg_quant quant;
+    tgi_selection selection;
+    tgi_pool pool;
+    tgi_ties ties;
+    TGI_ARRAY(fate) fates; /* numbered as `ties` are */
+    TGI_ARRAY(candidate) candidates;
+    tg_error *err;
+} survey;
+
+/* The node whose `weight` is at `path`, or NULL. */
+static tg_tree *layer_of(survey *s, const char *path) {
+    const char *dot = strrchr(path, '.');
+    if (strcmp(dot ? dot + 1 : path, "weight") != 0)
+        return NULL;
+    return tg_tree_get(s->tree,
+                       tgi_pool_format(&s->pool, s->err, "%.*s", dot ? (int)(dot - path) : 0, path),
+                       s->err);
+}
+
+static bool is_named(const survey *s, const char *path) {
+    return s->selection.pattern && tgi_selects(&s->selection, path);
+}
+
+/* A pattern may name a quantized layer only if that is in the wanted format already. */
+static void check_quantized(survey *s, const tg_tree *layer, const char *path) {
+    const tg_static format = tg_tree_static(layer, "quant", NULL);
+    if (format.type == TG_STATIC_QUANT && is_named(s, path) &&
+        memcmp(&format.quant, &s->quant, sizeof s->quant) != 0)
+        tg_fail(s->err, TG_ERROR_ARGUMENT, "it is already quantized, to %d bits in groups of %d",
+                format.quant.bits, format.quant.group_size);
+}
+
+static bool has_room(const tg_tree *layer) {
+    static const char *const names[] = {"scales", "biases", "quant"};
+    for (size_t i = 0; i < TGI_COUNT(names); i++) {
+        const tg_kind kind = tg_tree_kind(layer, names[i]);
+        if (kind != TG_NO_KIND && kind != TG_OPTIONAL) /* an absent optional */
+            return false;
+    }
+    return true;
+}
+
+static void note_weight(survey *s, tg_tree *layer, const char *path, const tg_tensor *tensor) {
+    const tg_allocator *allocator = &s->pool.allocator;
+    size_t number = s->fates.count;
+    if (!tgi_ties_find(&s->ties, tensor, &number) &&
+        !(tgi_ties_add(&s->ties, allocator, tensor, s->err) &&
+          TGI_PUSH(allocator, &s->fates, (fate){0}, s->err)))
+        return;
+    fate *its = &s->fates.items[number];
+    if (layer && tgi_selects(&s->selection, path) && !its->selected_at)
+        its->selected_at = tgi_pool_string(&s->pool, path, s->err);
+    if (layer && has_room(layer))
+        TGI_PUSH(allocator, &s->candidates, ((candidate){layer, number}), s->err);
+    else if (!its->kept_at)
+        its->kept_at = tgi_pool_string(&s->pool, path, s->err);
+}
+
+static tg_step survey_leaf(void *context, const char *path, const tg_leaf *leaf) {
+    survey *s = context;
+    tg_tree *layer = layer_of(s, path);
+    const tg_view info = tg_tensor_info(leaf->tensor);
+    if (tg_dtype_is_float(info.dtype) && info.rank >= 2)
+        note_weight(s, layer, path, leaf->tensor);
+    else if (layer && leaf->tensor)
+        check_quantized(s, layer, path);
+    else if (layer && tgi_selects(&s->selection, path))
+        tg_fail(s->err, TG_ERROR_ARGUMENT, "it holds a Var, not a tensor");
+    tgi_error_prefix(s->err, "cannot quantize %.300s", path);
+    return TG_CONTINUE;
+}
+
+/* Drops what cannot be quantized from the selection. A pattern that asked for it is an error. */
+static void settle(survey *s, fate *its, const tg_view *info) {
+    if (!its->selected_at || (!its->kept_at && divides(info, s->quant)))
+        return;
+    if (s->selection.pattern && check_weight(info, s->quant, s->err) && its->kept_at) {
+        if (!strcmp(its->kept_at, its->selected_at))
+            tg_fail(s->err, TG_ERROR_ARGUMENT, "its layer has a field scales, biases or quant");
+        else
+            tg_fail(s->err, TG_ERROR_ARGUMENT, "it is tied to %.300s, which cannot be quantized",
+                    its->kept_at);
+    }
+    tgi_error_prefix(s->err, "cannot quantize %.300s", its->selected_at);
+    its->selected_at = NULL;
+}
+
+tg_tree *tg_quantize(tg_arena *arena, const tg_tree *tree, const char *pattern, tg_quant quant,
+                     tg_error *err) {
+    TGI_ENTER(err, NULL);
+    if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(tree, err) || !tgi_quant_resolve(&quant, err))
+        return NULL;
+    survey s = {.tree = tgi_rebuild(arena, tree, NULL, err),
+                .quant = quant,
+                .pool.allocator = tg_arena_allocator(arena),
+                .err = err};
+    s.selection = tgi_selection_new(&s.pool, pattern, err);
+    tg_visit(s.tree, &(tg_visitor){.leaf = survey_leaf, .context = &s}, err);
+    tgi_selection_check(&s.selection, "layer with a float weight of rank 2 or more", err);
+    for (size_t i = 0; i < s.fates.count && !err->code; i++)
+        settle(&s, &s.fates.items[i], &s.ties.tensors.items[i]->info);
+
+    for (size_t i = 0; i < s.candidates.count && !err->code; i++) {
+        const candidate next = s.candidates.items[i];
+        fate *its = &s.fates.items[next.tensor];
+        if (!its->selected_at)
+            continue;
+        if (its->parts[CODES] ||
+            encode(arena, s.ties.tensors.items[next.tensor], quant, its->parts, err))
+            set_parts(arena, next.layer, its->parts, quant, err);
+        tgi_error_prefix(err, "cannot quantize %.300s", its->selected_at);
+    }
+    tgi_free(&s.pool.allocator, s.candidates.items);
+    tgi_free(&s.pool.allocator, s.fates.items);
+    tgi_ties_free(&s.ties, &s.pool.allocator);
+    tgi_pool_clear(&s.pool);
+    return err->code ? NULL : s.tree;
+}
+
+static void decode(tg_quant quant, const tg_tensor *const *parts, tg_tensor *values,
+                   tg_error *err) {
+    const int64_t count = tgi_view_count(&values->info);
+    const int64_t most = tgi_min(count, READ_LENGTH);
+    const tg_dtype dtype = parts[SCALES]->info.dtype;
+    const size_t scale_bytes = tg_dtype_size(dtype);
+    const size_t group_bytes[] = {(size_t)(quant.group_size * quant.bits / 8), scale_bytes,
+                                  scale_bytes};
+    void *pieces[PART_COUNT];
+    for (int part = 0; part < PART_COUNT; part++)
+        pieces[part] = tgi_heap_alloc(values->heap,
+                                      (size_t)(most / quant.group_size) * group_bytes[part], err);
+    for (int64_t done = 0; done < count && !err->code; done += READ_LENGTH) {
+        const int64_t length = tgi_min(READ_LENGTH, count - done);
+        for (int part = 0; part < PART_COUNT; part++)
+            tgi_tensor_read_bytes(
+                parts[part], (size_t)(done / quant.group_size) * group_bytes[part], pieces[part],
+                (size_t)(length / quant.group_size) * group_bytes[part], err);
+        if (!err->code)
+            tgi_quant_decode(quant, pieces[CODES], pieces[SCALES], pieces[BIASES], dtype,
+                             (float *)values->data + done, length);
+    }
+    for (int part = 0; part < PART_COUNT; part++)
+        tgi_heap_free(pieces[part]);
+}
+
+tg_tensor *tg_dequantize(tg_arena *arena, const tg_quantized *quantized, tg_error *err) {
+    TGI_ENTER(err, NULL);
+    if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(quantized, err))
+        return NULL;
+    const tg_static format = tg_tree_static(quantized, "quant", err);
+    if (format.type != TG_STATIC_QUANT)
+        tg_fail(err, TG_ERROR_ARGUMENT, "its field quant is not a format");
+    const tg_tensor *parts[PART_COUNT];
+    for (int part = 0; part < PART_COUNT; part++)
+        parts[part] = tg_tree_tensor(quantized, part_names[part], err);
+    if (err->code || !tgi_quant_check_parts(format.quant, &parts[CODES]->info, &parts[SCALES]->info,
+                                            &parts[BIASES]->info, err)) {
+        tgi_error_prefix(err, "tg_dequantize");
+        return NULL;
+    }
+    tg_view info = parts[SCALES]->info;
+    int64_t *length = &info.shape[info.rank - 1];
+    info.dtype = TG_F32;
+    if (!tgi_mul(*length, format.quant.group_size, length))
+        *length = INT64_MAX; /* which is refused as too large */
+    tg_tensor *values = tgi_tensor_new(tgi_arena_heap(arena), &info, false, err);
+    if (values)
+        decode(format.quant, parts, values, err);
+    return tgi_arena_adopt(arena, values, err);
+}

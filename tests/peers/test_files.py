@@ -1,0 +1,211 @@
+"""Files and quantization against MLX, the safetensors package and NumPy."""
+
+import json
+import subprocess
+
+import mlx.core as mx
+import numpy as np
+import pytest
+import safetensors.numpy
+import safetensors.torch
+import torch
+from mlx import nn
+from mlx.utils import tree_flatten
+
+mx.set_default_device(mx.cpu)
+
+NUMPY_DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
+SHAPES = [(), (0,), (2, 0), (3,), (2, 3, 5)]
+
+
+@pytest.fixture
+def tool(build):
+    def run(*words, fails=False):
+        command = [build / "tests/io/files_tool", *map(str, words)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert done.returncode == fails, done.stderr
+        return done.stderr if fails else done.stdout.splitlines()
+
+    return run
+
+
+def random_array(dtype, shape):
+    generator = np.random.default_rng(0)
+    if dtype == "?":
+        return np.asarray(generator.random(shape) < 0.5)
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return np.frombuffer(generator.bytes(size), dtype).reshape(shape)
+
+
+def assert_same(actual, expected):
+    """Compares bits, for NumPy or MLX arrays."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if isinstance(actual, mx.array):
+        is_bf16 = actual.dtype == mx.bfloat16
+        actual, expected = (np.array(a.view(mx.uint16) if is_bf16 else a) for a in (actual, expected))
+    assert actual.tobytes() == expected.tobytes()
+
+
+def assert_all_same(actual, expected):
+    assert actual.keys() == expected.keys()
+    for name in expected:
+        assert_same(actual[name], expected[name])
+
+
+def every_array():
+    return {
+        f"{np.dtype(dtype)}.{i}": random_array(dtype, shape)
+        for dtype in NUMPY_DTYPES
+        for i, shape in enumerate(SHAPES)
+    }
+
+
+def test_safetensors_both_ways(tool, tmp_path):
+    arrays = every_array() | {'odd "name"\\\n.слой': random_array("f4", (2,))}
+    safetensors.numpy.save_file(arrays, tmp_path / "in.safetensors", {"note": "text"})
+    tool("copy", tmp_path / "in.safetensors", tmp_path / "out.safetensors")
+    assert_all_same(safetensors.numpy.load_file(tmp_path / "out.safetensors"), arrays)
+
+
+def test_mlx_both_ways(tool, tmp_path):
+    # MLX saves neither f64 nor, in some versions, empty arrays.
+    arrays = {n: mx.array(a) for n, a in every_array().items() if a.size and a.dtype != "f8"}
+    arrays["bf16"] = mx.array(random_array("u2", (3, 7))).view(mx.bfloat16)
+    mx.save_safetensors(str(tmp_path / "in.safetensors"), arrays)
+    tool("copy", tmp_path / "in.safetensors", tmp_path / "out.safetensors")
+    assert_all_same(mx.load(str(tmp_path / "out.safetensors")), arrays)
+
+
+def test_a_file_with_fp8_lists(tool, tmp_path):
+    dtypes = [torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e8m0fnu, torch.complex64]
+    tensors = {f"odd.{i}": torch.ones(2, 3).to(dtype) for i, dtype in enumerate(dtypes)}
+    tensors["odd.4"] = torch.ones(2, 3, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    tensors["plain"] = torch.ones(2, dtype=torch.bfloat16)
+    safetensors.torch.save_file(tensors, tmp_path / "model.safetensors")
+    expected = [f"odd.{i} buffer u8" for i in range(5)] + ["plain parameter bf16"]
+    assert tool("list", tmp_path) == expected
+    assert "odd.0: its dtype F8_E4M3" in tool("copy", tmp_path, tmp_path / "out", fails=True)
+
+
+def test_shards_that_transformers_saves(tool, tmp_path):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    config = LlamaConfig(
+        vocab_size=50,
+        hidden_size=16,
+        intermediate_size=32,
+        num_hidden_layers=11,
+        num_attention_heads=2,
+    )
+    model = LlamaForCausalLM(config)
+    model.save_pretrained(tmp_path / "shards", max_shard_size="20KB")
+    assert len(list((tmp_path / "shards").glob("*.safetensors"))) > 2
+    config.save_pretrained(tmp_path / "whole")
+    tool("copy", tmp_path / "shards", tmp_path / "whole/model.safetensors")
+    again = LlamaForCausalLM.from_pretrained(tmp_path / "whole")
+    torch.testing.assert_close(again.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def save_mlx_folder(folder, default, overrides):
+    model = nn.Sequential(*(nn.Linear(256, 8) for _ in range(4)))
+    nn.quantize(
+        model,
+        **default,
+        class_predicate=lambda path, layer: overrides.get(path, hasattr(layer, "to_quantized")),
+    )
+    weights = dict(tree_flatten(model.parameters()))
+    # Dealt in turn, so that the parts of each layer lie in different shards.
+    homes = {name: f"model-0000{i % 2 + 1}-of-00002.safetensors" for i, name in enumerate(weights)}
+    for shard in set(homes.values()):
+        own = {name: array for name, array in weights.items() if homes[name] == shard}
+        mx.save_safetensors(str(folder / shard), own, {"format": "mlx"})
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
+    (folder / "config.json").write_text(json.dumps({"quantization": default | overrides}))
+    return model
+
+
+def test_an_mlx_folder_with_overrides(tool, tmp_path):
+    overrides = {
+        "layers.1": {"bits": 6, "group_size": 128},
+        "layers.2": False,
+        "layers.3": {"bits": 8},
+    }
+    model = save_mlx_folder(tmp_path, {"bits": 3, "group_size": 32}, overrides)
+    formats = [line for line in tool("list", tmp_path) if ".quant " in line]
+    assert formats == ["layers.0.quant 3 32", "layers.1.quant 6 128", "layers.3.quant 8 64"]
+    for i in (0, 1, 3):
+        layer = model.layers[i]
+        tool("dequantize", tmp_path, f"layers.{i}", tmp_path / "dense.npy")
+        expected = mx.dequantize(
+            layer.weight, layer.scales, layer.biases, layer.group_size, layer.bits
+        )
+        assert_same(np.load(tmp_path / "dense.npy"), np.array(expected))
+    tool("copy", tmp_path, tmp_path / "out.safetensors")
+    model.load_weights(str(tmp_path / "out.safetensors"), strict=True)
+
+
+def test_another_mlx_mode_is_refused(tool, tmp_path):
+    save_mlx_folder(tmp_path, {"bits": 4, "group_size": 32, "mode": "mxfp4"}, {})
+    assert 'the mode "mxfp4" is not supported' in tool("list", tmp_path, fails=True)
+
+
+def awkward_weights():
+    generator = np.random.default_rng(1)
+    normal = generator.standard_normal((256, 384))
+    rows = [
+        normal * 0.02,
+        normal * 10.0 ** generator.uniform(-12, 4, (256, 1)),
+        normal + generator.uniform(-50, 50, (256, 1)),
+        np.round(normal * 4) / 2,  # many ties
+        np.abs(normal[:8]),
+        -np.abs(normal[:8]),
+        np.sign(normal[:8]),
+        np.array([[0.0], [-0.0], [1], [-3], [1e-8], [1e-40], [65504]]) * np.ones(384),
+    ]
+    return np.concatenate(rows).astype(np.float32)
+
+
+@pytest.mark.parametrize("group_size", [32, 64, 128])
+@pytest.mark.parametrize("bits", [2, 3, 4, 5, 6, 8])
+def test_codes_equal_those_of_mlx(tool, tmp_path, bits, group_size):
+    dtypes = {"f32": mx.float32, "f16": mx.float16, "bf16": mx.bfloat16}
+    dense = {name: mx.array(awkward_weights()).astype(dtype) for name, dtype in dtypes.items()}
+    dense["experts"] = dense["bf16"][:12].reshape(3, 4, -1)
+    path = tmp_path / "model.safetensors"
+    mx.save_safetensors(str(path), {f"{name}.weight": array for name, array in dense.items()})
+    tool("quantize", path, path, bits, group_size)
+    expected = {
+        f"{name}.{part}": array
+        for name, weight in dense.items()
+        for part, array in zip(
+            ["weight", "scales", "biases"], mx.quantize(weight, group_size, bits), strict=True
+        )
+    }
+    assert_all_same(mx.load(str(path)), expected)
+
+
+@pytest.mark.parametrize("dtype", NUMPY_DTYPES)
+def test_npy_both_ways(tool, tmp_path, dtype):
+    for shape in [*SHAPES, (70, 300)]:
+        array = random_array(dtype, shape)
+        swapped = array.byteswap().view(array.dtype.newbyteorder(">")) if array.itemsize > 1 else array
+        for version, stored in enumerate([array, swapped.copy("F"), swapped], 1):
+            with open(tmp_path / "in.npy", "wb") as file:
+                np.lib.format.write_array(file, stored, (version, 0))
+            tool("npy", tmp_path / "in.npy", tmp_path / "out.npy")
+            assert_same(np.load(tmp_path / "out.npy"), array)
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (np.zeros(2, "c8"), "<c8 is not supported"),
+        (np.array(["text"]), "<U4 is not supported"),
+        (np.array([None]), "|O is not supported"),
+        (np.zeros(2, [("x", "f4")]), "structured"),
+        (np.zeros((1,) * 9), "rank"),
+    ],
+)
+def test_other_npy_files_are_refused(tool, tmp_path, array, message):
+    np.save(tmp_path / "in.npy", array)
+    assert message in tool("npy", tmp_path / "in.npy", tmp_path / "out.npy", fails=True)
