@@ -37,15 +37,18 @@ void tgi_write_dim(tgi_writer *writer, tg_dim dim);
 /* "[batch,784]" */
 void tgi_write_shape(tgi_writer *writer, const tg_shape *shape);
 
-/* Evaluating. Expressions are numbered so that each follows its parts. */
-
-/* -1 for an integer. */
+/* Expressions are numbered from 0 within their `tgi_dims`. -1 for an integer. */
 int tgi_dim_index(tg_dim dim);
-/* Lists the expressions that exist now, in order, for the caller to free. */
-tg_dim *tgi_dims_list(tgi_dims *dims, const tg_allocator *allocator, int *count, tg_error *err);
-/* Sets `needed[index]` for the direct parts of `dim`. */
-void tgi_dim_mark_parts(tg_dim dim, bool *needed);
-/* Computes an expression that is no symbol from the `values` of its parts. False on overflow. */
-bool tgi_dim_compute(tg_dim dim, const int64_t *values, int64_t *result);
+
+/* From `low` to `high`. An exact value has both equal. */
+typedef struct tgi_range {
+    int64_t low, high;
+} tgi_range;
+
+typedef bool tgi_symbol_lookup(const void *context, tg_dim symbol, tgi_range *range, tg_error *err);
+
+/* Bounds `dim` by the ranges of its symbols. Exact symbols give an exact result. */
+bool tgi_dim_evaluate(tg_dim dim, tgi_symbol_lookup *lookup, const void *context, tgi_range *range,
+                      tg_error *err);
 
 #endif

@@ -1,0 +1,15 @@
+core_sources += files(
+  'apply.c',
+  'bind.c',
+  'compare.c',
+  'cond.c',
+  'dim.c',
+  'expression.c',
+  'extract.c',
+  'fact.c',
+  'graph.c',
+  'ports.c',
+  'print.c',
+  'rewrite.c',
+  'trace.c',
+)

@@ -1,0 +1,156 @@
+/* Matching trees to a graph's paths: new bindings, input defaults and fresh state. */
+#include "graph/graph.h"
+
+const char *tgi_path_below(const char *path, const char *name) {
+    const size_t length = strlen(name);
+    if (!length)
+        return path;
+    if (strncmp(path, name, length) != 0 || (path[length] && path[length] != '.'))
+        return NULL;
+    return path + length + (path[length] == '.');
+}
+
+static bool check_admits(const tg_node *node, const char *name, const tg_tensor *tensor,
+                         tg_error *err) {
+    return tgi_fact_admits(&node->outputs[0].fact, &tensor->info) ||
+           tg_fail(err, TG_ERROR_SHAPE, "%s must be %s, not %s", name,
+                   tgi_fact_name(&node->outputs[0].fact).text, tgi_view_name(&tensor->info).text);
+}
+
+bool tgi_graph_match_tree(const tg_graph *graph, const char *name, const tg_tree *tree,
+                          bool (*wanted)(const tg_graph *graph, int node),
+                          const tg_tensor **tensors, tg_error *err) {
+    const tgi_program *program = graph->program;
+    bool found = false;
+    for (const tgi_path *entry = program->paths; entry < program->paths + program->path_count;
+         entry++) {
+        const char *below = tgi_path_below(entry->path, name);
+        if (!below || !wanted(graph, entry->node))
+            continue;
+        found = true;
+        const tg_node *node = &program->nodes[entry->node];
+        const tg_tensor *tensor = tg_tree_tensor(tree, below, err);
+        if (!tensor)
+            return tgi_error_prefix(err, "%s", entry->path);
+        if (!check_admits(node, entry->path, tensor, err))
+            return false;
+        if (tensors[entry->node] && tensors[entry->node] != tensor)
+            return tg_fail(err, TG_ERROR_ARGUMENT,
+                           "%s is tied to %s in the graph, but not in the tree", entry->path,
+                           node->name);
+        tensors[entry->node] = tensor;
+    }
+    return found ||
+           tg_fail(err, TG_ERROR_NOT_FOUND, "the graph has no such tensors under \"%s\"", name);
+}
+
+static tg_graph *unbound_copy(const tg_graph *graph, tg_error *err) {
+    tgi_ref(&graph->program->references);
+    return tgi_graph_new(graph->program, err);
+}
+
+/* Keeps the bindings that `copy` was given, and takes the others from `graph`. */
+static void complete_bindings(tg_graph *copy, const tg_graph *graph, int cleared_node) {
+    for (int i = 0; i < graph->program->node_count; i++)
+        copy->bindings[i] = tgi_tensor_retain(
+            copy->bindings[i] || i == cleared_node ? copy->bindings[i] : graph->bindings[i]);
+}
+
+static bool is_param(const tg_graph *graph, int node) {
+    return graph->program->nodes[node].op == &tgi_op_param;
+}
+
+tg_graph *tg_graph_rebind(const tg_graph *graph, const char *name, const tg_tree *tree,
+                          tg_error *err) {
+    TGI_ENTER(err, NULL);
+    tg_graph *copy = TGI_REQUIRE(graph, err) && TGI_REQUIRE(name, err) && TGI_REQUIRE(tree, err)
+                         ? unbound_copy(graph, err)
+                         : NULL;
+    if (!copy)
+        return NULL;
+    tgi_graph_match_tree(graph, name, tree, is_param, copy->bindings, err);
+    complete_bindings(copy, graph, -1);
+    for (int i = 0; i < graph->program->assignment_count; i++) {
+        const tgi_assignment *assignment = &graph->program->assignments[i];
+        const tg_tensor *tensor = copy->bindings[assignment->state];
+        if (tensor && !tensor->is_mutable)
+            tg_fail(err, TG_ERROR_ARGUMENT, "the graph assigns %s, so it must be a mutable tensor",
+                    assignment->name);
+    }
+    if (!err->code)
+        return copy;
+    tg_graph_free(copy);
+    return NULL;
+}
+
+tg_graph *tg_graph_with_default(const tg_graph *graph, const char *input, const tg_tensor *value,
+                                tg_error *err) {
+    TGI_ENTER(err, NULL);
+    if (!TGI_REQUIRE(graph, err))
+        return NULL;
+    const tgi_program *program = graph->program;
+    const int port = tgi_port_find(program->inputs, program->input_count, "input", input, err);
+    if (port < 0)
+        return NULL;
+    const int node = program->inputs[port].outlet.node;
+    tg_graph *copy = !value || check_admits(&program->nodes[node], input, value, err)
+                         ? unbound_copy(graph, err)
+                         : NULL;
+    if (copy) {
+        copy->bindings[node] = value;
+        complete_bindings(copy, graph, node);
+    }
+    return copy;
+}
+
+bool tgi_lookup_size(const void *sizes, tg_dim symbol, tgi_range *range, tg_error *err) {
+    const char *name = tgi_dim_symbol_name(symbol);
+    for (const tg_size *size = sizes; size && size->symbol; size++) {
+        if (strcmp(size->symbol, name) != 0)
+            continue;
+        *range = (tgi_range){size->value, size->value};
+        return size->value >= 0 || tg_fail(err, TG_ERROR_ARGUMENT, "the size %s is negative", name);
+    }
+    return tg_fail(err, TG_ERROR_NOT_FOUND, "no size is given for the symbol %s", name);
+}
+
+static tg_tree *zeroed_leaf(tg_arena *arena, const tg_fact *fact, const tg_size *sizes,
+                            tg_error *err) {
+    int64_t shape[TG_MAX_RANK] = {0};
+    for (int axis = 0; axis < fact->shape.rank; axis++) {
+        tgi_range range;
+        if (!tgi_dim_evaluate(fact->shape.dims[axis], tgi_lookup_size, sizes, &range, err))
+            return NULL;
+        shape[axis] = range.low;
+    }
+    const tg_view zeros = tg_view_of(NULL, fact->dtype, fact->shape.rank, shape);
+    return tg_buffer(arena, tg_tensor_mutable(arena, zeros, err), err);
+}
+
+tg_tree *tg_state_new(tg_arena *arena, const tg_graph *graph, const char *name,
+                      const tg_size *sizes, tg_error *err) {
+    TGI_ENTER(err, NULL);
+    if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(graph, err) || !TGI_REQUIRE(name, err))
+        return NULL;
+    const tgi_program *program = graph->program;
+    tg_tree *state = NULL;
+    for (const tgi_path *entry = program->paths; entry < program->paths + program->path_count;
+         entry++) {
+        const char *below = tgi_path_below(entry->path, name);
+        const tg_node *node = &program->nodes[entry->node];
+        if (!below || node->op != &tgi_op_state)
+            continue;
+        tg_tree *leaf = zeroed_leaf(arena, &node->outputs[0].fact, sizes, err);
+        if (!state)
+            state = *below ? tg_record(arena, err) : leaf;
+        if (state != leaf)
+            tg_tree_set(state, below, leaf, err);
+        if (err->code) {
+            tgi_error_prefix(err, "state %s", entry->path);
+            return NULL;
+        }
+    }
+    if (!state)
+        tg_fail(err, TG_ERROR_NOT_FOUND, "the graph declares no state under \"%s\"", name);
+    return state;
+}
