@@ -30,7 +30,7 @@ typedef struct case_outputs {
 const char *tier_at(int index);
 
 /* Runs a case on one tier and checks that its kernel ran. With no `tier`, runs the reference. */
-#define run_case(arena, test, tier, threads) run_case_at(arena, test, tier, threads, HERE)
+#define run_case(...) run_case_at(__VA_ARGS__, HERE)
 case_outputs run_case_at(tg_arena *arena, const kernel_case *test, const char *tier, int threads,
                          place where);
 

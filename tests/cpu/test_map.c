@@ -1,0 +1,253 @@
+#include "harness.h"
+
+#include "tensor/view.h"
+
+#include <float.h>
+#include <math.h>
+
+static const float specials[] = {0,       -0.0F,    1,        -1,        0.5F,  -0.5F,  1.5F,
+                                 -2.5F,   88.7F,    -88.7F,   -103,      200,   -200,   1e-40F,
+                                 FLT_MIN, FLT_MAX,  -FLT_MAX, 8388609,   65520, 1e-7F,  3e9F,
+                                 NAN,     INFINITY, 65504,    -INFINITY, 1e20F, -1e-20F};
+static const tg_dtype floats[] = {TG_F32, TG_F16, TG_BF16};
+
+typedef struct unary {
+    const char *name;
+    tg_var (*op)(tg_var);
+    double ulps;
+    double growth; /* further ulps for each unit of |log(result)|, where an exponent is rounded */
+} unary;
+
+static const unary unaries[] = {
+    {"neg", tg_neg},
+    {"abs", tg_abs},
+    {"sign", tg_sign},
+    {"square", tg_square},
+    {"floor", tg_floor},
+    {"ceil", tg_ceil},
+    {"round", tg_round},
+    {"reciprocal", tg_reciprocal},
+    {"sqrt", tg_sqrt},
+    {"relu", tg_relu},
+    {"is_nan", tg_is_nan},
+    {"is_inf", tg_is_inf},
+    {"log1p", tg_log1p},
+    {"rsqrt", tg_rsqrt, 1},
+    {"exp", tg_exp, 1},
+    {"log", tg_log, 1},
+    {"sin", tg_sin, 2},
+    {"cos", tg_cos, 2},
+    {"tanh", tg_tanh, 2},
+    {"erf", tg_erf, 2},
+    {"sigmoid", tg_sigmoid, 2},
+    {"silu", tg_silu, 3},
+    {"gelu", tg_gelu, 5, 1},
+    {"gelu_tanh", tg_gelu_tanh, 3, 2},
+};
+
+static void build_unary(tg_trace *trace, const tg_var *inputs, const void *context,
+                        tg_var *outputs) {
+    (void)trace;
+    outputs[0] = ((const unary *)context)->op(inputs[0]);
+}
+
+/* The special values, then floats of every size, then many of the sizes that models meet. */
+static tg_view sweep(tg_arena *arena) {
+    enum { LENGTH = 60001 };
+    uint64_t seed = 1;
+    const tg_view x = random_view(arena, &seed, TG_VIEW(NULL, TG_F32, LENGTH));
+    float *data = x.data;
+    for (int i = 0; i < LENGTH; i++)
+        data[i] = i % 4 ? data[i] * (i % 4 == 1 ? 100.0F : (float)(i % 16))
+                        : tgi_f32_from_bits((uint32_t)random_bits(&seed));
+    memcpy(data, specials, sizeof specials);
+    return x;
+}
+
+static bool is_within_ulps(const unary *function, double actual, double expected) {
+    if (isnan(expected) || isinf(expected) || function->ulps == 0)
+        return isnan(expected) ? isnan(actual) : actual == expected;
+    const double size = fmax(fabs(expected), FLT_MIN);
+    /* A factor that is subnormal has lost digits before it is multiplied by x. */
+    const double lost = size < 128 * FLT_MIN && function->ulps >= 3 ? 128 * FLT_TRUE_MIN : 0;
+    const double ulps = function->ulps + function->growth * fmax(-log(size), 0);
+    return fabs(actual - expected) <= ulps * FLT_EPSILON * size + lost;
+}
+
+static void functions_are_right_to_a_few_ulps(void **state) {
+    const tg_view x = sweep(*state);
+    for (const unary *function = unaries; function < unaries + COUNT(unaries); function++) {
+        const kernel_case test = {build_unary, function, {x}, "map"};
+        const tg_view expected = run_case(*state, &test, NULL, 1).views[0];
+        for (int tier = 0; tier_at(tier); tier++) {
+            const tg_view actual = run_case(*state, &test, tier_at(tier), 2).views[0];
+            for (int64_t i = 0; i < x.shape[0]; i++)
+                if (!is_within_ulps(function, tg_view_get(actual, i), tg_view_get(expected, i)))
+                    fail_msg("%s(%.9g) on %s is %.9g, expected %.9g", function->name,
+                             tg_view_get(x, i), tier_at(tier), tg_view_get(actual, i),
+                             tg_view_get(expected, i));
+        }
+    }
+}
+
+static void build_arithmetic(tg_trace *trace, const tg_var *inputs, const void *context,
+                             tg_var *outputs) {
+    static tg_var (*const ops[])(tg_var, tg_var) = {tg_add,     tg_sub,     tg_mul, tg_div,
+                                                    tg_minimum, tg_maximum, tg_mod, tg_floor_div};
+    (void)trace, (void)context;
+    for (size_t i = 0; i < COUNT(ops); i++)
+        outputs[i] = ops[i](inputs[0], inputs[1]);
+}
+
+static void build_logic(tg_trace *trace, const tg_var *inputs, const void *context,
+                        tg_var *outputs) {
+    (void)trace, (void)context;
+    const tg_var a = inputs[0], b = inputs[1], a_is_set = tg_cast(a, TG_BOOL);
+    outputs[0] = tg_equal(a, b);
+    outputs[1] = tg_and(tg_not_equal(a, b), a_is_set);
+    outputs[2] = tg_or(tg_less(a, b), tg_is_nan(b));
+    outputs[3] = tg_xor(tg_less_equal(a, b), tg_not(a_is_set));
+    outputs[4] = tg_where(tg_greater(a, b), a, tg_neg(b));
+    outputs[5] = tg_cast(tg_greater_equal(a, b), tg_var_dtype(a));
+}
+
+static tg_view converted(tg_arena *arena, tg_view from, tg_dtype dtype) {
+    tg_view info = from;
+    info.dtype = dtype;
+    const tg_view to = random_view(arena, &(uint64_t){0}, info);
+    assert_true(tg_view_copy(to, from, NULL));
+    return to;
+}
+
+static void every_pair_of_special_values_is_exact(void **state) {
+    const int64_t count = COUNT(specials);
+    for (size_t i = 0; i < COUNT(floats); i++) {
+        kernel_case test = {build_arithmetic, .kernel = "map"};
+        test.inputs[0] = converted(*state, TG_VIEW(specials, TG_F32, count, 1), floats[i]);
+        test.inputs[1] = converted(*state, TG_VIEW(specials, TG_F32, count), floats[i]);
+        assert_matches_reference(*state, &test);
+        test.build = build_logic;
+        assert_matches_reference(*state, &test);
+    }
+}
+
+static void build_casts(tg_trace *trace, const tg_var *inputs, const void *context,
+                        tg_var *outputs) {
+    static const tg_dtype dtypes[] = {TG_BOOL, TG_I8, TG_I64, TG_F16, TG_BF16, TG_F32, TG_F64};
+    (void)trace, (void)context;
+    for (size_t i = 0; i < COUNT(dtypes); i++)
+        outputs[i] = tg_cast(inputs[0], dtypes[i]);
+    outputs[COUNT(dtypes)] = tg_cast(tg_cast(tg_cast(inputs[0], TG_F16), TG_BF16), TG_F32);
+}
+
+static void casts_are_exact(void **state) {
+    const tg_view x = narrow_view(sweep(*state), 0, 0, 3001);
+    for (tg_dtype dtype = TG_BOOL; dtype <= TG_F64; dtype++)
+        assert_matches_reference(
+            *state, &(kernel_case){build_casts, NULL, {converted(*state, x, dtype)}, "map"});
+}
+
+/* Mixes vector terms with ones that run by the reference, over operands that lie every way. */
+static void build_chain(tg_trace *trace, const tg_var *inputs, const void *context,
+                        tg_var *outputs) {
+    (void)trace, (void)context;
+    const tg_var x = inputs[0], transposed = tg_swap_axes(inputs[1], 1, 2);
+    const tg_var row = tg_select(tg_select(x, 0, 0), 0, 0);
+    const tg_var column = tg_slice(x, 2, 0, 1, 1), reversed = tg_flip(x, 2);
+    tg_var y = tg_sub(tg_mul(tg_add(x, transposed), row), tg_mul(column, tg_number(3)));
+    const tg_var whole = tg_add(tg_cast(tg_mul(y, tg_number(10)), TG_I32), inputs[2]);
+    y = tg_where(tg_less(whole, tg_number(50)), y, tg_cast(whole, tg_var_dtype(x)));
+    outputs[0] = tg_where(inputs[3], tg_maximum(y, reversed), column);
+    outputs[1] = tg_swap_axes(tg_mul(x, row), 0, 2);
+    outputs[2] = tg_broadcast(tg_neg(column), tg_var_shape(x));
+}
+
+static void chains_take_any_layout(void **state) {
+    static const int64_t shapes[][3] = {{1, 1, 1},   {2, 3, 5},    {1, 6, 32},   {3, 17, 33},
+                                        {1, 700, 3}, {1, 2, 4211}, {2, 130, 150}};
+    static const tg_dtype dtypes[] = {TG_F32, TG_F16, TG_BF16, TG_F64, TG_I16};
+    uint64_t seed = 2;
+    for (size_t i = 0; i < COUNT(shapes) * COUNT(dtypes); i++) {
+        const int64_t *n = shapes[i / COUNT(dtypes)];
+        const tg_dtype dtype = dtypes[i % COUNT(dtypes)];
+        const kernel_case test = {
+            build_chain,
+            NULL,
+            {random_view(*state, &seed, TG_VIEW(NULL, dtype, n[0], n[1], n[2])),
+             random_view(*state, &seed, TG_VIEW(NULL, dtype, n[0], n[2], n[1])),
+             random_view(*state, &seed, TG_VIEW(NULL, TG_I32, n[1], 1)),
+             random_view(*state, &seed, TG_VIEW(NULL, TG_BOOL, n[0], 1, n[2]))},
+            "map"};
+        assert_matches_reference(*state, &test);
+    }
+}
+
+static void build_long_chain(tg_trace *trace, const tg_var *inputs, const void *context,
+                             tg_var *outputs) {
+    (void)trace, (void)context;
+    outputs[0] = inputs[0];
+    for (int i = 1; i < 60; i++)
+        outputs[0] = (i % 3 ? tg_add : tg_mod)(outputs[0], inputs[i % MAX_CASE_INPUTS]);
+}
+
+static void the_longest_chains_fit(void **state) {
+    static const tg_dtype dtypes[] = {TG_F32, TG_F16, TG_F64};
+    uint64_t seed = 3;
+    for (size_t i = 0; i < COUNT(dtypes); i++) {
+        kernel_case test = {build_long_chain, .kernel = "map"};
+        for (int input = 0; input < MAX_CASE_INPUTS; input++)
+            test.inputs[input] =
+                random_view(*state, &seed, TG_VIEW(NULL, dtypes[i], input % 2 ? 9 : 1, 301));
+        assert_matches_reference(*state, &test);
+    }
+}
+
+static void build_copies(tg_trace *trace, const tg_var *inputs, const void *context,
+                         tg_var *outputs) {
+    (void)trace, (void)context;
+    const tg_var x = inputs[0];
+    outputs[0] = tg_transpose(x, TG_ALL_AXES);
+    outputs[1] = tg_transpose(x, TG_AXES(1, 0, 2));
+    outputs[2] = tg_transpose(x, TG_AXES(0, 2, 1));
+    outputs[3] = tg_slice(x, 2, -1, TG_END, -2);
+    outputs[4] = tg_concat((tg_var[]){x, tg_flip(x, 1)}, 2, 2);
+    outputs[5] = tg_broadcast(tg_slice(x, 2, 0, 1, 1), tg_var_shape(x));
+}
+
+static void copies_move_elements_of_every_size(void **state) {
+    static const int64_t shapes[][3] = {{2, 3, 4}, {3, 64, 32}, {17, 67, 83}, {1, 1001, 3}};
+    static const tg_dtype dtypes[] = {TG_U8, TG_BF16, TG_I32, TG_F32, TG_I64};
+    uint64_t seed = 4;
+    for (size_t i = 0; i < COUNT(shapes) * COUNT(dtypes); i++) {
+        const tg_view info =
+            tg_view_of(NULL, dtypes[i % COUNT(dtypes)], 3, shapes[i / COUNT(dtypes)]);
+        assert_matches_reference(
+            *state, &(kernel_case){build_copies, NULL, {random_view(*state, &seed, info)}});
+    }
+}
+
+static void an_elements_bits_do_not_depend_on_its_place(void **state) {
+    const tg_view x = narrow_view(sweep(*state), 0, COUNT(specials), 100);
+    for (int tier = 0; tier_at(tier); tier++) {
+        for (const unary *function = unaries; function < unaries + COUNT(unaries); function++) {
+            kernel_case test = {build_unary, function, {x}, "map"};
+            const tg_view all = run_case(*state, &test, tier_at(tier), 1).views[0];
+            test.inputs[0] = narrow_view(x, 0, 13, 7);
+            assert_same_bits(run_case(*state, &test, tier_at(tier), 1).views[0],
+                             narrow_view(all, 0, 13, 7));
+        }
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        arena_test(functions_are_right_to_a_few_ulps),
+        arena_test(every_pair_of_special_values_is_exact),
+        arena_test(casts_are_exact),
+        arena_test(chains_take_any_layout),
+        arena_test(the_longest_chains_fit),
+        arena_test(copies_move_elements_of_every_size),
+        arena_test(an_elements_bits_do_not_depend_on_its_place),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
