@@ -1,7 +1,7 @@
 /*
  * Ops on Vars, with NumPy's conventions: negative axes count from the end, operands broadcast and
  * NaN propagates. Operands of different dtypes are promoted; an integer with a float gives that
- * float's dtype.
+ * float's dtype. A `tg_number` that its integer operand's dtype cannot hold is an error.
  */
 #ifndef TGRAPH_OPS_H
 #define TGRAPH_OPS_H
@@ -48,6 +48,7 @@ TG_API tg_var tg_div(tg_var a, tg_var b);
 TG_API tg_var tg_floor_div(tg_var a, tg_var b);
 /** The result has the sign of `b`. An integer modulo 0 gives 0. */
 TG_API tg_var tg_mod(tg_var a, tg_var b);
+/** An integer to a negative power is the fraction, truncated. */
 TG_API tg_var tg_pow(tg_var a, tg_var b);
 TG_API tg_var tg_atan2(tg_var y, tg_var x);
 TG_API tg_var tg_minimum(tg_var a, tg_var b);
@@ -130,9 +131,12 @@ TG_API tg_ranked tg_sort(tg_var x, int axis, bool descending);
 /** The `k` largest elements, largest first. */
 TG_API tg_ranked tg_top_k(tg_var x, int64_t k, int axis);
 
-/** NumPy's `matmul`: leading axes broadcast, and an operand of rank 1 is a vector. */
+/**
+ * NumPy's `matmul`: leading axes broadcast, and an operand of rank 1 is a vector. Integers and
+ * bools give 64 bits, as sums do.
+ */
 TG_API tg_var tg_matmul(tg_var a, tg_var b);
-/** NumPy's `einsum`, such as "bij,bjk->bik". */
+/** NumPy's `einsum`, such as "bij,bjk->bik". Operands are multiplied from left to right. */
 TG_API tg_var tg_einsum(const char *equation, const tg_var *operands, int count);
 
 /* Shapes. */
@@ -172,7 +176,9 @@ TG_API tg_var tg_pad(tg_var x, int axis, tg_dim before, tg_dim after, tg_var val
 TG_API tg_var tg_take(tg_var x, tg_var indices, int axis);
 /** NumPy's `take_along_axis`: `indices` has the rank of `x`, and its other axes broadcast. */
 TG_API tg_var tg_gather(tg_var x, tg_var indices, int axis);
-/** A copy of `x` with `updates` put where `tg_gather` would read. The last of equal indices wins.
+/**
+ * A copy of `x` with `updates` put where `tg_gather` would read. The last of equal indices wins.
+ * `indices` broadcasts to the other axes of `x`, and `updates` to the shape that gives.
  */
 TG_API tg_var tg_scatter(tg_var x, tg_var indices, tg_var updates, int axis);
 TG_API tg_var tg_scatter_add(tg_var x, tg_var indices, tg_var updates, int axis);
@@ -219,8 +225,7 @@ TG_API tg_var tg_lookup(tg_weight table, tg_var indices);
 /** The whole matrix, in f32 (f64 for an f64 one). */
 TG_API tg_var tg_weight_values(tg_weight weight);
 
-/** Scales the last axis to a root mean square of 1, then by the vector `weight`, which may be none.
- */
+/** Scales the last axis to a root mean square of 1, then by the vector `weight`, if any. */
 TG_API tg_var tg_normalize_rms(tg_var x, tg_var weight, double epsilon);
 /** Brings the last axis to mean 0 and variance 1. The vectors `weight` and `bias` may be none. */
 TG_API tg_var tg_normalize_layer(tg_var x, tg_var weight, tg_var bias, double epsilon);
@@ -233,8 +238,7 @@ typedef struct tg_rope_options {
     void *reserved[4];
 } tg_rope_options;
 
-/** Rotary embedding of `x [batch, heads, tokens, size]` at `positions [batch, tokens]` or
- * `[tokens]`. */
+/** Rotates `x [batch, heads, tokens, size]` by `positions [batch, tokens]` or `[tokens]`. */
 TG_API tg_var tg_rope(tg_var x, tg_var positions, const tg_rope_options *options);
 
 typedef struct tg_attention_options {

@@ -19,12 +19,17 @@ static tg_var unary(tgi_elementwise_id id, tg_var x) {
     return tgi_apply(op, NULL, &x, 1);
 }
 
-static tg_var binary_named(const char *name, tgi_elementwise_id id, tg_var a, tg_var b) {
-    tg_var operands[] = {a, b};
+/* With `swaps`, the node takes `b` first. */
+static tg_var binary_as(const char *name, tgi_elementwise_id id, tg_var a, tg_var b, bool swaps) {
+    tg_var operands[] = {swaps ? b : a, swaps ? a : b};
     const tg_var vars[] = {tgi_is_number(a) ? b : a, tgi_is_number(b) ? a : b};
     tg_trace *trace = tgi_trace_of(name, vars, 2);
     if (!trace)
         return tgi_failed_var(tgi_any_trace(vars, 2));
+    tg_shape shape = tg_var_shape(vars[0]);
+    const tg_shape other = tg_var_shape(vars[1]);
+    if (!tgi_broadcast_shapes(trace, &shape, &other))
+        return tgi_fail_pair(name, "shapes do not broadcast", a, b);
     const unsigned traits = tgi_elementwise_traits(id);
     tg_dtype dtype = common_dtype(traits, operands, 2);
     /* As in NumPy, `true + 1` is 2. */
@@ -37,7 +42,7 @@ static tg_var binary_named(const char *name, tgi_elementwise_id id, tg_var a, tg
 }
 
 static tg_var binary(tgi_elementwise_id id, tg_var a, tg_var b) {
-    return binary_named(tgi_elementwise_op(id)->name, id, a, b);
+    return binary_as(tgi_elementwise_op(id)->name, id, a, b, false);
 }
 
 tg_var tg_cast(tg_var x, tg_dtype dtype) {
@@ -64,15 +69,16 @@ tg_var tg_where(tg_var condition, tg_var if_true, tg_var if_false) {
 }
 
 tg_var tg_clip(tg_var x, tg_var low, tg_var high) {
-    return binary_named("clip", TGI_MINIMUM, binary_named("clip", TGI_MAXIMUM, x, low), high);
+    return binary_as("clip", TGI_MINIMUM, binary_as("clip", TGI_MAXIMUM, x, low, false), high,
+                     false);
 }
 
 tg_var tg_greater(tg_var a, tg_var b) {
-    return binary_named("greater", TGI_LESS, b, a);
+    return binary_as("greater", TGI_LESS, a, b, true);
 }
 
 tg_var tg_greater_equal(tg_var a, tg_var b) {
-    return binary_named("greater_equal", TGI_LESS_EQUAL, b, a);
+    return binary_as("greater_equal", TGI_LESS_EQUAL, a, b, true);
 }
 
 /* Each row of the table is a public function: `tg_exp`, `tg_add` and the rest. */

@@ -46,6 +46,15 @@ const tg_fact *tgi_float_operand(const char *op, const char *role, tg_var x, int
     return NULL;
 }
 
+tg_var tgi_fail_pair(const char *op, const char *cause, tg_var a, tg_var b) {
+    const tg_fact *first = tgi_var_fact(a);
+    const tg_fact *second = tgi_var_fact(b);
+    if (!first || !second)
+        return tgi_failed_var(a.trace);
+    return tg_trace_fail(a.trace, TG_ERROR_SHAPE, op, "%s: %s, %s", cause,
+                         tgi_fact_name(first).text, tgi_fact_name(second).text);
+}
+
 static bool holds_exactly(tg_dtype dtype, double value) {
     const bool is_signed = tgi_dtype_is_signed(dtype);
     const int bits = dtype == TG_BOOL ? 1 : 8 * (int)tg_dtype_size(dtype) - is_signed;

@@ -48,6 +48,8 @@ const tg_fact *tgi_operand(const char *op, tg_var x);
 const tg_fact *tgi_operand_axis(const char *op, tg_var x, int *axis);
 /* As `tgi_operand`, for floats of rank `least` to `most`. `role` names `x` in an error. */
 const tg_fact *tgi_float_operand(const char *op, const char *role, tg_var x, int least, int most);
+/* Fails with `cause` and the facts of two outlets. */
+tg_var tgi_fail_pair(const char *op, const char *cause, tg_var a, tg_var b);
 
 /* A scalar that holds `value`. An integer or bool dtype must hold it exactly. */
 tg_var tgi_literal(const char *op, tg_trace *trace, tg_dtype dtype, double value);

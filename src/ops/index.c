@@ -229,8 +229,7 @@ static tg_var scatter(const tg_op *op, tg_var x, tg_var indices, tg_var updates,
     if (!fact || !places)
         return tgi_failed_var(x.trace);
     if (places->shape.rank != fact->shape.rank)
-        return tg_trace_fail(x.trace, TG_ERROR_SHAPE, op->name, "ranks differ: %s, %s",
-                             tgi_fact_name(fact).text, tgi_fact_name(places).text);
+        return tgi_fail_pair(op->name, "ranks differ", x, indices);
     tg_shape shape = fact->shape;
     shape.dims[axis] = places->shape.dims[axis];
     indices = tgi_fit(op->name, "the indices", indices, shape);

@@ -89,15 +89,6 @@ static tg_shape leading_axes(const tg_shape *shape) {
     return tg_shape_of(shape->rank > 2 ? shape->rank - 2 : 0, shape->dims);
 }
 
-static tg_var fail_operands(tg_var a, tg_var b, const char *cause) {
-    const tg_fact *left = tgi_var_fact(a);
-    const tg_fact *right = tgi_var_fact(b);
-    if (!left || !right)
-        return tgi_failed_var(a.trace);
-    return tg_trace_fail(a.trace, TG_ERROR_SHAPE, "matmul", "%s: %s, %s", cause,
-                         tgi_fact_name(left).text, tgi_fact_name(right).text);
-}
-
 tg_var tg_matmul(tg_var a, tg_var b) {
     tg_var operands[] = {a, b};
     tg_trace *trace = tgi_trace_of("matmul", operands, 2);
@@ -106,7 +97,7 @@ tg_var tg_matmul(tg_var a, tg_var b) {
     const tg_shape left = tg_var_shape(a);
     const tg_shape right = tg_var_shape(b);
     if (!left.rank || !right.rank)
-        return fail_operands(a, b, "an operand is a scalar");
+        return tgi_fail_pair("matmul", "an operand is a scalar", a, b);
     const tg_dim m = left.rank > 1 ? left.dims[left.rank - 2] : tg_dim_of(1);
     const tg_dim n = right.rank > 1 ? right.dims[right.rank - 1] : tg_dim_of(1);
     const tg_dim left_k = left.dims[left.rank - 1];
@@ -114,9 +105,9 @@ tg_var tg_matmul(tg_var a, tg_var b) {
     tg_shape leading = leading_axes(&left);
     const tg_shape right_leading = leading_axes(&right);
     if (!tgi_guard_equal(trace, left_k, right_k))
-        return fail_operands(a, b, "inner sizes differ");
+        return tgi_fail_pair("matmul", "inner sizes differ", a, b);
     if (!tgi_broadcast_shapes(trace, &leading, &right_leading))
-        return fail_operands(a, b, "leading axes do not broadcast");
+        return tgi_fail_pair("matmul", "leading axes do not broadcast", a, b);
 
     const tg_dtype dtype = tgi_summed(tgi_promote(tg_var_dtype(a), tg_var_dtype(b)));
     const tg_dtype computed = tg_dtype_is_float(dtype) ? tgi_wide(dtype) : dtype;

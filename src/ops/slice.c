@@ -204,8 +204,13 @@ static tg_var join(const char *op, const tg_var *parts, int count, int axis, boo
     if (!ready)
         return tgi_failed_var(tgi_any_trace(parts, count));
     tg_dtype dtype = TG_NO_DTYPE;
-    for (int i = 0; i < count; i++)
+    const tg_shape first = tg_var_shape(parts[0]);
+    for (int i = 0; i < count; i++) {
+        const tg_shape shape = tg_var_shape(parts[i]);
+        if (on_new_axis && !tgi_guard_shapes(trace, &first, &shape, -1))
+            return tgi_fail_pair(op, "shapes differ", parts[0], parts[i]);
         dtype = tgi_promote(dtype, tg_var_dtype(parts[i]));
+    }
     for (int i = 0; i < count; i++)
         ready[i] = tg_cast(on_new_axis ? tg_expand_dims(parts[i], axis) : parts[i], dtype);
     if (!tgi_operand_axis(op, ready[0], &axis))

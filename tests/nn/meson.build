@@ -1,0 +1,2 @@
+extra_deps += op_harness_dep
+programs += 'layers'
