@@ -19,7 +19,7 @@ static tg_var unary(tgi_elementwise_id id, tg_var x) {
     return tgi_apply(op, NULL, &x, 1);
 }
 
-/* With `swaps`, the node takes `b` first. */
+/* With `swaps`, the node takes `b` first, so a mismatch is reported here as the user wrote it. */
 static tg_var binary_as(const char *name, tgi_elementwise_id id, tg_var a, tg_var b, bool swaps) {
     tg_var operands[] = {swaps ? b : a, swaps ? a : b};
     const tg_var vars[] = {tgi_is_number(a) ? b : a, tgi_is_number(b) ? a : b};
@@ -28,7 +28,7 @@ static tg_var binary_as(const char *name, tgi_elementwise_id id, tg_var a, tg_va
         return tgi_failed_var(tgi_any_trace(vars, 2));
     tg_shape shape = tg_var_shape(vars[0]);
     const tg_shape other = tg_var_shape(vars[1]);
-    if (!tgi_broadcast_shapes(trace, &shape, &other))
+    if (swaps && !tgi_broadcast_shapes(trace, &shape, &other))
         return tgi_fail_pair(name, "shapes do not broadcast", a, b);
     const unsigned traits = tgi_elementwise_traits(id);
     tg_dtype dtype = common_dtype(traits, operands, 2);

@@ -53,7 +53,7 @@ static bool infer_attention(const tg_inference *inference, tg_error *err) {
     if (has_bias && !tgi_guard_fact(trace, *next, queries->dtype, shape))
         return tgi_refuse(err, "the bias must be [batch, heads, tokens, keys] like the queries");
     shape.dims[SIZE] = inference->inputs[VALUES]->shape.dims[SIZE];
-    return tgi_infer_result(inference, queries->dtype, &shape, err);
+    return tgi_infer_result(inference, queries->dtype, &shape);
 }
 
 /* `rows [batch, heads, tokens, k]` times the `matrices [batch, kv_heads, k, n]` that they share. */
@@ -113,12 +113,8 @@ static void decompose_attention(const tg_var *inputs, int input_count, const tg_
     const tg_var is_blind = tg_equal(peak, tg_number(-INFINITY));
     tg_var weights = tg_exp(tg_sub(scores, tg_where(is_blind, tg_number(0), peak)));
     weights = tg_div(weights, tg_where(is_blind, tg_number(1), tg_sum(weights, TG_KEEP_AXES(-1))));
-
-    tg_shape shape = tg_var_shape(queries);
-    shape.dims[SIZE] = tg_var_dim(values, SIZE);
-    outputs[0] = tg_reshape(tg_is_none(seen) ? multiply_grouped(weights, values)
-                                             : mix_seen_values(weights, values, seen),
-                            shape);
+    outputs[0] = tg_is_none(seen) ? multiply_grouped(weights, values)
+                                  : mix_seen_values(weights, values, seen);
 }
 
 static const tg_attr_spec attention_attrs[] = {
@@ -215,7 +211,7 @@ static bool infer_cache_append(const tg_inference *inference, tg_error *err) {
     if (!tgi_guard_fact(inference->trace, inference->inputs[2], TG_I64,
                         TG_SHAPE(dims[BATCH], dims[TOKENS])))
         return tgi_refuse(err, "the positions must be i64 [batch, tokens]");
-    return tgi_infer_result(inference, cache->dtype, &cache->shape, err);
+    return tgi_infer_result(inference, cache->dtype, &cache->shape);
 }
 
 static bool cache_append_kernel(const tg_kernel_call *call, tg_error *err) {

@@ -75,8 +75,10 @@ tg_var tgi_literal(const char *op, tg_trace *trace, tg_dtype dtype, double value
 static const tg_fact *operand_of(const char *op, tg_trace *trace, tg_var var) {
     if (var.trace == trace)
         return tgi_operand(op, var);
-    tg_trace_fail(trace, TG_ERROR_ARGUMENT, op, "an operand is %s",
-                  tg_is_none(var) ? "none" : "not a Var of this trace");
+    const char *problem =
+        tg_is_none(var) ? "an operand is none" : "an operand is of another trace, or of none";
+    tg_trace_fail(trace, TG_ERROR_ARGUMENT, op, "%s", problem);
+    tg_trace_fail(var.trace, TG_ERROR_ARGUMENT, op, "%s", problem);
     return NULL;
 }
 
@@ -106,16 +108,7 @@ bool tgi_refuse(tg_error *err, const char *cause) {
     return tg_fail(err, TG_ERROR_SHAPE, "%s", cause);
 }
 
-bool tgi_check_outputs(const tg_inference *inference, int count, tg_error *err) {
-    return inference->output_count == count ||
-           tg_fail(err, TG_ERROR_ARGUMENT, "the number of outputs is %d, not %d", count,
-                   inference->output_count);
-}
-
-bool tgi_infer_result(const tg_inference *inference, tg_dtype dtype, const tg_shape *shape,
-                      tg_error *err) {
-    if (!tgi_check_outputs(inference, 1, err))
-        return false;
+bool tgi_infer_result(const tg_inference *inference, tg_dtype dtype, const tg_shape *shape) {
     inference->outputs[0].dtype = dtype;
     inference->outputs[0].shape = *shape;
     return true;
@@ -124,15 +117,6 @@ bool tgi_infer_result(const tg_inference *inference, tg_dtype dtype, const tg_sh
 bool tgi_check_axis(int64_t axis, int rank, tg_error *err) {
     return (axis >= 0 && axis < rank) ||
            tg_fail(err, TG_ERROR_SHAPE, "there is no axis %" PRId64, axis);
-}
-
-bool tgi_check_shape(tg_trace *trace, const tg_shape *shape, tg_error *err) {
-    if (shape->rank < 0 || shape->rank > TG_MAX_RANK)
-        return tg_fail(err, TG_ERROR_LIMIT, "the rank is not from 0 to %d", TG_MAX_RANK);
-    for (int axis = 0; axis < shape->rank; axis++)
-        if (!tgi_guard_at_most(trace, tg_dim_of(0), shape->dims[axis]))
-            return tg_fail(err, TG_ERROR_SHAPE, "the size of axis %d is negative", axis);
-    return true;
 }
 
 bool tgi_check_wide(const tg_fact *fact, tg_error *err) {

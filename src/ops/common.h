@@ -70,13 +70,9 @@ tg_var tgi_peak(tg_var x, tg_axes axes);
 /* Inference. */
 
 bool tgi_refuse(tg_error *err, const char *cause);
-/* Sets the one output. */
-bool tgi_infer_result(const tg_inference *inference, tg_dtype dtype, const tg_shape *shape,
-                      tg_error *err);
-bool tgi_check_outputs(const tg_inference *inference, int count, tg_error *err);
+/* Sets the one output, and returns true. `tg_apply` checks it, and that no more are wanted. */
+bool tgi_infer_result(const tg_inference *inference, tg_dtype dtype, const tg_shape *shape);
 bool tgi_check_axis(int64_t axis, int rank, tg_error *err);
-/* Refuses a bad rank or a negative size. */
-bool tgi_check_shape(tg_trace *trace, const tg_shape *shape, tg_error *err);
 bool tgi_check_wide(const tg_fact *fact, tg_error *err);
 
 /* Guards `*size == other`, and keeps in `*size` whichever is known. */

@@ -6,8 +6,7 @@ static bool infer_iota(const tg_inference *inference, tg_error *err) {
     if (range->rank != 2)
         return tg_fail(err, TG_ERROR_ARGUMENT, "needs a start and a length");
     const tg_shape shape = TG_SHAPE(range->dims[1]);
-    return tgi_check_shape(inference->trace, &shape, err) &&
-           tgi_infer_result(inference, TG_I64, &shape, err);
+    return tgi_infer_result(inference, TG_I64, &shape);
 }
 
 static bool iota_kernel(const tg_kernel_call *call, tg_error *err) {

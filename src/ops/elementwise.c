@@ -157,7 +157,7 @@ static bool infer_broadcast(const tg_inference *inference, tg_dtype dtype, tg_er
     for (int i = 0; i < inference->input_count; i++)
         if (!tgi_broadcast_shapes(inference->trace, &shape, &inference->inputs[i]->shape))
             return tgi_refuse(err, "shapes do not broadcast");
-    return tgi_infer_result(inference, dtype, &shape, err);
+    return tgi_infer_result(inference, dtype, &shape);
 }
 
 static bool infer_formula(const tg_inference *inference, tg_error *err) {
@@ -174,10 +174,7 @@ static bool infer_formula(const tg_inference *inference, tg_error *err) {
 }
 
 static bool infer_cast(const tg_inference *inference, tg_error *err) {
-    const int64_t dtype = inference->attrs[0].integer;
-    if (dtype < TG_BOOL || dtype > TG_F64)
-        return tg_fail(err, TG_ERROR_ARGUMENT, "%lld is not a dtype", (long long)dtype);
-    return infer_broadcast(inference, (tg_dtype)dtype, err);
+    return infer_broadcast(inference, (tg_dtype)inference->attrs[0].integer, err);
 }
 
 static bool infer_where(const tg_inference *inference, tg_error *err) {

@@ -46,7 +46,7 @@ static bool infer_take(const tg_inference *inference, tg_error *err) {
         return tg_fail(err, TG_ERROR_LIMIT, "the result's rank is above %d", TG_MAX_RANK);
     for (int i = 0; i < indices->rank; i++)
         tgi_shape_insert(&shape, axis + i, indices->dims[i]);
-    return tgi_infer_result(inference, inference->inputs[0]->dtype, &shape, err);
+    return tgi_infer_result(inference, inference->inputs[0]->dtype, &shape);
 }
 
 static bool take_kernel(const tg_kernel_call *call, tg_error *err) {
@@ -91,7 +91,7 @@ static bool infer_gather(const tg_inference *inference, tg_error *err) {
     shape.dims[inference->attrs[0].integer] = tg_dim_of(1);
     if (!tgi_broadcast_shapes(inference->trace, &shape, indices))
         return tgi_refuse(err, "the other axes do not broadcast");
-    return tgi_infer_result(inference, inference->inputs[0]->dtype, &shape, err);
+    return tgi_infer_result(inference, inference->inputs[0]->dtype, &shape);
 }
 
 static bool gather_kernel(const tg_kernel_call *call, tg_error *err) {
@@ -137,7 +137,7 @@ static bool infer_scatter(const tg_inference *inference, tg_error *err) {
         return tgi_refuse(err, "the indices must match the other axes");
     if (!tgi_guard_fact(inference->trace, inference->inputs[2], x->dtype, *indices))
         return tgi_refuse(err, "the updates must have the dtype of x and the shape of the indices");
-    return tgi_infer_result(inference, x->dtype, &x->shape, err);
+    return tgi_infer_result(inference, x->dtype, &x->shape);
 }
 
 /* One lane of the result, of the indices and of the updates. All three have one stride. */
@@ -280,7 +280,7 @@ static bool infer_dynamic_slice(const tg_inference *inference, tg_error *err) {
         return false;
     tg_shape shape = inference->inputs[0]->shape;
     shape.dims[inference->attrs[0].integer] = length->dims[0];
-    return tgi_infer_result(inference, inference->inputs[0]->dtype, &shape, err);
+    return tgi_infer_result(inference, inference->inputs[0]->dtype, &shape);
 }
 
 static bool dynamic_slice_kernel(const tg_kernel_call *call, tg_error *err) {
@@ -318,7 +318,7 @@ static bool infer_dynamic_update(const tg_inference *inference, tg_error *err) {
     if (!tgi_guard_shapes(inference->trace, &x->shape, &update->shape, axis))
         return tgi_refuse(err, "the update must match the other axes");
     return check_window(inference, update->shape.dims[axis], err) &&
-           tgi_infer_result(inference, x->dtype, &x->shape, err);
+           tgi_infer_result(inference, x->dtype, &x->shape);
 }
 
 static bool dynamic_update_kernel(const tg_kernel_call *call, tg_error *err) {

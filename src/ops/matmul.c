@@ -20,7 +20,7 @@ static bool infer_matmul(const tg_inference *inference, tg_error *err) {
         if (!tgi_unify(inference->trace, &shape.dims[axis], b->shape.dims[axis]))
             return tgi_refuse(err, "leading axes differ");
     shape.dims[rank - 1] = b->shape.dims[rank - 1];
-    return tgi_infer_result(inference, a->dtype, &shape, err);
+    return tgi_infer_result(inference, a->dtype, &shape);
 }
 
 /* Adds element `i` of `factors` times `row` to `totals`. */
@@ -104,7 +104,7 @@ tg_var tg_matmul(tg_var a, tg_var b) {
     const tg_dim right_k = right.dims[right.rank > 1 ? right.rank - 2 : 0];
     tg_shape leading = leading_axes(&left);
     const tg_shape right_leading = leading_axes(&right);
-    if (!tgi_guard_equal(trace, left_k, right_k))
+    if (tgi_dim_differs(left_k, right_k))
         return tgi_fail_pair("matmul", "inner sizes differ", a, b);
     if (!tgi_broadcast_shapes(trace, &leading, &right_leading))
         return tgi_fail_pair("matmul", "leading axes do not broadcast", a, b);

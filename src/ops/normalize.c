@@ -18,7 +18,7 @@ static bool infer_rows(const tg_inference *inference, tg_error *err) {
     if (inference->op->attr_count &&
         !(isfinite(inference->attrs[0].real) && inference->attrs[0].real >= 0))
         return tg_fail(err, TG_ERROR_ARGUMENT, "epsilon must be finite, and not negative");
-    return tgi_infer_result(inference, x->dtype, &x->shape, err);
+    return tgi_infer_result(inference, x->dtype, &x->shape);
 }
 
 static void decompose_softmax(const tg_var *inputs, int input_count, const tg_attr *attrs,
@@ -55,21 +55,17 @@ static tg_var scale_rows(tg_var x, tg_var weight, double epsilon) {
     return tg_mul(tg_mul(x, tg_rsqrt(tg_add(mean_square, tg_number(epsilon)))), weight);
 }
 
-/* The reshapes here do nothing unless a weight made a symbolic size known. */
-
 static void decompose_rms_norm(const tg_var *inputs, int input_count, const tg_attr *attrs,
                                tg_var *outputs) {
     (void)input_count;
-    const tg_var scaled = scale_rows(inputs[0], inputs[1], attrs[0].real);
-    outputs[0] = tg_reshape(scaled, tg_var_shape(inputs[0]));
+    outputs[0] = scale_rows(inputs[0], inputs[1], attrs[0].real);
 }
 
 static void decompose_layer_norm(const tg_var *inputs, int input_count, const tg_attr *attrs,
                                  tg_var *outputs) {
     (void)input_count;
     const tg_var centred = tg_sub(inputs[0], tg_mean(inputs[0], TG_KEEP_AXES(-1)));
-    const tg_var scaled = scale_rows(centred, inputs[1], attrs[0].real);
-    outputs[0] = tg_reshape(tg_add(scaled, inputs[2]), tg_var_shape(inputs[0]));
+    outputs[0] = tg_add(scale_rows(centred, inputs[1], attrs[0].real), inputs[2]);
 }
 
 static const tg_attr_spec norm_attrs[] = {{"epsilon", TG_ATTR_FLOAT}};

@@ -28,8 +28,7 @@ static bool infer_random_bits(const tg_inference *inference, tg_error *err) {
     const tg_shape *shape = &inference->attrs[0].dims;
     if (!tgi_guard_fact(inference->trace, inference->inputs[0], TG_U32, TG_SHAPE(2)))
         return tgi_refuse(err, "a key must be u32[2]");
-    return tgi_check_shape(inference->trace, shape, err) &&
-           tgi_infer_result(inference, TG_U32, shape, err);
+    return tgi_infer_result(inference, TG_U32, shape);
 }
 
 /* Elements 2i and 2i + 1 come from the counter i. */
@@ -74,15 +73,15 @@ void tg_random_split(tg_var key, tg_var *keys, int count) {
 }
 
 static bool check_draw(const char *op, tg_var key, tg_dtype dtype, const tg_shape *shape) {
-    tg_error err = {0};
-    if (!tgi_operand(op, key))
-        return false;
+    bool is_shape = shape->rank >= 0 && shape->rank <= TG_MAX_RANK;
+    for (int axis = 0; is_shape && axis < shape->rank; axis++)
+        is_shape = tgi_guard_at_most(key.trace, tg_dim_of(0), shape->dims[axis]);
     if (!tg_dtype_is_float(dtype))
-        tg_fail(&err, TG_ERROR_ARGUMENT, "%s is not a float dtype", tg_dtype_name(dtype));
-    else if (tgi_check_shape(key.trace, shape, &err))
-        return true;
-    tg_trace_fail(key.trace, err.code, op, "%s", err.message);
-    return false;
+        tg_trace_fail(key.trace, TG_ERROR_ARGUMENT, op, "%s is not a float dtype",
+                      tg_dtype_name(dtype));
+    if (!is_shape)
+        tg_trace_fail(key.trace, TG_ERROR_SHAPE, op, "the shape has a bad rank or a negative size");
+    return tgi_operand(op, key);
 }
 
 tg_var tg_random_uniform(tg_var key, tg_dtype dtype, tg_shape shape) {

@@ -127,13 +127,13 @@ static bool infer_reduction(const tg_inference *inference, tg_error *err) {
         if (!reduce_axis(inference, &shape, axes->dims[i].value, err))
             return false;
     }
-    return tgi_infer_result(inference, inference->inputs[0]->dtype, &shape, err);
+    return tgi_infer_result(inference, inference->inputs[0]->dtype, &shape);
 }
 
 static bool infer_arg_extreme(const tg_inference *inference, tg_error *err) {
     tg_shape shape = inference->inputs[0]->shape;
     return reduce_axis(inference, &shape, inference->attrs[0].integer, err) &&
-           tgi_infer_result(inference, TG_I64, &shape, err);
+           tgi_infer_result(inference, TG_I64, &shape);
 }
 
 static const tg_attr_spec axes_attrs[] = {{"axes", TG_ATTR_DIMS}};
@@ -287,7 +287,7 @@ tg_var tg_argmin(tg_var x, int axis) {
 static bool infer_cumsum(const tg_inference *inference, tg_error *err) {
     const tg_fact *x = inference->inputs[0];
     return tgi_check_axis(inference->attrs[0].integer, x->shape.rank, err) &&
-           tgi_infer_result(inference, x->dtype, &x->shape, err);
+           tgi_infer_result(inference, x->dtype, &x->shape);
 }
 
 static bool cumsum_kernel(const tg_kernel_call *call, tg_error *err) {

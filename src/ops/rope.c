@@ -18,7 +18,7 @@ static bool infer_rope(const tg_inference *inference, tg_error *err) {
             return tgi_refuse(err, "cosines and sines must be [batch, tokens, pairs] like x");
     if (!tgi_guard_at_most(inference->trace, tg_dim_add(pairs, pairs), dims[3]))
         return tgi_refuse(err, "more features turn than x has");
-    return tgi_infer_result(inference, x->dtype, &x->shape, err);
+    return tgi_infer_result(inference, x->dtype, &x->shape);
 }
 
 static void decompose_rope(const tg_var *inputs, int input_count, const tg_attr *attrs,
@@ -38,7 +38,7 @@ static void decompose_rope(const tg_var *inputs, int input_count, const tg_attr 
     const tg_dim still = tg_dim_sub(tg_var_dim(x, 3), turned);
     const tg_var parts[] = {tg_flatten(tg_stack(halves, 2, interleaved ? 4 : 3), 3, 4),
                             tgi_slice(x, 3, turned, still, 1)};
-    outputs[0] = tg_reshape(tg_concat(parts, tgi_dim_is(still, 0) ? 1 : 2, 3), tg_var_shape(x));
+    outputs[0] = tg_concat(parts, tgi_dim_is(still, 0) ? 1 : 2, 3);
 }
 
 static const tg_attr_spec rope_attrs[] = {{"interleaved", TG_ATTR_BOOL}};

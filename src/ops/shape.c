@@ -11,12 +11,10 @@ static tgi_name shape_name(const tg_shape *shape) {
 static bool infer_reshape(const tg_inference *inference, tg_error *err) {
     const tg_fact *x = inference->inputs[0];
     const tg_shape *shape = &inference->attrs[0].dims;
-    if (!tgi_check_shape(inference->trace, shape, err))
-        return false;
     if (!tgi_guard_equal(inference->trace, tg_shape_count(&x->shape), tg_shape_count(shape)))
         return tg_fail(err, TG_ERROR_SHAPE, "%s holds another number of elements",
                        shape_name(shape).text);
-    return tgi_infer_result(inference, x->dtype, shape, err);
+    return tgi_infer_result(inference, x->dtype, shape);
 }
 
 static bool reshape_kernel(const tg_kernel_call *call, tg_error *err) {
@@ -32,10 +30,6 @@ const tg_op tgi_op_reshape = {.name = "reshape",
                               .infer = infer_reshape,
                               .kernel = reshape_kernel};
 
-static bool has_valid_rank(const tg_shape *shape) {
-    return shape->rank >= 0 && shape->rank <= TG_MAX_RANK;
-}
-
 static tg_var fail_rank(const char *op, tg_var x) {
     return tg_trace_fail(x.trace, TG_ERROR_LIMIT, op, "the rank is not from 0 to %d", TG_MAX_RANK);
 }
@@ -44,7 +38,7 @@ tg_var tg_reshape(tg_var x, tg_shape shape) {
     const tg_fact *fact = tgi_operand("reshape", x);
     if (!fact)
         return tgi_failed_var(x.trace);
-    if (!has_valid_rank(&shape))
+    if (shape.rank < 0 || shape.rank > TG_MAX_RANK)
         return fail_rank("reshape", x);
     for (int axis = 0; axis < shape.rank; axis++) {
         if (!tgi_dim_is(shape.dims[axis], -1))
@@ -119,11 +113,9 @@ static bool broadcasts_to(tg_trace *trace, const tg_shape *from, const tg_shape 
 static bool infer_broadcast(const tg_inference *inference, tg_error *err) {
     const tg_fact *x = inference->inputs[0];
     const tg_shape *shape = &inference->attrs[0].dims;
-    if (!tgi_check_shape(inference->trace, shape, err))
-        return false;
     if (!broadcasts_to(inference->trace, &x->shape, shape))
         return tg_fail(err, TG_ERROR_SHAPE, "cannot broadcast to %s", shape_name(shape).text);
-    return tgi_infer_result(inference, x->dtype, shape, err);
+    return tgi_infer_result(inference, x->dtype, shape);
 }
 
 static bool broadcast_kernel(const tg_kernel_call *call, tg_error *err) {
@@ -143,8 +135,6 @@ tg_var tg_broadcast(tg_var x, tg_shape shape) {
     const tg_fact *fact = tgi_operand("broadcast", x);
     if (!fact)
         return tgi_failed_var(x.trace);
-    if (!has_valid_rank(&shape))
-        return fail_rank("broadcast", x);
     if (tgi_shape_equal(&shape, &fact->shape))
         return x;
     return tgi_apply(&tgi_op_broadcast, &(tg_attr){.dims = shape}, &x, 1);
@@ -172,7 +162,7 @@ static bool infer_transpose(const tg_inference *inference, tg_error *err) {
     }
     if (order->rank != shape.rank || seen != (1U << shape.rank) - 1)
         return tgi_refuse(err, "the order must name each axis once");
-    return tgi_infer_result(inference, x->dtype, &shape, err);
+    return tgi_infer_result(inference, x->dtype, &shape);
 }
 
 static bool transpose_kernel(const tg_kernel_call *call, tg_error *err) {

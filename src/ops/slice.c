@@ -35,7 +35,7 @@ static bool infer_slice(const tg_inference *inference, tg_error *err) {
     }
     tg_shape shape = x->shape;
     shape.dims[axis] = range->dims[1];
-    return tgi_infer_result(inference, x->dtype, &shape, err);
+    return tgi_infer_result(inference, x->dtype, &shape);
 }
 
 static bool slice_kernel(const tg_kernel_call *call, tg_error *err) {
@@ -174,7 +174,7 @@ static bool infer_concat(const tg_inference *inference, tg_error *err) {
                 return tg_fail(err, TG_ERROR_SHAPE, "the sizes of axis %d differ", axis);
         }
     }
-    return tgi_infer_result(inference, first->dtype, &shape, err);
+    return tgi_infer_result(inference, first->dtype, &shape);
 }
 
 static bool concat_kernel(const tg_kernel_call *call, tg_error *err) {

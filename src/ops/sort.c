@@ -110,7 +110,9 @@ static bool infer_sort(const tg_inference *inference, tg_error *err) {
     const tg_fact *x = inference->inputs[0];
     const int64_t axis = inference->attrs[SORT_AXIS].integer;
     const tg_shape *length = &inference->attrs[SORT_LENGTH].dims;
-    if (!tgi_check_outputs(inference, 2, err) || !tgi_check_axis(axis, x->shape.rank, err))
+    if (inference->output_count != 2)
+        return tg_fail(err, TG_ERROR_ARGUMENT, "it has 2 outputs");
+    if (!tgi_check_axis(axis, x->shape.rank, err))
         return false;
     if (length->rank != 1 || !tgi_guard_at_most(inference->trace, tg_dim_of(0), length->dims[0]) ||
         !tgi_guard_at_most(inference->trace, length->dims[0], x->shape.dims[axis]))

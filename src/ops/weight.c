@@ -51,8 +51,7 @@ static bool check_weight(const tg_inference *inference, int first, tg_shape *sha
 
 static bool infer_dequantize(const tg_inference *inference, tg_error *err) {
     tg_shape shape;
-    return check_weight(inference, 0, &shape, err) &&
-           tgi_infer_result(inference, TG_F32, &shape, err);
+    return check_weight(inference, 0, &shape, err) && tgi_infer_result(inference, TG_F32, &shape);
 }
 
 static bool dequantize_kernel(const tg_kernel_call *call, tg_error *err) {
@@ -83,7 +82,7 @@ static bool infer_project(const tg_inference *inference, tg_error *err) {
         !tgi_guard_equal(inference->trace, shape.dims[shape.rank - 1], weight.dims[1]))
         return tgi_refuse(err, "inner sizes differ");
     shape.dims[shape.rank - 1] = weight.dims[0];
-    return tgi_infer_result(inference, x->dtype, &shape, err);
+    return tgi_infer_result(inference, x->dtype, &shape);
 }
 
 static void decompose_project(const tg_var *inputs, int input_count, const tg_attr *attrs,
@@ -109,7 +108,7 @@ static bool infer_lookup(const tg_inference *inference, tg_error *err) {
     if (shape.rank == TG_MAX_RANK)
         return tg_fail(err, TG_ERROR_LIMIT, "the result's rank is above %d", TG_MAX_RANK);
     tgi_shape_insert(&shape, shape.rank, table.dims[1]);
-    return tgi_infer_result(inference, tgi_wide(inference->inputs[1]->dtype), &shape, err);
+    return tgi_infer_result(inference, tgi_wide(inference->inputs[1]->dtype), &shape);
 }
 
 /* Only the rows that are asked for are decoded. */
