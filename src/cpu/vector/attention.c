@@ -4,12 +4,12 @@
  * see weighs exactly 0, so it does not matter how many such keys its neighbours make it cover.
  */
 #include "cpu/vector/math.h"
-#include "cpu/vector/tier.h"
+#include "cpu/vector/product.h"
 
 enum {
     CHUNK = TGI_ATTENTION_CHUNK,
     TILE = TGI_ATTENTION_TILE,
-    PANEL = TGI_PRODUCT_VECTORS * VEC_LANES, /* keys that are transposed together */
+    PANEL = TGI_PRODUCT_WIDTH, /* keys that are transposed together */
     WORD = 64,
 };
 /* What follows the values in a partial result. */
@@ -20,17 +20,24 @@ typedef struct span {
     int64_t begin, end;
 } span;
 
+/* The keys of the current chunk that a query sees. */
+typedef struct sight {
+    span keys;     /* from the first to the last */
+    bool has_gaps; /* else it sees all before `keys.end`, and `bits` does not count */
+    uint64_t bits[CHUNK / WORD];
+} sight;
+
 typedef struct query {
     int64_t head, token;
     int64_t reach;
-    span seen;                   /* from the first key that it sees to the last */
-    uint64_t mask[CHUNK / WORD]; /* a bit for each key that it sees, if there is a mask */
+    sight seen;
 } query;
 
 typedef struct work {
     const tgi_attention *attention;
     const tgi_attention_part *part;
-    int64_t first_key;
+    int64_t first_key; /* of the current chunk */
+    int64_t reach;     /* the longest of any row */
     int64_t partial_floats;
     bool is_packed; /* the chunk's keys and values are converted once, for several tiles to use */
     float *scores, *queries, *keys, *values;
@@ -47,7 +54,7 @@ static span joined(span a, span b) {
 static span seen_by(const query *rows, int64_t count) {
     span all = {0};
     for (int64_t i = 0; i < count; i++)
-        all = joined(all, rows[i].seen);
+        all = joined(all, rows[i].seen.keys);
     all.begin &= -VEC_LANES;
     return all;
 }
@@ -68,28 +75,45 @@ static int64_t score_offset(const work *in, const tg_view *view, const query *ro
            in->first_key * view->strides[3];
 }
 
-static void find_seen(const work *in, query *row) {
-    const tg_view *mask = in->attention->mask;
-    const int64_t count = tgi_max(tgi_min(row->reach - in->first_key, CHUNK), 0);
-    row->seen = (span){0, mask ? 0 : count};
-    for (int64_t key = 0; mask && key < CHUNK; key += WORD) {
-        uint64_t bits = 0;
-        if (key < count)
-            bits = read_mask_word((const uint8_t *)mask->data + score_offset(in, mask, row) +
-                                      key * mask->strides[3],
-                                  mask->strides[3], tgi_min(count - key, WORD));
-        row->mask[key / WORD] = bits;
-        if (bits)
-            row->seen = joined(
-                row->seen, (span){key + __builtin_ctzll(bits), key + WORD - __builtin_clzll(bits)});
+static void read_mask(sight *seen, const uint8_t *mask, int64_t stride, int64_t count) {
+    *seen = (sight){0};
+    for (int64_t key = 0; key < count; key += WORD) {
+        const uint64_t bits =
+            read_mask_word(mask + key * stride, stride, tgi_min(count - key, WORD));
+        if (!bits)
+            continue;
+        seen->bits[key / WORD] = bits;
+        seen->has_gaps |= seen->keys.end != key || (bits & (bits + 1));
+        seen->keys = joined(
+            seen->keys, (span){key + __builtin_ctzll(bits), key + WORD - __builtin_clzll(bits)});
     }
 }
 
-/* A bit for each key that `row` sees, from `key`, the start of a vector. */
-VEC_INLINE uint32_t seen_lanes(const work *in, const query *row, int64_t key) {
-    if (in->attention->mask)
-        return (uint32_t)(row->mask[key / WORD] >> key % WORD);
-    return (1U << tgi_max(tgi_min(row->seen.end - key, VEC_LANES), 0)) - 1;
+/* Returns what any row sees. */
+static span find_seen(work *in) {
+    const tg_view *mask = in->attention->mask;
+    const query *read = NULL; /* masks are mostly broadcast, so a row can often copy the last */
+    for (query *row = in->rows; row < in->rows + in->part->rows; row++) {
+        const int64_t count = tgi_max(tgi_min(row->reach - in->first_key, CHUNK), 0);
+        if (!mask) {
+            row->seen = (sight){.keys = {0, count}};
+        } else if (read && read->reach == row->reach &&
+                   score_offset(in, mask, read) == score_offset(in, mask, row)) {
+            row->seen = read->seen;
+        } else {
+            read_mask(&row->seen, (const uint8_t *)mask->data + score_offset(in, mask, row),
+                      mask->strides[3], count);
+            read = row;
+        }
+    }
+    return seen_by(in->rows, in->part->rows);
+}
+
+/* A bit for each key that is seen, from `key`, the start of a vector. */
+VEC_INLINE uint32_t seen_lanes(const sight *seen, int64_t key) {
+    if (seen->has_gaps)
+        return (uint32_t)(seen->bits[key / WORD] >> key % WORD);
+    return (1U << tgi_max(tgi_min(seen->keys.end - key, VEC_LANES), 0)) - 1;
 }
 
 /* The chunk's keys or values from `key` on. */
@@ -106,12 +130,33 @@ static float *transposed_key(const work *in, int64_t key) {
     return in->keys + (in->is_packed ? (key - lane) * in->attention->padded_size : 0) + lane;
 }
 
+static tgi_upcoming upcoming_of(const work *in, const tg_view *view, int64_t head, int64_t key,
+                                int64_t rows) {
+    const int64_t size = tgi_lane_size(view->dtype);
+    return (tgi_upcoming){(const char *)view->data +
+                              tgi_head_offset(view, in->part->batch, head, key) * size,
+                          rows, view->strides[2] * size, size};
+}
+
+/* The keys or values that this thread will most likely read next. */
+static tgi_upcoming next_chunk(const work *in, const tg_view *view) {
+    const int64_t head = in->part->key_head, key = in->first_key + CHUNK;
+    if (key < in->reach)
+        return upcoming_of(in, view, head, key, in->reach - key);
+    if (head + 1 < view->shape[1] && !in->part->first_row)
+        return upcoming_of(in, view, head + 1, 0, in->reach);
+    return (tgi_upcoming){0};
+}
+
 static void transpose_keys(const work *in, span keys) {
     const tg_view *view = in->attention->keys;
     for (int64_t key = keys.begin; key < keys.end; key += VEC_LANES) {
+        const int64_t count = tgi_min(keys.end - key, VEC_LANES);
         const tgi_tile from = entries_from(in, view, key);
-        tgi_widen_transposed(transposed_key(in, key), PANEL, &from, view->dtype,
-                             tgi_min(keys.end - key, VEC_LANES), view->shape[3]);
+        const tgi_upcoming values =
+            upcoming_of(in, in->attention->values, in->part->key_head, in->first_key + key, count);
+        tgi_transpose_keys(transposed_key(in, key), &from, view->dtype, count, view->shape[3],
+                           &values);
     }
 }
 
@@ -146,23 +191,23 @@ static void score(const work *in, int64_t first, int64_t rows, span keys) {
 static void add_bias(const work *in, const query *row, float *scores) {
     const tg_view *view = in->attention->bias;
     const float *bias = (const float *)view->data + score_offset(in, view, row);
-    int64_t key = row->seen.begin & -VEC_LANES;
-    for (; view->strides[3] == 1 && key < row->seen.end; key += VEC_LANES)
+    int64_t key = row->seen.keys.begin & -VEC_LANES;
+    for (; view->strides[3] == 1 && key < row->seen.keys.end; key += VEC_LANES)
         vec_store(scores + key,
-                  vec_load(scores + key) + vec_load_up_to(bias + key, row->seen.end - key));
-    for (; key < row->seen.end; key++)
+                  vec_load(scores + key) + vec_load_up_to(bias + key, row->seen.keys.end - key));
+    for (; key < row->seen.keys.end; key++)
         scores[key] += bias[key * view->strides[3]];
 }
 
 /* Sets the scores of unseen keys to minus infinity, and returns the largest that is not NaN. */
-static float mask_scores(const work *in, const query *row, float *scores, span keys) {
+static float mask_scores(const query *row, float *scores, span keys) {
     const vec unseen = vec_broadcast(-INFINITY);
     vec largest = unseen;
     int64_t key = keys.begin;
-    for (; !in->attention->mask && key + VEC_LANES <= row->seen.end; key += VEC_LANES)
+    for (; !row->seen.has_gaps && key + VEC_LANES <= row->seen.keys.end; key += VEC_LANES)
         largest = vec_max(vec_load(scores + key), largest);
     for (; key < keys.end; key += VEC_LANES) {
-        const vec_mask seen = vec_mask_from_bits(seen_lanes(in, row, key));
+        const vec_mask seen = vec_mask_from_bits(seen_lanes(&row->seen, key));
         const vec masked = vec_select(seen, vec_load(scores + key), unseen);
         vec_store(scores + key, masked);
         largest = vec_max(masked, largest);
@@ -199,8 +244,8 @@ static void sum_seen_values(const work *in, const query *row, const float *weigh
     const int64_t size = view->shape[3];
     for (int64_t i = 0; i < size; i += VEC_LANES) {
         vec sum = vec_zero();
-        for (int64_t key = row->seen.begin; key < row->seen.end; key++) {
-            if (!(seen_lanes(in, row, key & -VEC_LANES) >> key % VEC_LANES & 1))
+        for (int64_t key = row->seen.keys.begin; key < row->seen.keys.end; key++) {
+            if (!(seen_lanes(&row->seen, key & -VEC_LANES) >> key % VEC_LANES & 1))
                 continue;
             const char *value = entries_from(in, view, key).data;
             sum = vec_fma(vec_broadcast(weights[key]),
@@ -221,13 +266,15 @@ static void sum_values(const work *in, int64_t first, int64_t rows, span keys, f
         widen_values(in, keys);
     const tgi_tile values =
         in_place ? entries_from(in, view, keys.begin) : widened_values(in, keys.begin);
-    const tgi_small_product product = {.c = partials,
-                                       .a = in->scores + keys.begin,
-                                       .b = values.data,
-                                       .c_stride = in->partial_floats,
-                                       .a_stride = CHUNK,
-                                       .b_stride = values.row_stride,
-                                       .depth = keys.end - keys.begin};
+    tgi_small_product product = {.c = partials,
+                                 .a = in->scores + keys.begin,
+                                 .b = values.data,
+                                 .c_stride = in->partial_floats,
+                                 .a_stride = CHUNK,
+                                 .b_stride = values.row_stride,
+                                 .depth = keys.end - keys.begin};
+    if (first <= TILE)
+        product.upcoming = next_chunk(in, first ? view : in->attention->keys);
     tgi_multiply_small(&product, rows, vectors, in_place ? view->dtype : TG_F32);
     for (int64_t i = 0; i < rows; i++) {
         float *sums = partials + i * in->partial_floats;
@@ -245,7 +292,7 @@ static void attend_tile(const work *in, int64_t first, int64_t rows, float *part
         if (in->attention->bias)
             add_bias(in, &in->rows[first + i], in->scores + i * CHUNK);
         statistics[i * in->partial_floats + LARGEST] =
-            mask_scores(in, &in->rows[first + i], in->scores + i * CHUNK, keys);
+            mask_scores(&in->rows[first + i], in->scores + i * CHUNK, keys);
     }
     for (int64_t i = 0; i < rows; i++, statistics += in->partial_floats)
         statistics[WEIGHT] = weigh(in->scores + i * CHUNK, keys, statistics[LARGEST]);
@@ -298,46 +345,53 @@ static void locate_rows(const tgi_attention *attention, const tgi_attention_part
     }
 }
 
-static void scale_queries(const work *in) {
-    const tg_view *view = in->attention->queries;
-    for (int64_t row = 0; row < in->part->rows; row++) {
-        const float *from =
-            (const float *)view->data +
-            tgi_head_offset(view, in->part->batch, in->rows[row].head, in->rows[row].token);
-        for (int64_t i = 0; i < view->shape[3]; i += VEC_LANES)
-            vec_store(in->queries + row * in->attention->padded_size + i,
-                      vec_load_up_to(from + i, view->shape[3] - i) * in->attention->scale);
-    }
+static const float *row_in(const work *in, const tg_view *view, int64_t row) {
+    return (const float *)view->data +
+           tgi_head_offset(view, in->part->batch, in->rows[row].head, in->rows[row].token);
 }
 
-static void begin_chunk(work *in, int64_t first_key) {
-    in->first_key = first_key;
-    for (int64_t row = 0; row < in->part->rows; row++)
-        find_seen(in, &in->rows[row]);
-    const span keys = seen_by(in->rows, in->part->rows);
+static void prefetch_tile(const work *in, const tg_view *view, int64_t first) {
+    for (int64_t row = first; row < tgi_min(first + TILE, in->part->rows); row++)
+        for (int64_t i = 0; i < view->shape[3]; i += TGI_ALIGNMENT / sizeof(float))
+            vec_prefetch(row_in(in, view, row) + i);
+}
+
+static void scale_queries(const work *in, int64_t first, int64_t rows) {
+    const tg_view *view = in->attention->queries;
+    const float scale = in->attention->scale;
+    for (int64_t row = first; row < first + rows; row++) {
+        const float *from = row_in(in, view, row);
+        float *to = in->queries + row * in->attention->padded_size;
+        for (int64_t i = 0; i < view->shape[3]; i += VEC_LANES)
+            vec_store(to + i, vec_load_up_to(from + i, view->shape[3] - i) * scale);
+    }
+    prefetch_tile(in, view, first + TILE);
+}
+
+/*
+ * Adds the current chunk to the `totals` of all rows, by way of room for one tile's `partials`.
+ * Queries are read and results written tile by tile, so that the waits for memory overlap work.
+ */
+static void attend_chunk(work *in, float *totals, float *partials, bool is_first, bool is_last) {
+    const span keys = find_seen(in);
     if (in->is_packed && keys.end) {
         transpose_keys(in, keys);
         widen_values(in, keys);
     }
-}
-
-/* Writes the partial results of all rows for one chunk. */
-static void attend_chunk(work *in, int64_t first_key, float *partials) {
-    begin_chunk(in, first_key);
-    for (int64_t first = 0; first < in->part->rows; first += TILE)
-        attend_tile(in, first, tgi_min(in->part->rows - first, TILE),
-                    partials + first * in->partial_floats);
-}
-
-/* Adds one chunk to the totals of all rows, by way of room for a tile's partial results. */
-static void merge_chunk(work *in, int64_t first_key, float *totals, float *partials) {
-    begin_chunk(in, first_key);
     for (int64_t first = 0; first < in->part->rows; first += TILE) {
         const int64_t rows = tgi_min(in->part->rows - first, TILE);
-        attend_tile(in, first, rows, partials);
-        for (int64_t i = 0; i < rows; i++)
-            merge(in->attention, totals + (first + i) * in->partial_floats,
-                  partials + i * in->partial_floats);
+        float *total = totals + first * in->partial_floats;
+        if (is_first)
+            scale_queries(in, first, rows);
+        if (is_last)
+            prefetch_tile(in, in->attention->result, first);
+        attend_tile(in, first, rows, is_first ? total : partials);
+        for (int64_t i = 0; i < rows; i++, total += in->partial_floats) {
+            if (!is_first)
+                merge(in->attention, total, partials + i * in->partial_floats);
+            if (is_last)
+                write_result(in->attention, in->part->batch, &in->rows[first + i], total);
+        }
     }
 }
 
@@ -346,6 +400,7 @@ void tgi_attend(const tgi_attention *attention, const tgi_attention_part *part) 
     work in; /* not zeroed, since most of its rows may go unused */
     in.attention = attention;
     in.part = part;
+    in.first_key = part->chunk * CHUNK;
     in.partial_floats = tgi_partial_floats(attention);
     in.is_packed = part->rows > TILE;
     in.scores = part->scratch + layout.scores;
@@ -353,20 +408,18 @@ void tgi_attend(const tgi_attention *attention, const tgi_attention_part *part) 
     in.keys = part->scratch + layout.keys;
     in.values = part->scratch + layout.values;
     locate_rows(attention, part, in.rows);
-    scale_queries(&in);
+    in.reach = 0;
+    for (int64_t row = 0; row < part->rows; row++)
+        in.reach = tgi_max(in.reach, in.rows[row].reach);
     if (part->partials) {
-        attend_chunk(&in, part->chunk * CHUNK, part->partials);
+        attend_chunk(&in, part->partials, NULL, true, false);
         return;
     }
-    int64_t reach = 0;
-    for (int64_t row = 0; row < part->rows; row++)
-        reach = tgi_max(reach, in.rows[row].reach);
-    float *totals = part->scratch + layout.totals;
-    attend_chunk(&in, 0, totals);
-    for (int64_t key = CHUNK; key < reach; key += CHUNK)
-        merge_chunk(&in, key, totals, part->scratch + layout.partials);
-    for (int64_t row = 0; row < part->rows; row++)
-        write_result(attention, part->batch, &in.rows[row], totals + row * in.partial_floats);
+    do {
+        attend_chunk(&in, part->scratch + layout.totals, part->scratch + layout.partials,
+                     !in.first_key, in.first_key + CHUNK >= in.reach);
+        in.first_key += CHUNK;
+    } while (in.first_key < in.reach);
 }
 
 void tgi_attend_merge(const tgi_attention *attention, const tgi_attention_part *part,

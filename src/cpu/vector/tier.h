@@ -19,8 +19,6 @@
 #define tgi_find_in_columns TGI_TIERED(tgi_find_in_columns)
 #define tgi_attend TGI_TIERED(tgi_attend)
 #define tgi_attend_merge TGI_TIERED(tgi_attend_merge)
-#define tgi_multiply_small TGI_TIERED(tgi_multiply_small)
-#define tgi_widen_transposed TGI_TIERED(tgi_widen_transposed)
 
 void tgi_run_formula(const tgi_formula *formula, const tgi_tile *inputs, const tgi_tile *result,
                      int64_t rows, int64_t columns);
@@ -53,30 +51,6 @@ void tgi_find_in_columns(tgi_reduction kind, int64_t *to, const float *x, int64_
 void tgi_attend(const tgi_attention *attention, const tgi_attention_part *part);
 void tgi_attend_merge(const tgi_attention *attention, const tgi_attention_part *part,
                       int64_t chunk_count);
-
-/* The most vectors in a row of a small product, which leaves its sums in registers. */
-enum { TGI_PRODUCT_VECTORS = VEC_REGISTERS / 8 };
-
-/* c [rows, vectors] = a [rows, depth] times b [depth, vectors]. Each sum runs in order of depth. */
-typedef struct tgi_small_product {
-    float *c;
-    const float *a;
-    const void *b;
-    int64_t c_stride, a_stride, b_stride;
-    int64_t depth;
-} tgi_small_product;
-
-/*
- * `rows` is at most TGI_ATTENTION_TILE. Unless `b_dtype` is f32, `vectors` is a multiple of
- * TGI_PRODUCT_VECTORS.
- */
-void tgi_multiply_small(const tgi_small_product *product, int64_t rows, int64_t vectors,
-                        tg_dtype b_dtype);
-
-/* `from [rows, columns]`, of a float dtype and at most VEC_LANES rows, as f32 `to [columns,
- * lanes]`. */
-void tgi_widen_transposed(float *to, int64_t to_stride, const tgi_tile *from, tg_dtype dtype,
-                          int64_t rows, int64_t columns);
 
 static inline int64_t tgi_whole_vectors(int64_t count) {
     return (count + VEC_LANES - 1) & -(int64_t)VEC_LANES;

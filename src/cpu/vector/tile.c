@@ -144,37 +144,3 @@ void tgi_narrow_tile(const tgi_tile *to, const tgi_tile *from, tg_dtype dtype, i
     else
         narrow(*to, *from, TG_BOOL, rows, columns);
 }
-
-VEC_INLINE void widen_square(float *to, int64_t to_stride, const char *from, int64_t from_stride,
-                             tg_dtype dtype) {
-    vec square[VEC_LANES];
-    VEC_UNROLL
-    for (int i = 0; i < VEC_LANES; i++)
-        square[i] = vec_load_as(from + i * from_stride, dtype);
-    vec_transpose(square);
-    VEC_UNROLL
-    for (int i = 0; i < VEC_LANES; i++)
-        vec_store(to + i * to_stride, square[i]);
-}
-
-void tgi_widen_transposed(float *to, int64_t to_stride, const tgi_tile *from, tg_dtype dtype,
-                          int64_t rows, int64_t columns) {
-    const int64_t size = tgi_lane_size(dtype), from_stride = from->row_stride * size;
-    for (int64_t column = 0; column < columns; column += VEC_LANES) {
-        float *target = to + column * to_stride;
-        char *source = (char *)from->data + column * size;
-        if (rows < VEC_LANES || columns - column < VEC_LANES) {
-            vec padded[VEC_LANES] = {0};
-            tgi_widen_tile(&(tgi_tile){padded, VEC_LANES, 1},
-                           &(tgi_tile){source, from->row_stride, 1}, dtype, rows,
-                           tgi_min(columns - column, VEC_LANES));
-            widen_square(target, to_stride, (const char *)padded, sizeof(vec), TG_F32);
-        } else if (dtype == TG_F32) {
-            widen_square(target, to_stride, source, from_stride, TG_F32);
-        } else if (dtype == TG_F16) {
-            widen_square(target, to_stride, source, from_stride, TG_F16);
-        } else {
-            widen_square(target, to_stride, source, from_stride, TG_BF16);
-        }
-    }
-}

@@ -69,6 +69,19 @@ VEC_INLINE void vec_store_up_to(float *to, vec x, int64_t count) {
         vec_store_part(to, x, count);
 }
 
+/* Stops the compiler from loading `x` again for each use, which it prefers when uses are few. */
+VEC_INLINE vec vec_in_register(vec x) {
+#if defined(__x86_64__)
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+
+/* Asks for a line in the second-level cache. Any address will do. */
+VEC_INLINE void vec_prefetch(const void *address) {
+    __builtin_prefetch(address, 0, 2);
+}
+
 VEC_INLINE vec vec_abs(vec x) {
     return (vec)((vec_uint)x & 0x7fffffffU);
 }

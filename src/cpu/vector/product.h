@@ -1,0 +1,50 @@
+/* The small matrix products inside attention. */
+#ifndef TGI_CPU_VECTOR_PRODUCT_H
+#define TGI_CPU_VECTOR_PRODUCT_H
+
+#include "cpu/vector/tier.h"
+
+#define tgi_multiply_small TGI_TIERED(tgi_multiply_small)
+#define tgi_transpose_keys TGI_TIERED(tgi_transpose_keys)
+
+/* The widest part of a product whose sums fit in registers. */
+enum {
+    TGI_PRODUCT_VECTORS = VEC_REGISTERS / 8,
+    TGI_PRODUCT_WIDTH = TGI_PRODUCT_VECTORS * VEC_LANES
+};
+
+/*
+ * Rows to bring into cache in the course of other work. The CPU's own prefetcher runs only a little
+ * ahead, and would leave memory idle during all the arithmetic.
+ */
+typedef struct tgi_upcoming {
+    const char *data;
+    int64_t rows;
+    int64_t stride, element_size; /* in bytes */
+} tgi_upcoming;
+
+/* c [rows, vectors] = a [rows, depth] times b [depth, vectors]. Each sum runs in order of depth. */
+typedef struct tgi_small_product {
+    float *c;
+    const float *a;
+    const void *b;
+    int64_t c_stride, a_stride, b_stride;
+    int64_t depth;
+    tgi_upcoming upcoming; /* is fetched as far as `b` is long and wide */
+} tgi_small_product;
+
+/*
+ * `rows` is at most TGI_ATTENTION_TILE. Unless `b_dtype` is f32, `vectors` is a multiple of
+ * TGI_PRODUCT_VECTORS.
+ */
+void tgi_multiply_small(const tgi_small_product *product, int64_t rows, int64_t vectors,
+                        tg_dtype b_dtype);
+
+/*
+ * Writes `keys [count, size]`, at most VEC_LANES of them, to one vector in each row of f32
+ * `to [size, TGI_PRODUCT_WIDTH]`. Zeros fill up the lanes, and the rows to whole vectors.
+ */
+void tgi_transpose_keys(float *to, const tgi_tile *keys, tg_dtype dtype, int64_t count,
+                        int64_t size, const tgi_upcoming *upcoming);
+
+#endif
