@@ -37,6 +37,12 @@ static inline float tgi_f32_from_bits(uint32_t bits) {
     return value;
 }
 
+/* gcc vectorises this, but not a `?:` around arithmetic that could trap. */
+static inline float tgi_f32_select(bool condition, float if_true, float if_false) {
+    const uint32_t mask = -(uint32_t)condition;
+    return tgi_f32_from_bits((tgi_f32_bits(if_true) & mask) | (tgi_f32_bits(if_false) & ~mask));
+}
+
 static inline float tgi_bf16_to_f32(uint16_t bits) {
     return tgi_f32_from_bits((uint32_t)bits << 16);
 }
@@ -49,12 +55,10 @@ static inline uint16_t tgi_f32_to_bf16(float value) {
 
 static inline float tgi_f16_to_f32(uint16_t bits) {
     const uint32_t magnitude = bits & 0x7fffU;
-    uint32_t wide = (magnitude << 13) + (112U << 23);
-    if (magnitude >= 0x7c00U)
-        wide += 112U << 23;
-    else if (magnitude < 0x400U)
-        wide = tgi_f32_bits((float)magnitude * 0x1p-24F);
-    return tgi_f32_from_bits(wide | (uint32_t)(bits & 0x8000U) << 16);
+    const uint32_t normal = (magnitude << 13) + (magnitude >= 0x7c00U ? 224U << 23 : 112U << 23);
+    const float wide = tgi_f32_select(magnitude < 0x400U, (float)(int32_t)magnitude * 0x1p-24F,
+                                      tgi_f32_from_bits(normal));
+    return tgi_f32_from_bits(tgi_f32_bits(wide) | (uint32_t)(bits & 0x8000U) << 16);
 }
 
 static inline uint16_t tgi_f32_to_f16(float value) {

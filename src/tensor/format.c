@@ -4,9 +4,6 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "codes and files are little-endian");
 
-/* Loops over this many independent lanes vectorise without reordering any arithmetic. */
-enum { LANES = 8, BATCH = 32 };
-
 /* Eight codes fill `bits` whole bytes. They move as halves, then quarters, then singly. */
 static inline void unpack_width(int bits, const uint8_t *bytes, uint8_t *codes, int64_t count) {
     const uint64_t fours = ((uint64_t)1 << 4 * bits) - 1;
@@ -65,51 +62,55 @@ static float greater(float a, float b) {
     return a > b ? a : b;
 }
 
-/* `count` is a multiple of LANES. */
+/* Compilers do not reorder a float minimum, so its lanes are spelled out. */
 static void find_range(const float *values, int count, float *low, float *high) {
-    float lows[LANES];
-    float highs[LANES];
-    for (int lane = 0; lane < LANES; lane++)
-        lows[lane] = highs[lane] = values[lane];
-    for (int i = LANES; i < count; i += LANES) {
-#pragma GCC unroll 1
-        for (int lane = 0; lane < LANES; lane++) {
-            lows[lane] = lesser(lows[lane], values[i + lane]);
-            highs[lane] = greater(highs[lane], values[i + lane]);
+    float lows[4] = {INFINITY, INFINITY, INFINITY, INFINITY};
+    float highs[4] = {-INFINITY, -INFINITY, -INFINITY, -INFINITY};
+    for (const float *at = values; at < values + count; at += 16) {
+#pragma GCC unroll 1 /* unrolled, gcc does not vectorise it */
+        for (int i = 0; i < 4; i++) {
+            const float a = at[i], b = at[i + 4], c = at[i + 8], d = at[i + 12];
+            lows[i] = lesser(lows[i], lesser(lesser(a, b), lesser(c, d)));
+            highs[i] = greater(highs[i], greater(greater(a, b), greater(c, d)));
         }
     }
-    *low = lows[0];
-    *high = highs[0];
-    for (int lane = 1; lane < LANES; lane++) {
-        *low = lesser(*low, lows[lane]);
-        *high = greater(*high, highs[lane]);
-    }
+    *low = lesser(lesser(lows[0], lows[1]), lesser(lows[2], lows[3]));
+    *high = greater(greater(highs[0], highs[1]), greater(highs[2], highs[3]));
 }
 
-/* The end of the range that is farther from zero is exact, and so is zero. Ties round to even. */
-static void affine_encode(tg_quant quant, const float *values, uint32_t *words, float *scale,
-                          float *bias) {
-    float low = 0;
-    float high = 0;
-    find_range(values, quant.group_size, &low, &high);
-    const float largest_code = (float)((1 << quant.bits) - 1);
+/* The end of the range that is farther from zero is exact, and so is zero. */
+static void choose_grid(float low, float high, float largest_code, float *scale, float *bias) {
     const bool from_low = fabsf(low) > fabsf(high);
-    const float edge = from_low ? low : high;
-    float step = greater((high - low) / largest_code, 1e-7F);
-    step = from_low ? step : -step;
+    const float edge = tgi_f32_select(from_low, low, high);
+    const float size = greater((high - low) / largest_code, 1e-7F);
+    const float step = tgi_f32_select(from_low, size, -size);
     const float steps_to_zero = rintf(edge / step);
-    const float origin = steps_to_zero != 0 ? edge : 0;
-    step = steps_to_zero != 0 ? edge / steps_to_zero : step;
+    *scale = steps_to_zero != 0 ? edge / steps_to_zero : step;
+    *bias = steps_to_zero != 0 ? edge : 0;
+}
 
-    uint8_t codes[TGI_MAX_GROUP];
-    for (int i = 0; i < quant.group_size; i++) {
-        const float code = lesser(greater((values[i] - origin) / step, 0), largest_code);
-        /* Adding 2^23 leaves the rounded integer in the low bits. */
-        codes[i] = (uint8_t)tgi_f32_bits(code + 0x1p23F);
+/* Each stage runs over all the groups, so that one group's divisions overlap with the next's. */
+static void affine_encode(tg_quant quant, const float *values, int64_t groups, uint32_t *words,
+                          float *scales, float *biases) {
+    const int size = quant.group_size;
+    const int largest_code = (1 << quant.bits) - 1;
+    float lows[TGI_MAX_BATCH];
+    float highs[TGI_MAX_BATCH];
+    uint8_t codes[TGI_MAX_BATCH * TGI_MAX_GROUP];
+    for (int64_t group = 0; group < groups; group++)
+        find_range(values + group * size, size, &lows[group], &highs[group]);
+    for (int64_t group = 0; group < groups; group++)
+        choose_grid(lows[group], highs[group], (float)largest_code, &scales[group], &biases[group]);
+    for (int64_t group = 0; group < groups; group++) {
+        for (int64_t i = group * size; i < (group + 1) * size; i++) {
+            /* The sum's low bits are the quotient, which fits in 16, rounded with ties to even. */
+            const float sum = (values[i] - biases[group]) / scales[group] + 0x1.8p23F;
+            int16_t code = (int16_t)tgi_f32_bits(sum);
+            code = (int16_t)(code > 0 ? code : 0);
+            codes[i] = (uint8_t)(code < (int16_t)largest_code ? code : (int16_t)largest_code);
+        }
     }
-    tgi_codes_pack(quant.bits, codes, words, quant.group_size);
-    *scale = step;
-    *bias = origin;
+    tgi_codes_pack(quant.bits, codes, words, groups * size);
 }
 
 static void affine_decode(tg_quant quant, const uint32_t *words, float scale, float bias,
@@ -194,13 +195,12 @@ bool tgi_quant_encode(tg_quant quant, const float *values, uint32_t *words, void
     const int64_t group_words = quant.group_size * quant.bits / 32;
     if (!all_finite(values, count))
         return false;
-    for (int64_t first = 0; first < groups; first += BATCH) {
-        float scale[BATCH];
-        float bias[BATCH];
-        const int64_t batch = tgi_min(BATCH, groups - first);
-        for (int64_t i = 0; i < batch; i++)
-            formats[quant.mode].encode(quant, values + (first + i) * quant.group_size,
-                                       words + (first + i) * group_words, &scale[i], &bias[i]);
+    for (int64_t first = 0; first < groups; first += TGI_MAX_BATCH) {
+        float scale[TGI_MAX_BATCH];
+        float bias[TGI_MAX_BATCH];
+        const int64_t batch = tgi_min(TGI_MAX_BATCH, groups - first);
+        formats[quant.mode].encode(quant, values + first * quant.group_size, batch,
+                                   words + first * group_words, scale, bias);
         if (!all_finite(scale, batch))
             return false;
         tgi_convert((char *)scales + first * size, dtype, 1, scale, TG_F32, 1, batch);
@@ -214,10 +214,10 @@ void tgi_quant_decode(tg_quant quant, const uint32_t *words, const void *scales,
     const int64_t size = (int64_t)tg_dtype_size(dtype);
     const int64_t groups = count / quant.group_size;
     const int64_t group_words = quant.group_size * quant.bits / 32;
-    for (int64_t first = 0; first < groups; first += BATCH) {
-        float scale[BATCH];
-        float bias[BATCH];
-        const int64_t batch = tgi_min(BATCH, groups - first);
+    for (int64_t first = 0; first < groups; first += TGI_MAX_BATCH) {
+        float scale[TGI_MAX_BATCH];
+        float bias[TGI_MAX_BATCH];
+        const int64_t batch = tgi_min(TGI_MAX_BATCH, groups - first);
         tgi_convert(scale, TG_F32, 1, (const char *)scales + first * size, dtype, 1, batch);
         tgi_convert(bias, TG_F32, 1, (const char *)biases + first * size, dtype, 1, batch);
         for (int64_t i = 0; i < batch; i++)

@@ -4,7 +4,7 @@
 
 #include "tensor/view.h"
 
-enum { TGI_MAX_GROUP = 128 };
+enum { TGI_MAX_GROUP = 128, TGI_MAX_BATCH = 32 };
 
 /* A group's codes are one little-endian bit stream of `group_size * bits / 32` words. */
 typedef struct tgi_format {
@@ -12,8 +12,9 @@ typedef struct tgi_format {
     unsigned bit_widths; /* bit n is set if codes can be n bits wide */
     int smallest_group, largest_group;
     tg_quant defaults;
-    /* The scale and bias are not yet rounded to the dtype they are stored in. */
-    void (*encode)(tg_quant quant, const float *values, uint32_t *words, float *scale, float *bias);
+    /* Takes up to TGI_MAX_BATCH groups. Scales and biases are not yet in their stored dtype. */
+    void (*encode)(tg_quant quant, const float *values, int64_t groups, uint32_t *words,
+                   float *scales, float *biases);
     void (*decode)(tg_quant quant, const uint32_t *words, float scale, float bias, float *values);
 } tgi_format;
 
