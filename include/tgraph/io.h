@@ -7,8 +7,7 @@
 TG_BEGIN_DECLS
 
 typedef struct tg_load_options {
-    /** Maps the file instead of reading it. If it is then truncated, the system kills the process.
-     */
+    /** Maps the file. If it is then truncated, the system kills the process. */
     bool map;
     void *reserved[4];
 } tg_load_options;
@@ -16,18 +15,23 @@ typedef struct tg_load_options {
 /**
  * Opens a safetensors file, an index of shards, or a model folder, as a tree of constant tensors.
  * It reads each tensor when that is first needed, which fails if the file was changed meanwhile.
- * The config.json of a folder or beside a file says which layers are quantized, and how.
+ * A file from `tg_save` gives back its whole tree. For any other, the dotted names make the tree,
+ * and the config.json beside it says which layers are quantized, and how.
  */
 TG_API tg_tree *tg_load(tg_arena *arena, const char *path, const tg_load_options *options,
                         tg_error *err);
 
-/** Loads safetensors from memory. It copies the tensors, unless `map` is set to borrow `bytes`. */
+/**
+ * Loads safetensors from memory. It copies the tensors, unless `map` is set: `bytes` must then stay
+ * unchanged for as long as any tensor, graph or plan uses them.
+ */
 TG_API tg_tree *tg_load_memory(tg_arena *arena, const void *bytes, size_t size,
                                const tg_load_options *options, tg_error *err);
 
 /**
  * Saves `tree` as safetensors, with its whole structure in the metadata. The file at `path` is
- * replaced in one step once the new one is on disk, so a failure leaves it whole.
+ * replaced in one step once the new one is on disk, so a failure leaves it whole. It keeps its
+ * permissions, and a symlink is followed. Leaves hold tensors, not Vars, and all text is UTF-8.
  */
 TG_API bool tg_save(const tg_tree *tree, const char *path, tg_error *err);
 

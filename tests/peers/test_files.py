@@ -42,7 +42,9 @@ def assert_same(actual, expected):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if isinstance(actual, mx.array):
         is_bf16 = actual.dtype == mx.bfloat16
-        actual, expected = (np.array(a.view(mx.uint16) if is_bf16 else a) for a in (actual, expected))
+        actual, expected = (
+            np.array(a.view(mx.uint16) if is_bf16 else a) for a in (actual, expected)
+        )
     assert actual.tobytes() == expected.tobytes()
 
 
@@ -188,9 +190,11 @@ def test_codes_equal_those_of_mlx(tool, tmp_path, bits, group_size):
 def test_npy_both_ways(tool, tmp_path, dtype):
     for shape in [*SHAPES, (70, 300)]:
         array = random_array(dtype, shape)
-        swapped = array.byteswap().view(array.dtype.newbyteorder(">")) if array.itemsize > 1 else array
+        swapped = (
+            array.byteswap().view(array.dtype.newbyteorder(">")) if array.itemsize > 1 else array
+        )
         for version, stored in enumerate([array, swapped.copy("F"), swapped], 1):
-            with open(tmp_path / "in.npy", "wb") as file:
+            with (tmp_path / "in.npy").open("wb") as file:
                 np.lib.format.write_array(file, stored, (version, 0))
             tool("npy", tmp_path / "in.npy", tmp_path / "out.npy")
             assert_same(np.load(tmp_path / "out.npy"), array)
