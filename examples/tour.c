@@ -125,7 +125,7 @@ static void run(const tg_graph *graph, tg_error *err) {
     tg_set_input(runner, "waves", TG_VIEW(waves, TG_F32, 3, SAMPLES), err);
     tg_run(runner, err);
     const tg_view pitch = tg_get_output(runner, "pitch", err); /* [3] */
-    for (int i = 0; i < tg_view_count(pitch); i++)
+    for (int i = 0; i < 3; i++)
         printf("played %2d cycles, heard %2g\n", cycles[i], tg_view_get(pitch, i));
 
     tg_runner_free(runner);
