@@ -1,14 +1,46 @@
 /* Added tokens, which are found in the text before the model sees it. */
 #include "text/tokenizer.h"
 
-#include <stdlib.h>
-#include <string.h>
+/* It bounds the work for each byte of text. */
+enum { LONGEST_TOKEN = 4096 };
 
-typedef struct tgi_added_token {
-    tg_text text; /* ends in a NUL, and holds no other */
-    int32_t id;
+typedef struct tgi_added_node {
+    bool ends_token;
     bool special, single_word, lstrip, rstrip;
-} added_token;
+    int32_t id;
+} node;
+
+/* `parent` is a node's index plus one, or 0 for the root. */
+static uint64_t hash_edge(size_t parent, char byte) {
+    return tgi_hash_pair((uint32_t)parent, (uint8_t)byte);
+}
+
+static bool find_child(const tgi_added_set *set, size_t parent, char byte, size_t *child) {
+    size_t probe = 0;
+    return tgi_table_next(&set->edges, hash_edge(parent, byte), &probe, child);
+}
+
+static bool insert(tgi_loader *loader, tgi_added_set *set, tg_text text, node token) {
+    size_t child = 0;
+    for (size_t i = 0, parent = 0; i < text.length; i++, parent = child + 1) {
+        if (find_child(set, parent, text.bytes[i], &child))
+            continue;
+        child = set->nodes.count;
+        if (!TGI_PUSH(&loader->allocator, &set->nodes, (node){0}, loader->err) ||
+            !tgi_table_add(&set->edges, &loader->allocator, hash_edge(parent, text.bytes[i]), child,
+                           loader->err))
+            return false;
+    }
+    set->nodes.items[child] = token;
+    set->any_plain |= !token.special;
+    set->starts[(uint8_t)text.bytes[0]] = true;
+    return true;
+}
+
+void tgi_added_set_free(tgi_added_set *set, const tg_allocator *allocator) {
+    tgi_free(allocator, set->nodes.items);
+    tgi_table_free(&set->edges, allocator);
+}
 
 /* Like the tokenizers package, this goes by the token's text and place, and not by its "id". */
 static int32_t assign_id(tgi_loader *loader, tg_text content) {
@@ -35,80 +67,53 @@ static bool load_token(tgi_loader *loader, const tgi_json *json) {
     tg_tokenizer *tokenizer = loader->tokenizer;
     tg_error *err = loader->err;
     tgi_check_fields(json, "id content special single_word lstrip rstrip normalized", err);
-    const tg_text content = tgi_text_of_json(tgi_field(json, "content", TGI_JSON_STRING, err));
-    added_token token = {
-        .text = tgi_keep_text(loader->arena, content, err),
+    tg_text text = tgi_text_of_json(tgi_field(json, "content", TGI_JSON_STRING, err));
+    if (text.length > LONGEST_TOKEN)
+        return tg_fail(err, TG_ERROR_LIMIT, "it has more than %d bytes", LONGEST_TOKEN);
+    text = tgi_keep_text(loader->arena, text, err);
+    node token = {
+        .ends_token = true,
         .special = tgi_flag_field(json, "special", false, err),
         .single_word = tgi_flag_field(json, "single_word", false, err),
         .lstrip = tgi_flag_field(json, "lstrip", false, err),
         .rstrip = tgi_flag_field(json, "rstrip", false, err),
     };
     const bool normalized = tgi_flag_field(json, "normalized", !token.special, err);
-    if (err->code || !token.text.length)
+    if (err->code || !text.length)
         return !err->code;
-    token.id = assign_id(loader, token.text);
+    token.id = assign_id(loader, text);
     if (normalized)
-        token.text = keep_normalized(loader, token.text);
+        text = keep_normalized(loader, text);
     if (err->code)
         return false;
 
     tgi_vocabulary *vocabulary = &tokenizer->vocabulary;
     vocabulary->tokens.items[token.id].special |= token.special;
-    vocabulary->tokens.items[token.id].decoded = token.text.bytes;
-    if (token.text.length > vocabulary->longest)
-        vocabulary->longest = token.text.length;
-    if (token.text.length) {
-        tgi_added_set *set = normalized ? &tokenizer->added_normalized : &tokenizer->added_raw;
-        set->tokens[set->count++] = token;
-        set->any_plain |= !token.special;
-        set->starts[(uint8_t)token.text.bytes[0]] = true;
-    }
-    return true;
-}
-
-static int compare_tokens(const void *left, const void *right) {
-    const added_token *a = left, *b = right;
-    const int order = strcmp(a->text.bytes, b->text.bytes);
-    return order ? order : a->id - b->id;
+    vocabulary->tokens.items[token.id].decoded = text.bytes;
+    if (text.length > vocabulary->longest)
+        vocabulary->longest = text.length;
+    tgi_added_set *set = normalized ? &tokenizer->added_normalized : &tokenizer->added_raw;
+    return !text.length || insert(loader, set, text, token);
 }
 
 bool tgi_load_added_tokens(tgi_loader *loader, const tgi_json *json) {
     if (tgi_is_given(json) && tgi_json_type_of(json) != TGI_JSON_ARRAY)
         return tg_fail(loader->err, TG_ERROR_FORMAT, "expected an array");
-    const size_t count = tgi_json_size(json);
-    tgi_added_set *sets[] = {&loader->tokenizer->added_raw, &loader->tokenizer->added_normalized};
-    for (size_t i = 0; i < TGI_COUNT(sets); i++)
-        sets[i]->tokens = tg_arena_alloc(loader->arena, count * sizeof(added_token), loader->err);
-    for (size_t i = 0; i < count && !loader->err->code; i++)
+    for (size_t i = 0; i < tgi_json_size(json); i++)
         if (!load_token(loader, tgi_json_item(json, i)))
-            tgi_error_prefix(loader->err, "item %zu", i);
-    for (size_t i = 0; i < TGI_COUNT(sets) && !loader->err->code; i++)
-        qsort(sets[i]->tokens, sets[i]->count, sizeof(added_token), compare_tokens);
-    return !loader->err->code;
+            return tgi_error_prefix(loader->err, "item %zu", i);
+    return true;
 }
 
-/* The first token from `low` to `high` whose byte at `depth` is at least `byte`. */
-static const added_token *lower_bound(const added_token *low, const added_token *high, size_t depth,
-                                      int byte) {
-    while (low < high) {
-        const added_token *middle = low + (high - low) / 2;
-        if ((uint8_t)middle->text.bytes[depth] < byte)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-/* The longest token that `text` starts with, or NULL. */
-static const added_token *longest_match(const tgi_added_set *set, tg_text text) {
-    const added_token *low = set->tokens, *high = low + set->count, *longest = NULL;
-    for (size_t depth = 0; depth < text.length && text.bytes[depth] && low < high; depth++) {
-        const uint8_t byte = (uint8_t)text.bytes[depth];
-        low = lower_bound(low, high, depth, byte);
-        high = lower_bound(low, high, depth, byte + 1);
-        if (low < high && low->text.length == depth + 1)
-            longest = low;
+/* The longest token that starts at `*at`, or NULL. Moves past it, or else past one byte. */
+static const node *take_longest(const tgi_added_set *set, tg_text text, size_t *at) {
+    const node *longest = NULL;
+    for (size_t i = (*at)++, parent = 0, child = 0;
+         i < text.length && find_child(set, parent, text.bytes[i++], &child); parent = child + 1) {
+        if (set->nodes.items[child].ends_token) {
+            longest = &set->nodes.items[child];
+            *at = i;
+        }
     }
     return longest;
 }
@@ -132,14 +137,15 @@ static size_t skip_spaces(tg_text text, size_t at) {
 
 bool tgi_split_added(tgi_encoder *encoder, const tgi_added_set *set, tg_text text,
                      bool (*rest)(tgi_encoder *encoder, tg_text text)) {
-    const bool any = encoder->parse_special ? set->count > 0 : set->any_plain;
+    const bool any = encoder->parse_special ? set->nodes.count > 0 : set->any_plain;
     size_t done = 0;
     for (size_t at = 0; any && at < text.length;) {
-        const added_token *token = set->starts[(uint8_t)text.bytes[at]]
-                                       ? longest_match(set, tgi_slice(text, at, text.length))
-                                       : NULL;
+        if (!set->starts[(uint8_t)text.bytes[at]]) {
+            at++;
+            continue;
+        }
         size_t start = at;
-        at += token ? token->text.length : 1;
+        const node *token = take_longest(set, text, &at);
         if (!token || (token->special && !encoder->parse_special) ||
             (token->single_word && touches_word(text, start, at)))
             continue;

@@ -19,6 +19,7 @@ typedef struct bpe {
     int32_t *merged; /* by rank */
     int32_t characters[TGI_BYTE_LEVEL_END];
     int32_t unknown;
+    bool unknown_is_missing; /* which does no harm until it is needed */
     bool fuse_unknown, ignore_merges;
     /* By id, learnt on first use so that loading is quick. Every thread finds the same answer. */
     atomic_uchar *reach;
@@ -40,15 +41,9 @@ typedef struct word {
     size_t count;
 } word;
 
-/* One to one, so that pairs with equal hashes are equal. */
-static uint64_t hash_pair(int32_t left, int32_t right) {
-    const uint64_t mixed = ((uint64_t)left << 32 | (uint32_t)right) * 0x9E3779B97F4A7C15U;
-    return mixed >> 40 | mixed << 24;
-}
-
 static bool find_rank(const bpe *model, int32_t left, int32_t right, size_t *rank) {
     size_t probe = 0;
-    return tgi_table_next(&model->ranks, hash_pair(left, right), &probe, rank);
+    return tgi_table_next(&model->ranks, tgi_hash_pair(left, right), &probe, rank);
 }
 
 static uint64_t pair_at(const bpe *model, const word *w, uint32_t at) {
@@ -90,8 +85,8 @@ static void merge_symbols(const bpe *model, word *w) {
 }
 
 /* A character that the vocabulary lacks is the unknown token or, without one, is left out. */
-static void read_symbols(const bpe *model, const tgi_vocabulary *vocabulary, tg_text text,
-                         word *w) {
+static bool read_symbols(tgi_encoder *encoder, const bpe *model, tg_text text, word *w) {
+    const tgi_vocabulary *vocabulary = &encoder->tokenizer->vocabulary;
     bool after_unknown = false;
     uint32_t count = 0;
     for (size_t at = 0; at < text.length;) {
@@ -101,6 +96,10 @@ static void read_symbols(const bpe *model, const tgi_vocabulary *vocabulary, tg_
                          ? model->characters[character]
                          : tgi_find_model_token(vocabulary, tgi_slice(text, start, at));
         const bool unknown = id < 0;
+        if (unknown && model->unknown_is_missing)
+            return tg_fail(encoder->err, TG_ERROR_FORMAT,
+                           "the tokenizer's vocabulary has neither \"%.*s\" nor its unk_token",
+                           (int)(at - start), text.bytes + start);
         if (unknown && !(after_unknown && model->fuse_unknown))
             id = model->unknown;
         after_unknown = unknown;
@@ -112,6 +111,7 @@ static void read_symbols(const bpe *model, const tgi_vocabulary *vocabulary, tg_
     if (count)
         w->symbols[count - 1].next = NO_SYMBOL;
     w->count = count;
+    return true;
 }
 
 static bool merge_word(tgi_encoder *encoder, const bpe *model, tg_text text) {
@@ -124,7 +124,8 @@ static bool merge_word(tgi_encoder *encoder, const bpe *model, tg_text text) {
         return false;
     word w = {.pairs = (uint64_t *)encoder->model_scratch.items};
     w.symbols = (symbol *)(w.pairs + 2 * text.length);
-    read_symbols(model, &encoder->tokenizer->vocabulary, text, &w);
+    if (!read_symbols(encoder, model, text, &w))
+        return false;
     if (!w.count)
         return true;
     merge_symbols(model, &w);
@@ -187,7 +188,7 @@ static bool load_merge(tgi_loader *loader, bpe *model, const tgi_json *json, siz
     size_t later_rank = 0;
     return model->merged[rank] >= 0 &&
            (find_rank(model, left_id, right_id, &later_rank) ||
-            tgi_table_add(&model->ranks, &loader->allocator, hash_pair(left_id, right_id), rank,
+            tgi_table_add(&model->ranks, &loader->allocator, tgi_hash_pair(left_id, right_id), rank,
                           loader->err));
 }
 
@@ -237,7 +238,8 @@ bool tgi_load_bpe(tgi_loader *loader, const tgi_json *json) {
         model->characters[character] = tgi_find_token(vocabulary, (tg_text){bytes, length});
     }
     const char *unknown = tgi_string_field(json, "unk_token", NULL, err);
-    model->unknown = unknown ? tgi_require_token(loader, tgi_text_of(unknown)) : -1;
+    model->unknown = unknown ? tgi_find_token(vocabulary, tgi_text_of(unknown)) : -1;
+    model->unknown_is_missing = unknown && model->unknown < 0;
     model->fuse_unknown = tgi_flag_field(json, "fuse_unk", false, err);
     model->ignore_merges = tgi_flag_field(json, "ignore_merges", false, err);
     model->reach =

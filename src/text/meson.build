@@ -1,6 +1,5 @@
-# versions.c starts from the Unicode data of PCRE2 10.40 and utf8proc 2.8 (2.6 to pkg-config).
-pcre2 = dependency('libpcre2-8', version: '>=10.40', required: get_option('text'))
-utf8proc = dependency('libutf8proc', version: '>=2.6', required: get_option('text'))
+pcre2 = dependency('libpcre2-8', version: '>=10.30', required: get_option('text'))
+utf8proc = dependency('libutf8proc', required: get_option('text'))
 if not (pcre2.found() and utf8proc.found())
   tgraph_text_dep = dependency('', required: false)
   subdir_done()

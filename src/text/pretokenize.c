@@ -205,6 +205,10 @@ static bool load_split(tgi_loader *loader, const tgi_json *json) {
 }
 
 static bool load_byte_level(tgi_loader *loader, const tgi_json *json) {
+    /* Each can double the text. */
+    for (size_t i = 0; i < loader->tokenizer->step_count; i++)
+        if (loader->tokenizer->steps[i].run == spell_bytes)
+            return tg_fail(loader->err, TG_ERROR_UNSUPPORTED, "a second one is not implemented");
     if (tgi_flag_field(json, "add_prefix_space", true, loader->err))
         add_step(loader, (tgi_step){add_prefix_space});
     if (tgi_flag_field(json, "use_regex", true, loader->err))

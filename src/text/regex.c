@@ -81,8 +81,8 @@ static bool translate_property(translation *t) {
     if (t->next[2] != '{' || !t->next[length])
         return false;
     copy(t, opening);
-    /* Past the general categories, PCRE2 would take a script's extensions too. */
-    if (length - opening > 2)
+    /* Past the general categories, PCRE2 from 10.40 would take a script's extensions too. */
+    if (length - opening > 2 && PCRE2_MINOR >= 40)
         replace(t, 0, "sc:");
     return copy(t, length - opening + 1);
 }

@@ -62,6 +62,8 @@ static bool load_document(tgi_loader *loader, const tgi_json *document) {
 static void free_tokenizer(void *object) {
     tg_tokenizer *tokenizer = object;
     tgi_vocabulary_free(&tokenizer->vocabulary, &tokenizer->allocator);
+    tgi_added_set_free(&tokenizer->added_raw, &tokenizer->allocator);
+    tgi_added_set_free(&tokenizer->added_normalized, &tokenizer->allocator);
     tgi_free(&tokenizer->allocator, tokenizer->before.items);
     tgi_free(&tokenizer->allocator, tokenizer->after.items);
 }

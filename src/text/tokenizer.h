@@ -51,8 +51,8 @@ typedef struct tgi_decode_step {
 } tgi_decode_step;
 
 typedef struct tgi_added_set {
-    struct tgi_added_token *tokens; /* sorted by their text */
-    size_t count;
+    TGI_ARRAY(struct tgi_added_node) nodes; /* of a trie, without its root */
+    tgi_table edges;
     bool any_plain; /* some are not special */
     bool starts[256];
 } tgi_added_set;
@@ -85,7 +85,14 @@ bool tgi_normalize(tgi_encoder *encoder, tg_text *text);
 bool tgi_split_added(tgi_encoder *encoder, const tgi_added_set *set, tg_text text,
                      bool (*rest)(tgi_encoder *encoder, tg_text text));
 
+void tgi_added_set_free(tgi_added_set *set, const tg_allocator *allocator);
 void tgi_encoder_free(tgi_encoder *encoder);
+
+/* One to one, so a table needs no keys: pairs with equal hashes are equal. */
+static inline uint64_t tgi_hash_pair(uint32_t first, uint32_t second) {
+    const uint64_t mixed = ((uint64_t)first << 32 | second) * 0x9E3779B97F4A7C15U;
+    return mixed >> 40 | mixed << 24;
+}
 
 static inline bool tgi_emit(tgi_encoder *encoder, int32_t id) {
     return TGI_PUSH(&encoder->allocator, &encoder->ids, id, encoder->err);

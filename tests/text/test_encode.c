@@ -43,6 +43,12 @@ static void characters_outside_a_vocabulary(void **state) {
                   "h ? ? e");
     assert_tokens(load(*state, write_bpe("`decoder`: null", "`unk_token`: `?`, `fuse_unk`: true,")),
                   "h你好e你", "h ? e ?");
+
+    const tg_tokenizer *t = load(*state, write_bpe("`decoder`: null", "`unk_token`: `<unk>`,"));
+    assert_tokens(t, "he", "he");
+    tg_error err = {0};
+    tg_encode(*state, t, "你", strlen("你"), NULL, &err);
+    assert_error(&err, TG_ERROR_FORMAT, "neither \"你\" nor its unk_token");
 }
 
 static void wordpiece_takes_the_longest_pieces(void **state) {

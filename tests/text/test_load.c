@@ -31,6 +31,9 @@ static void what_is_not_implemented_is_named(void **state) {
         {"`normalizer`: {`type`: `Precompiled`}", "", "normalizer: the type \"Precompiled\""},
         {"`pre_tokenizer`: {`type`: `Sequence`, `pretokenizers`: [{`type`: `Metaspace`}]}", "",
          "pre_tokenizer: the type \"Metaspace\""},
+        {"`pre_tokenizer`: {`type`: `Sequence`, `pretokenizers`: [{`type`: "
+         "`ByteLevel`}, " THEN_BYTES,
+         "", "ByteLevel: a second one"},
         {"`post_processor`: {`type`: `Future`}", "", "post_processor: the type \"Future\""},
         {"`decoder`: {`type`: `ByteFallback`}", "", "decoder: the type \"ByteFallback\""},
         {"`decoder`: {`type`: `ByteLevel`, `trim`: true}", "", "ByteLevel: the field \"trim\""},
