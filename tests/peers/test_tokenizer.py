@@ -293,6 +293,9 @@ def test_every_character_of_a_class(build, tmp_path, pattern):
 PATTERNS = [
     " ",
     Regex(r"\s*"),
+    Regex(LLAMA3),
+    Regex(r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{M}]+(?i:'s|'ll)?"),
+    Regex(r"[!#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+| ?[\p{P}\p{S}]+[\r\n]*|(?<=\d).$"),
     Regex(r"\d{1,3}(?=(?:\d{3})*$)|^\S"),
     Regex(r" ?[^(\s|[.,!?…。，、।۔،])]+"),
     Regex(r"[\u4e00-\u9fa5\x{3040}-\x{30ff}]+|\p{Hangul}|\P{Lu}\p{M}+|[\-\]\x41]"),
