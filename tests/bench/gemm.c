@@ -35,6 +35,14 @@ static void *allocate_filled(const tg_allocator *allocator, int64_t size, tg_err
     return words;
 }
 
+/* For one thread, time that other processes take is left out. */
+static double clock_for(const tgi_gemm *gemm) {
+    struct timespec now;
+    const bool alone = tgi_threads_count(gemm->cpu->device.threads) == 1;
+    clock_gettime(alone ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
 /* The shortest time of a run. Each takes the next weight that `weights` has room for. */
 static double best_time(tgi_gemm *gemm, void *scratch, const char *weights, int64_t bytes) {
     int64_t turn = 0;
@@ -42,12 +50,13 @@ static double best_time(tgi_gemm *gemm, void *scratch, const char *weights, int6
     const double end = tgi_seconds() + CASE_SECONDS;
     for (int sample = 0; sample < 5 || tgi_seconds() < end; sample++) {
         const double start = tgi_seconds();
+        const double before = clock_for(gemm);
         int64_t runs = 0;
-        for (; tgi_seconds() - start < SAMPLE_SECONDS; runs++) {
+        for (; !runs || tgi_seconds() - start < SAMPLE_SECONDS; runs++) {
             gemm->outputs[0].weights[0].panels = weights + turn++ % (WEIGHT_BYTES / bytes) * bytes;
             tgi_gemm_run(gemm, scratch);
         }
-        const double time = (tgi_seconds() - start) / (double)runs;
+        const double time = (clock_for(gemm) - before) / (double)runs;
         best = time < best ? time : best;
     }
     return best;

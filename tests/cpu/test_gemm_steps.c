@@ -7,7 +7,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MAX_OPERANDS = 32, DIRT = 0xff };
+enum { MAX_OPERANDS = 32, DIRT = 0xff, STEPS = TGI_INT8_LIMIT };
 
 static const tgi_weight_format formats[] = {
     {TG_F32},         {TG_BF16},         {TG_F16},         {TG_BF16, 4, 64},  {TG_F16, 4, 32},
@@ -192,7 +192,7 @@ static tg_view expected_product(tg_arena *arena, tg_view x, const weight *w,
                 continue;
             for (int64_t j = 0; i % w->format.group_size == 0 && j < w->format.group_size; j++)
                 limit = fmaxf(j ? limit : 0, fabsf(from[i + j]));
-            row[i] = limit ? rint(row[i] * 127 / limit) * limit / 127 : 0;
+            row[i] = limit ? rint(row[i] * STEPS / limit) * limit / STEPS : 0;
         }
         for (int64_t column = 0; column < w->n; column++) {
             double sum = 0;
@@ -208,9 +208,9 @@ static tg_view expected_product(tg_arena *arena, tg_view x, const weight *w,
 static tg_view random_activations(tg_arena *arena, uint64_t *seed, int64_t rows, int64_t k) {
     const tg_view x = dirty_matrix(arena, TG_F32, rows, k);
     for (int64_t i = 0; i < rows * k; i++) {
-        const int64_t tenths =
-            i % k % 32 == 5 ? -1270
-                            : 10 * random_between(seed, -126, 126) + random_between(seed, -4, 4);
+        const int64_t tenths = i % k % 32 == 5 ? -10 * STEPS
+                                               : 10 * random_between(seed, 1 - STEPS, STEPS - 1) +
+                                                     random_between(seed, -4, 4);
         ((float *)x.data)[i] = (float)(tenths * (1 + (i / k + i % k / 128) % 3)) / 3000;
     }
     return x;
@@ -282,7 +282,7 @@ static void a_row_does_not_depend_on_the_others(void **state) {
     }
 }
 
-/* Codes of 0 and of the most that fits, against activations of plus or minus 127 steps. */
+/* Codes of 0 and of the most that fits, against activations of plus or minus the most steps. */
 static void extreme_codes_do_not_saturate(void **state) {
     uint64_t seed = 4;
     for (int bits = 2; bits <= 8; bits += bits == 6 ? 2 : 1) {
@@ -294,7 +294,7 @@ static void extreme_codes_do_not_saturate(void **state) {
         decode_weight(&w);
         const tg_view x = dirty_matrix(*state, TG_F32, 50, 256);
         for (int64_t i = 0; i < tgi_view_count(&x); i++)
-            ((float *)x.data)[i] = i / 256 % 2 ? 127 : -127;
+            ((float *)x.data)[i] = i / 256 % 2 ? STEPS : -STEPS;
         for (int tier = 0; tier_at(tier); tier++) {
             for (int64_t rows = 1; rows <= 50; rows += rows < 2 ? 1 : 48) {
                 const tg_view some = narrow_view(x, 0, 0, rows);

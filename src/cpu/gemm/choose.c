@@ -1,18 +1,34 @@
 /* Which nodes the matrix kernels take, and each tier's table. */
 #include "cpu/gemm/driver.h"
 
-static const tgi_gemm_kernels tiers[TGI_TIER_COUNT] = {
-    [TGI_TIER_PORTABLE] = {&tgi_float_kernels_portable, &tgi_integer_kernels_portable,
-                           tgi_gemm_pack_portable},
 #if defined(__x86_64__)
-    [TGI_TIER_AVX2] = {&tgi_float_kernels_avx2, &tgi_integer_kernels_avx2, tgi_gemm_pack_avx2},
-    [TGI_TIER_AVX512] = {&tgi_float_kernels_avx512, &tgi_integer_kernels_avx512,
-                         tgi_gemm_pack_avx512},
+#include <cpuid.h>
+
+/* AMD's cores have four vector pipes, of which two multiply. Intel's have two for 512 bits. */
+static bool has_spare_adders(void) {
+    unsigned leaves = 0, vendor = 0, unused[2] = {0};
+    return __get_cpuid(0, &leaves, &vendor, &unused[0], &unused[1]) && vendor == signature_AMD_ebx;
+}
 #endif
-};
 
 const tgi_gemm_kernels *tgi_gemm_kernels_for(const tgi_cpu *cpu) {
-    return &tiers[cpu->tier];
+    static const tgi_gemm_kernels portable = {&tgi_gemm_f32_portable, NULL, &tgi_gemm_int8_portable,
+                                              tgi_gemm_pack_portable};
+#if defined(__x86_64__)
+    static const tgi_gemm_kernels avx2 = {&tgi_gemm_f32_avx2, NULL, &tgi_gemm_int8_avx2,
+                                          tgi_gemm_pack_avx2};
+    static const tgi_gemm_kernels avx512[] = {
+        {&tgi_gemm_f32_avx512, NULL, &tgi_gemm_int8_avx512, tgi_gemm_pack_avx512},
+        {&tgi_gemm_f32_avx512, &tgi_gemm_bf16_avx512, &tgi_gemm_int8_avx512, tgi_gemm_pack_avx512},
+        {&tgi_gemm_f32_avx512, &tgi_gemm_bf16_avx512, &tgi_gemm_int8_winograd_avx512,
+         tgi_gemm_pack_avx512}};
+    if (cpu->tier == TGI_TIER_AVX512)
+        return &avx512[cpu->has_bf16 ? 1 + has_spare_adders() : 0];
+    if (cpu->tier == TGI_TIER_AVX2)
+        return &avx2;
+#endif
+    (void)cpu;
+    return &portable;
 }
 
 const tgi_kernel *tgi_gemm_choose(const tg_op *op, const tg_attr *attrs,

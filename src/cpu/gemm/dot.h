@@ -1,4 +1,4 @@
-/* The dot product instructions of each tier. Activations lie in [-127, 127]. */
+/* The dot product instructions of each tier. Activations are never -128. */
 #ifndef TGI_CPU_GEMM_DOT_H
 #define TGI_CPU_GEMM_DOT_H
 
@@ -92,5 +92,13 @@ VEC_INLINE void store_low_bytes(char *to, vec_uint words) {
 }
 
 #endif
+
+typedef uint8_t vec_bytes __attribute__((vector_size(sizeof(vec))));
+
+/* As `dot_add` of `a + b` and `c + d`, which are sums of bytes. Only for VNNI. */
+VEC_INLINE vec_int dot_add_sums(vec_int sums, vec_uint a, vec_uint b, vec_uint c, vec_uint d) {
+    return dot_add(sums, (vec_uint)((vec_bytes)a + (vec_bytes)b),
+                   (vec_uint)((vec_bytes)c + (vec_bytes)d), false);
+}
 
 #endif

@@ -5,14 +5,14 @@
 #include "cpu/gemm/driver.h"
 
 enum {
-    STRIP_PANELS = 2, /* of the weights that all the rows of a block pass over */
+    STRIP_PANELS = TGI_BLOCK_PANELS,
     BLOCK_ROWS = 22 * TGI_ROW_MULTIPLE,
     PASS_ROWS = 4 * BLOCK_ROWS, /* that are rounded at once */
     SPAN_SUMS = 2048,           /* a span of few rows has this many sums, or else one strip */
 
     /* Estimates in nanoseconds. They decide how work is shared, and so change no result. */
     SHORTEST_TASK = 2000,
-    USUAL_TASK = 25000,
+    USUAL_TASK = 10000,
     TASKS_PER_THREAD = 32,
     BYTES_PER_NANOSECOND = 20,
     FLOAT_PRODUCTS_PER_NANOSECOND = 50,
@@ -67,7 +67,7 @@ tgi_rounding tgi_gemm_rounding(const tgi_cpu *cpu, tgi_weight_format format,
         return TGI_ROUND_NONE;
     if (format.bits)
         return (tgi_rounding)(TGI_ROUND_INT8_32 + format.group_size / 64);
-    return format.dtype == TG_BF16 && cpu->has_bf16 ? TGI_ROUND_BF16 : TGI_ROUND_NONE;
+    return format.dtype == TG_BF16 && cpu->gemm->bf16 ? TGI_ROUND_BF16 : TGI_ROUND_NONE;
 }
 
 /* The spare cache line keeps the rows of a bf16 tile out of each other's cache sets. */
@@ -91,12 +91,10 @@ static unsigned roundings_of(const tgi_gemm *gemm) {
 }
 
 static workspace workspace_of(const tgi_gemm *gemm) {
-    const tgi_gemm_kernels *kernels = gemm->cpu->gemm;
     const int64_t sums =
         tgi_max(SPAN_SUMS, tgi_min(gemm->rows, BLOCK_ROWS) * STRIP_PANELS * TGI_PANEL);
-    /* A line of f32 takes more than twice the room of any k in bytes. */
-    const int64_t depth = tgi_max(kernels->floats->sizes.depth, kernels->integers->sizes.depth / 2);
-    const int64_t strip = tgi_min(depth, tgi_round_up(gemm->k, 2)) * STRIP_PANELS * TGI_LINE;
+    const int64_t strip =
+        tgi_min(TGI_BLOCK_LINES, tgi_round_up(gemm->k, 2) * TGI_BLOCK_PANELS) * TGI_LINE;
     return (workspace){sums * 4, strip, sums * 4 * TGI_MAX_PRODUCTS + 2 * strip};
 }
 
@@ -109,29 +107,26 @@ size_t tgi_gemm_scratch_size(const tgi_gemm *gemm) {
 
 /* Multiplying one weight. */
 
-typedef struct method {
-    tgi_gemm_multiply *multiply;
-    tgi_gemm_expand *expand; /* NULL if `multiply` reads the packed layout */
-    tgi_weight_format expanded;
-    const tgi_gemm_sizes *sizes;
-} method;
+static const tgi_gemm_method *method_of(const tgi_gemm *gemm, tgi_rounding rounding) {
+    const tgi_gemm_kernels *kernels = gemm->cpu->gemm;
+    if (is_integer(rounding))
+        return kernels->int8;
+    return rounding == TGI_ROUND_BF16 ? kernels->bf16 : kernels->f32;
+}
 
-static method method_for(const tgi_gemm_kernels *kernels, const tgi_gemm_weight *weight,
-                         int64_t rows) {
+static bool should_expand(const tgi_gemm_method *method, const tgi_gemm_weight *weight,
+                          int64_t rows) {
     const tgi_weight_format format = weight->format;
-    if (is_integer(weight->rounding)) {
-        const tgi_integer_kernels *integers = kernels->integers;
-        if (format.bits == 8 || rows <= (format.bits == 4 ? integers->sizes.direct_rows : 1))
-            return (method){.multiply = integers->multiply, .sizes = &integers->sizes};
-        return (method){integers->multiply_expanded, integers->expand,
-                        (tgi_weight_format){TG_F32, 8, format.group_size}, &integers->sizes};
-    }
-    const tgi_float_kernels *floats = kernels->floats;
-    if (weight->rounding == TGI_ROUND_BF16)
-        return (method){.multiply = floats->multiply_bf16, .sizes = &floats->sizes};
-    if (!format.bits && (format.dtype == TG_F32 || rows <= floats->sizes.direct_rows))
-        return (method){.multiply = floats->multiply, .sizes = &floats->sizes};
-    return (method){floats->multiply, floats->expand, {.dtype = TG_F32}, &floats->sizes};
+    if (is_integer(weight->rounding))
+        return format.bits != 8 && rows > (format.bits == 4 ? method->direct_rows : 1);
+    return format.bits || (method->expand && format.dtype != TG_F32 && rows > method->direct_rows);
+}
+
+/* As few blocks as the method allows, of nearly one depth. */
+static int64_t block_depth(const tgi_gemm_method *method, int64_t k) {
+    if (k <= method->depth)
+        return k;
+    return tgi_round_up(tgi_ceil_div(k, tgi_ceil_div(k, method->depth)), TGI_MAX_GROUP);
 }
 
 static void point_at_x(const span *at, tgi_rounding rounding, tgi_gemm_block *block) {
@@ -171,8 +166,7 @@ static void point_at_weights(const span *at, const tgi_gemm_weight *weight, int6
     }
     /* f32 with adjacent columns already has lines, which few rows had better read in place. */
     if (!format.bits && format.dtype == TG_F32 && weight->parts[0].row_stride == 1 &&
-        row + block->panels * TGI_PANEL <= n &&
-        at->rows <= gemm->cpu->gemm->floats->sizes.direct_rows) {
+        row + block->panels * TGI_PANEL <= n && at->rows <= gemm->cpu->gemm->f32->direct_rows) {
         block->weights = plain_part(at, weight, 0, row, block->first).data;
         block->panel_stride = TGI_LINE;
         block->line_stride = weight->parts[0].step * 4;
@@ -189,15 +183,28 @@ static void point_at_weights(const span *at, const tgi_gemm_weight *weight, int6
     }
 }
 
-static void expand_weights(const method *how, char *spare, tgi_gemm_block *block) {
-    const int64_t stride = tgi_panel_bytes(how->expanded, tgi_round_up(block->depth, 2));
+/* `panels` are what is left of the packed weight, from the block's own on. */
+static void point_ahead(int64_t k, int64_t panels, tgi_gemm_block *block) {
+    const bool is_last = block->first + block->depth == k;
+    if (is_last && panels < 2 * block->panels)
+        return;
+    const int64_t bytes = tgi_panel_bytes(block->format, block->depth);
+    block->ahead_stride = block->panel_stride;
+    block->ahead =
+        block->weights + bytes + (is_last ? (block->panels - 1) * block->panel_stride : 0);
+    block->ahead_bytes =
+        is_last ? bytes
+                : tgi_min(bytes, tgi_panel_bytes(block->format, k - block->first - block->depth));
+}
+
+static void multiply_expanded(const tgi_gemm_method *method, char *spare, tgi_gemm_block *block) {
+    const int64_t stride = tgi_round_up(block->depth, 2) * TGI_LINE;
     for (int64_t i = 0; i < block->panels; i++)
-        how->expand(block->format, block->weights + i * block->panel_stride, spare + i * stride,
-                    block->depth);
+        method->expand(block->format, block->weights + i * block->panel_stride, spare + i * stride,
+                       block->depth);
     block->weights = spare;
     block->panel_stride = stride;
-    if (!how->expanded.bits)
-        block->format = how->expanded;
+    method->multiply_expanded(block);
 }
 
 static void multiply_span(const span *at, const tgi_gemm_weight *weight, int64_t n,
@@ -205,24 +212,29 @@ static void multiply_span(const span *at, const tgi_gemm_weight *weight, int64_t
     const tgi_gemm *gemm = at->pass->gemm;
     const workspace *room = &at->pass->workspace;
     char *spare = at->workspace + TGI_MAX_PRODUCTS * room->sums;
-    const method how = method_for(gemm->cpu->gemm, weight, at->rows);
-    /* Weights that are used once need no blocking, and stream best without it. */
-    const bool streams = weight->panels && !how.expand && at->rows <= how.sizes->tile_rows;
-    const int64_t strip = streams ? at->panels : STRIP_PANELS;
-    const int64_t depth = streams ? gemm->k : how.sizes->depth;
+    const tgi_gemm_method *method = method_of(gemm, weight->rounding);
+    const bool expands = should_expand(method, weight, at->rows);
+    const bool streams = weight->panels && !expands && at->rows <= method->stream_rows;
+    const int64_t panels = streams ? at->panels : method->panels;
+    const int64_t depth = streams ? gemm->k : block_depth(method, gemm->k);
     tgi_gemm_block block;
     block.rows = at->rows;
     block.sums_stride = sums->row_stride;
     point_at_x(at, weight->rounding, &block);
-    for (int64_t panel = 0; panel < at->panels; panel += strip) {
-        block.panels = tgi_min(strip, at->panels - panel);
+    for (int64_t panel = 0; panel < at->panels; panel += panels) {
+        block.panels = tgi_min(panels, at->panels - panel);
         block.sums = (float *)sums->data + panel * TGI_PANEL;
         for (block.first = 0; block.first < gemm->k; block.first += depth) {
             block.depth = tgi_min(depth, gemm->k - block.first);
             point_at_weights(at, weight, n, at->panel + panel, spare, &block);
-            if (how.expand)
-                expand_weights(&how, spare + room->strip, &block);
-            how.multiply(&block);
+            block.ahead = block.x;
+            block.ahead_bytes = block.ahead_stride = 0;
+            if (weight->panels && !streams)
+                point_ahead(gemm->k, tgi_ceil_div(n, TGI_PANEL) - at->panel - panel, &block);
+            if (expands)
+                multiply_expanded(method, spare + room->strip, &block);
+            else
+                method->multiply(&block);
         }
     }
     for (int64_t row = 0; !gemm->k && row < at->rows; row++)
@@ -305,14 +317,13 @@ static void multiply_task(void *context, int64_t task, int worker) {
 
 static void round_rows(const pass *work, int64_t first, int64_t end) {
     const tgi_gemm *gemm = work->gemm;
-    const tgi_gemm_kernels *kernels = gemm->cpu->gemm;
     const tgi_tile x = tile_at(gemm->x, TG_F32, 0, work->top + first, 0);
     for (unsigned left = work->roundings; left; left &= left - 1) {
         const tgi_rounding rounding = (tgi_rounding)__builtin_ctz(left);
         const int64_t stride = rounded_stride(rounding, gemm->k);
-        (is_integer(rounding) ? kernels->integers->round : kernels->floats->round_bf16)(
-            &x, end - first, gemm->k, group_size_of(rounding),
-            work->rounded[rounding] + first * stride, stride);
+        method_of(gemm, rounding)
+            ->round(&x, end - first, gemm->k, group_size_of(rounding),
+                    work->rounded[rounding] + first * stride, stride);
     }
 }
 

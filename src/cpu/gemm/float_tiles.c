@@ -3,13 +3,13 @@
 #include "cpu/gemm/panel.h"
 
 #if defined(TGI_BUILD_AVX512)
-enum { TILE_ROWS = 6, DIRECT_ROWS = 18, DEPTH = 512 };
+enum { TILE_ROWS = 6, STREAM_ROWS = 6, DIRECT_ROWS = 18, DEPTH = 512 };
 #elif defined(TGI_BUILD_AVX2)
-enum { TILE_ROWS = 6, DIRECT_ROWS = 12, DEPTH = 512 };
+enum { TILE_ROWS = 6, STREAM_ROWS = 2, DIRECT_ROWS = 12, DEPTH = 512 };
 #else
-enum { TILE_ROWS = 4, DIRECT_ROWS = 4, DEPTH = 512 };
+enum { TILE_ROWS = 4, STREAM_ROWS = 0, DIRECT_ROWS = 4, DEPTH = 512 };
 #endif
-enum { MAX_VECTORS = 4 };
+enum { BLOCK_PANELS = (MAX_VECTORS + PANEL_VECTORS - 1) / PANEL_VECTORS };
 
 /* A constant wherever a tile is built. */
 typedef struct tile_kind {
@@ -61,17 +61,16 @@ VEC_INLINE void add_step(tile_kind kind, cursor *at, int64_t half,
     at->x += at->x_step;
 }
 
+/* But for a last half line that is not paired. */
+VEC_INLINE int64_t lines_of(const tgi_gemm_block *block, tile_kind kind) {
+    return kind.dtype == TG_F32 ? block->depth : (block->depth + kind.paired) / 2;
+}
+
 VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, int64_t row,
-                              int64_t column) {
-    const int64_t stride = block->sums_stride;
-    float *to = block->sums + row * stride + column;
+                              int64_t column, lookahead *ahead) {
+    float *to = block->sums + row * block->sums_stride + column;
     vec sums[TILE_ROWS][MAX_VECTORS];
-    VEC_UNROLL
-    for (int64_t r = 0; r < kind.rows; r++) {
-        VEC_UNROLL
-        for (int64_t v = 0; v < kind.vectors; v++)
-            sums[r][v] = block->first ? vec_load(to + r * stride + v * VEC_LANES) : vec_zero();
-    }
+    load_sums(block, to, kind.rows, kind.vectors, sums);
     cursor at = {.x = block->x + row * block->x_stride +
                       block->first * (kind.paired ? 2 : block->x_step),
                  .line = block->weights + column / TGI_PANEL * block->panel_stride,
@@ -81,48 +80,65 @@ VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, int64
                  .column = column % TGI_PANEL};
     const bool has_halves = kind.dtype != TG_F32 && !kind.paired;
     const int64_t line_stride = block->line_stride;
-    for (int64_t left = kind.dtype == TG_F32 ? block->depth : (block->depth + kind.paired) / 2;
-         left > 0; left--, at.line += line_stride) {
+    for (int64_t left = lines_of(block, kind); left > 0; left--, at.line += line_stride) {
+        if (kind.rows > 1 || kind.vectors < PANEL_VECTORS)
+            prefetch(ahead, kind.vectors > PANEL_VECTORS ? 2 : 1, block->ahead_stride);
         add_step(kind, &at, 0, sums);
         if (has_halves)
             add_step(kind, &at, 1, sums);
     }
     if (has_halves && block->depth % 2)
         add_step(kind, &at, 0, sums);
-    VEC_UNROLL
-    for (int64_t r = 0; r < kind.rows; r++) {
-        VEC_UNROLL
-        for (int64_t v = 0; v < kind.vectors; v++)
-            vec_store(to + r * stride + v * VEC_LANES, sums[r][v]);
-    }
+    store_sums(block, to, kind.rows, kind.vectors, sums);
+}
+
+VEC_INLINE int vectors_for(int64_t rows) {
+    return (rows + 1) * MAX_VECTORS + 2 <= VEC_REGISTERS ? MAX_VECTORS : 2;
+}
+
+/* How many tiles of `rows` rows prefetch for one panel. */
+VEC_INLINE int64_t tiles_across(int64_t rows) {
+    return rows > 1 || (rows && MAX_VECTORS < PANEL_VECTORS)
+               ? tgi_ceil_div(PANEL_VECTORS, vectors_for(rows))
+               : 0;
 }
 
 /* `rows` rows from `row` on, across all the block's panels. */
-VEC_INLINE void multiply_rows(const tgi_gemm_block *block, int64_t row, int rows, tg_dtype dtype,
-                              bool paired) {
-    const int vectors = (rows + 1) * MAX_VECTORS + 2 <= VEC_REGISTERS ? MAX_VECTORS : 2;
-    const int64_t width = (int64_t)vectors * VEC_LANES;
+VEC_INLINE void multiply_rows(tile_kind kind, const tgi_gemm_block *block, int64_t row, int rows,
+                              lookahead *ahead) {
+    kind.rows = rows;
+    kind.vectors = vectors_for(rows);
+    const int64_t width = (int64_t)kind.vectors * VEC_LANES;
     const int64_t columns = block->panels * TGI_PANEL;
     int64_t column = 0;
     for (; column + width <= columns; column += width)
-        multiply_tile((tile_kind){rows, vectors, dtype, paired}, block, row, column);
+        multiply_tile(kind, block, row, column, ahead);
+    kind.vectors = 2;
     if (width > TGI_PANEL && column < columns)
-        multiply_tile((tile_kind){rows, 2, dtype, paired}, block, row, column);
+        multiply_tile(kind, block, row, column, ahead);
 }
 
 VEC_INLINE void multiply_block(const tgi_gemm_block *block, tg_dtype dtype, bool paired) {
+    const tile_kind kind = {.dtype = dtype, .paired = paired};
+    const int64_t tiles =
+        block->rows / TILE_ROWS * tiles_across(TILE_ROWS) + tiles_across(block->rows % TILE_ROWS);
+    lookahead ahead = look_ahead(block, tiles * lines_of(block, kind));
     int64_t row = 0;
     for (; row + TILE_ROWS <= block->rows; row += TILE_ROWS)
-        multiply_rows(block, row, TILE_ROWS, dtype, paired);
+        multiply_rows(kind, block, row, TILE_ROWS, &ahead);
     VEC_UNROLL
     for (int rows = 1; rows < TILE_ROWS; rows++)
         if (block->rows - row == rows)
-            multiply_rows(block, row, rows, dtype, paired);
+            multiply_rows(kind, block, row, rows, &ahead);
+}
+
+static __attribute__((noinline)) void multiply_f32(const tgi_gemm_block *block) {
+    multiply_block(block, TG_F32, false);
 }
 
 static void multiply(const tgi_gemm_block *block) {
     if (block->format.dtype == TG_F32)
-        multiply_block(block, TG_F32, false);
+        multiply_f32(block);
     else if (block->format.dtype == TG_BF16)
         multiply_block(block, TG_BF16, false);
     else
@@ -145,6 +161,12 @@ static void round_bf16(const tgi_tile *x, int64_t rows, int64_t k, int group_siz
                            vec_load_part(row + i, tgi_min(VEC_LANES, k - i)));
     }
 }
+
+const tgi_gemm_method tgi_gemm_bf16_avx512 = {.round = round_bf16,
+                                              .multiply = multiply_bf16,
+                                              .stream_rows = STREAM_ROWS,
+                                              .panels = BLOCK_PANELS,
+                                              .depth = DEPTH};
 #endif
 
 VEC_INLINE void widen(tg_dtype dtype, const char *from, float *to, int64_t depth) {
@@ -186,12 +208,5 @@ static void expand(tgi_weight_format format, const char *from, char *to, int64_t
         widen(TG_F16, from, (float *)to, depth);
 }
 
-const tgi_float_kernels TGI_TIERED(tgi_float_kernels) = {
-    .sizes = {TILE_ROWS, DIRECT_ROWS, DEPTH},
-    .multiply = multiply,
-#if defined(TGI_BUILD_AVX512)
-    .multiply_bf16 = multiply_bf16,
-    .round_bf16 = round_bf16,
-#endif
-    .expand = expand,
-};
+const tgi_gemm_method TGI_TIERED(tgi_gemm_f32) = {
+    NULL, multiply, expand, multiply_f32, STREAM_ROWS, DIRECT_ROWS, BLOCK_PANELS, DEPTH};

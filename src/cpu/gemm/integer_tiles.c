@@ -1,66 +1,123 @@
 /*
  * Quantized weights times int8 activations. Compiled once per tier.
  *
- * The rows of a tile are interleaved, so that it reads one stream. Each group has every row's scale
- * and sum, then for each chunk every row's 32 bytes.
+ * The rows of a tile are interleaved, so that it reads one stream. Each group has every row's
+ * header, then for each chunk every row's 32 bytes.
+ *
+ * Winograd's inner product takes codes c and d below 16, and activations x and y half a chunk
+ * apart, with one multiplication:
+ *
+ *   x c + y d = (x + d + 120) (y + c - 8) - (d + 120) (c - 8) - (x (y - 8) + 120 y)
+ *
+ * The first two factors fit an unsigned and a signed byte. The other terms belong to the column
+ * alone and to the row alone, and are summed over the group beforehand. The last quad of each half
+ * is multiplied plainly, which keeps the adders and the multipliers equally busy.
  */
 #include "cpu/gemm/dot.h"
 #include "cpu/gemm/panel.h"
 
 #if defined(TGI_BUILD_AVX512)
-enum { TILE_ROWS = 6, DIRECT_ROWS = 18, DEPTH = 512 };
+enum { TILE_ROWS = 6, STREAM_ROWS = 6, DIRECT_ROWS = 12, DEPTH = 640 };
 #elif defined(TGI_BUILD_AVX2)
-enum { TILE_ROWS = 4, DIRECT_ROWS = 8, DEPTH = 512 };
+enum { TILE_ROWS = 4, STREAM_ROWS = 1, DIRECT_ROWS = 12, DEPTH = 640 };
 #else
-enum { TILE_ROWS = 2, DIRECT_ROWS = 4, DEPTH = 512 };
+enum { TILE_ROWS = 2, STREAM_ROWS = 0, DIRECT_ROWS = 4, DEPTH = 640 };
 #endif
-enum { MAX_VECTORS = 4 };
+enum { HALF_QUADS = TGI_CHUNK_QUADS / 2, WINOGRAD_QUADS = HALF_QUADS - 1, CODE_MIDDLE = 8 };
 
-/* Everything but `block` is a constant wherever a tile is built. */
+typedef struct group_header {
+    float scale, sum;
+    uint32_t row_term; /* negated */
+} group_header;
+_Static_assert(sizeof(group_header) == TGI_GROUP_HEADER, "the driver sizes rows by this");
+
+/* A constant wherever a tile is built. */
 typedef struct tile_kind {
-    int rows, vectors;
     int bits; /* as stored */
     bool small;
+    bool winograd; /* each group starts with a line of column terms */
+    int rows, vectors;
 } tile_kind;
 
-VEC_INLINE void add_chunk(tile_kind kind, const char *x, const char *codes,
-                          vec_int dots[TILE_ROWS][MAX_VECTORS]) {
-    const bool has_partials = DOT_HAS_PARTIALS && kind.small;
-    vec_int partials[TILE_ROWS][MAX_VECTORS];
+typedef vec_int tile_dots[TILE_ROWS][MAX_VECTORS];
+
+VEC_INLINE void add_quad(tile_kind kind, const char *x, const char *codes, int quad,
+                         tile_dots dots) {
+    vec_uint weights[MAX_VECTORS];
+    VEC_UNROLL
+    for (int64_t v = 0; v < kind.vectors; v++)
+        weights[v] = load_quad(codes + v * sizeof(vec), kind.bits, quad);
     VEC_UNROLL
     for (int64_t r = 0; r < kind.rows; r++) {
+        const vec_uint four = broadcast_word(x + r * TGI_CHUNK + (int64_t)quad * 4);
         VEC_UNROLL
         for (int64_t v = 0; v < kind.vectors; v++)
-            partials[r][v] = has_partials ? (vec_int){0} : dots[r][v];
-    }
-    VEC_UNROLL
-    for (int quad = 0; quad < TGI_CHUNK_QUADS; quad++) {
-        vec_uint weights[MAX_VECTORS];
-        VEC_UNROLL
-        for (int64_t v = 0; v < kind.vectors; v++)
-            weights[v] = load_quad(codes + v * sizeof(vec), kind.bits, quad);
-        VEC_UNROLL
-        for (int64_t r = 0; r < kind.rows; r++) {
-            const vec_uint four = broadcast_word(x + r * TGI_CHUNK + (int64_t)quad * 4);
-            VEC_UNROLL
-            for (int64_t v = 0; v < kind.vectors; v++)
-                partials[r][v] = dot_add(partials[r][v], weights[v], four, kind.small);
-        }
-    }
-    VEC_UNROLL
-    for (int64_t r = 0; r < kind.rows; r++) {
-        VEC_UNROLL
-        for (int64_t v = 0; v < kind.vectors; v++)
-            dots[r][v] = has_partials ? dots[r][v] + dot_finish(partials[r][v]) : partials[r][v];
+            dots[r][v] = dot_add(dots[r][v], weights[v], four, kind.small);
     }
 }
 
-VEC_INLINE void add_group(tile_kind kind, const float *headers, const affine *factors,
-                          vec_int dots[TILE_ROWS][MAX_VECTORS], vec sums[TILE_ROWS][MAX_VECTORS]) {
+VEC_INLINE void add_winograd_quads(tile_kind kind, const char *x, const char *codes, int quad,
+                                   tile_dots dots) {
+    vec_uint c[MAX_VECTORS], d[MAX_VECTORS];
+    VEC_UNROLL
+    for (int64_t v = 0; v < kind.vectors; v++) {
+        c[v] = load_quad(codes + v * sizeof(vec), 8, quad);
+        d[v] = load_quad(codes + v * sizeof(vec), 8, quad + HALF_QUADS);
+    }
     VEC_UNROLL
     for (int64_t r = 0; r < kind.rows; r++) {
-        const vec scale = vec_broadcast(headers[2 * r]);
-        const vec sum = vec_broadcast(headers[2 * r + 1]);
+        const vec_uint first = broadcast_word(x + r * TGI_CHUNK + (int64_t)quad * 4);
+        const vec_uint second =
+            broadcast_word(x + r * TGI_CHUNK + (int64_t)(quad + HALF_QUADS) * 4);
+        VEC_UNROLL
+        for (int64_t v = 0; v < kind.vectors; v++)
+            dots[r][v] = dot_add_sums(dots[r][v], first, d[v], second, c[v]);
+    }
+}
+
+VEC_INLINE void add_chunk(tile_kind kind, const char *x, const char *codes, tile_dots dots) {
+    if (kind.winograd) {
+        add_winograd_quads(kind, x, codes, 0, dots);
+        add_quad(kind, x, codes, WINOGRAD_QUADS, dots);
+        add_winograd_quads(kind, x, codes, 1, dots);
+        add_quad(kind, x, codes, HALF_QUADS + WINOGRAD_QUADS, dots);
+        add_winograd_quads(kind, x, codes, 2, dots);
+        return;
+    }
+    const bool has_partials = DOT_HAS_PARTIALS && kind.small;
+    tile_dots partials = {0};
+    VEC_UNROLL
+    for (int quad = 0; quad < TGI_CHUNK_QUADS; quad++)
+        add_quad(kind, x, codes, quad, has_partials ? partials : dots);
+    if (!has_partials)
+        return;
+    VEC_UNROLL
+    for (int64_t r = 0; r < kind.rows; r++) {
+        VEC_UNROLL
+        for (int64_t v = 0; v < kind.vectors; v++)
+            dots[r][v] += dot_finish(partials[r][v]);
+    }
+}
+
+VEC_INLINE void start_group(tile_kind kind, const group_header *headers, const char *column_terms,
+                            tile_dots dots) {
+    VEC_UNROLL
+    for (int64_t r = 0; r < kind.rows; r++) {
+        VEC_UNROLL
+        for (int64_t v = 0; v < kind.vectors; v++)
+            dots[r][v] =
+                kind.winograd
+                    ? (vec_int)(headers[r].row_term - load_words(column_terms + v * sizeof(vec)))
+                    : (vec_int){0};
+    }
+}
+
+VEC_INLINE void finish_group(tile_kind kind, const group_header *headers, const affine *factors,
+                             tile_dots dots, vec sums[][MAX_VECTORS]) {
+    VEC_UNROLL
+    for (int64_t r = 0; r < kind.rows; r++) {
+        const vec scale = vec_broadcast(headers[r].scale);
+        const vec sum = vec_broadcast(headers[r].sum);
         VEC_UNROLL
         for (int64_t v = 0; v < kind.vectors; v++) {
             sums[r][v] = vec_fma(factors[v].bias, sum, sums[r][v]);
@@ -69,157 +126,185 @@ VEC_INLINE void add_group(tile_kind kind, const float *headers, const affine *fa
     }
 }
 
-VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, tg_dtype dtype,
-                              const char *x, const char *panel, int64_t column, float *to) {
-    const int64_t chunks = block->format.group_size / TGI_CHUNK;
-    const int64_t stride = block->sums_stride;
-    vec sums[TILE_ROWS][MAX_VECTORS];
+VEC_INLINE void load_factors(tile_kind kind, const char *scales, tg_dtype dtype, int64_t column,
+                             affine *factors) {
     VEC_UNROLL
-    for (int64_t r = 0; r < kind.rows; r++) {
-        VEC_UNROLL
-        for (int64_t v = 0; v < kind.vectors; v++)
-            sums[r][v] = block->first ? vec_load(to + r * stride + v * VEC_LANES) : vec_zero();
+    for (int64_t v = 0; v < kind.vectors; v++) {
+        factors[v] = load_affine(scales, dtype, column + v * VEC_LANES);
+        if (DOT_OFFSET > 0 && !kind.small)
+            factors[v].bias += factors[v].scale * (float)DOT_OFFSET;
     }
+}
+
+VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, tg_dtype dtype,
+                              const char *x, const char *panel, int64_t column, float *to,
+                              lookahead *ahead) {
+    const int64_t chunks = block->format.group_size / TGI_CHUNK;
+    vec sums[TILE_ROWS][MAX_VECTORS];
+    load_sums(block, to, kind.rows, kind.vectors, sums);
     for (int64_t left = tgi_group_count(block->format, block->depth); left > 0; left--) {
-        const float *headers = (const float *)x;
+        const group_header *headers = (const group_header *)x;
+        tile_dots dots;
+        start_group(kind, headers, panel + column * 4, dots);
         x += (int64_t)kind.rows * TGI_GROUP_HEADER;
-        vec_int dots[TILE_ROWS][MAX_VECTORS] = {0};
+        panel += kind.winograd ? TGI_LINE : 0;
         int64_t chunk = 0;
         do {
+            prefetch_share(ahead, kind.rows * kind.vectors);
             add_chunk(kind, x, panel + column * 4, dots);
             x += (int64_t)kind.rows * TGI_CHUNK;
             panel += (int64_t)kind.bits * TGI_LINE;
         } while (++chunk < chunks);
         affine factors[MAX_VECTORS];
-        VEC_UNROLL
-        for (int64_t v = 0; v < kind.vectors; v++) {
-            factors[v] = load_affine(panel, dtype, column + v * VEC_LANES);
-            if (DOT_OFFSET > 0 && !kind.small)
-                factors[v].bias += factors[v].scale * (float)DOT_OFFSET;
-        }
+        if (dtype == TG_BF16)
+            load_factors(kind, panel, TG_BF16, column, factors);
+        else if (dtype == TG_F16)
+            load_factors(kind, panel, TG_F16, column, factors);
+        else
+            load_factors(kind, panel, TG_F32, column, factors);
         panel += dtype == TG_F32 ? 2 * TGI_LINE : TGI_LINE;
-        add_group(kind, headers, factors, dots, sums);
+        finish_group(kind, headers, factors, dots, sums);
     }
-    VEC_UNROLL
-    for (int64_t r = 0; r < kind.rows; r++) {
-        VEC_UNROLL
-        for (int64_t v = 0; v < kind.vectors; v++)
-            vec_store(to + r * stride + v * VEC_LANES, sums[r][v]);
-    }
+    store_sums(block, to, kind.rows, kind.vectors, sums);
 }
 
 /* `rows` rows from `row` on, across all the block's panels. */
-VEC_INLINE void multiply_rows(const tgi_gemm_block *block, tg_dtype dtype, int64_t row, int rows,
-                              int bits, bool small) {
-    const tile_kind kind = {rows, rows == 1 && PANEL_VECTORS >= 4 ? 4 : 2, bits, small};
+VEC_INLINE void multiply_rows(tile_kind kind, const tgi_gemm_block *block, tg_dtype dtype,
+                              int64_t row, int rows, lookahead *ahead) {
+    kind.rows = rows;
+    kind.vectors = rows == 1 && VEC_LANES == 8 && kind.bits % 4 == 0 ? 4 : 2;
     const int64_t skipped =
         block->first + tgi_group_count(block->format, block->first) * TGI_GROUP_HEADER;
     const char *x = block->x + row * block->x_stride + rows * skipped;
     float *sums = block->sums + row * block->sums_stride;
-    for (int64_t panel = 0; panel < block->panels; panel++)
-        for (int64_t column = 0; column < TGI_PANEL; column += (int64_t)kind.vectors * VEC_LANES)
-            multiply_tile(kind, block, dtype, x, block->weights + panel * block->panel_stride,
-                          column, sums + panel * TGI_PANEL + column);
+    for (int64_t column = 0; column < block->panels * TGI_PANEL;
+         column += (int64_t)kind.vectors * VEC_LANES)
+        multiply_tile(kind, block, dtype, x,
+                      block->weights + column / TGI_PANEL * block->panel_stride,
+                      kind.vectors == PANEL_VECTORS ? 0 : column % TGI_PANEL, sums + column, ahead);
 }
 
-VEC_INLINE void multiply_block(const tgi_gemm_block *block, tg_dtype dtype, int bits, bool small) {
+VEC_INLINE void multiply_block(tile_kind kind, const tgi_gemm_block *block, tg_dtype dtype) {
+    lookahead ahead = look_ahead(block, block->rows * PANEL_VECTORS * block->depth / TGI_CHUNK);
     int64_t row = 0;
     for (; row + TILE_ROWS <= block->rows; row += TILE_ROWS)
-        multiply_rows(block, dtype, row, TILE_ROWS, bits, small);
+        multiply_rows(kind, block, dtype, row, TILE_ROWS, &ahead);
     VEC_UNROLL
     for (int rows = 1; rows < TILE_ROWS; rows++)
         if (block->rows - row == rows)
-            multiply_rows(block, dtype, row, rows, bits, small);
+            multiply_rows(kind, block, dtype, row, rows, &ahead);
 }
 
 static __attribute__((noinline)) void multiply_bytes(const tgi_gemm_block *block, tg_dtype dtype) {
-    multiply_block(block, dtype, 8, false);
+    multiply_block((tile_kind){.bits = 8}, block, dtype);
 }
 
 static void multiply(const tgi_gemm_block *block) {
     const tg_dtype dtype = block->format.dtype;
-    switch (block->format.bits) {
-    case 2:
-        multiply_rows(block, dtype, 0, 1, 2, true);
-        break;
-    case 3:
-        multiply_rows(block, dtype, 0, 1, 3, true);
-        break;
-    case 4:
-        multiply_block(block, dtype, 4, true);
-        break;
-    case 5:
-        multiply_rows(block, dtype, 0, 1, 5, false);
-        break;
-    case 6:
-        multiply_rows(block, dtype, 0, 1, 6, false);
-        break;
-    default:
+    if (block->format.bits == 8)
         multiply_bytes(block, dtype);
-    }
+    if (block->format.bits == 4)
+        multiply_block((tile_kind){.bits = 4, .small = true}, block, dtype);
+    lookahead ahead = {block->x};
+    VEC_UNROLL
+    for (int bits = 2; bits <= 6; bits++)
+        if (bits != 4 && block->format.bits == bits)
+            multiply_rows((tile_kind){.bits = bits, .small = bits < 4}, block, dtype, 0, 1, &ahead);
 }
 
 static void multiply_expanded(const tgi_gemm_block *block) {
     if (DOT_HAS_PARTIALS && block->format.bits <= 4)
-        multiply_block(block, TG_F32, 8, true);
+        multiply_block((tile_kind){.bits = 8, .small = true}, block, TG_F32);
     else
         multiply_bytes(block, TG_F32);
 }
 
-VEC_INLINE void expand_codes(tgi_weight_format format, int bits, const char *from, char *to,
-                             int64_t depth) {
+/* One vector of a chunk. Returns `terms` plus its column terms. */
+VEC_INLINE vec_int expand_chunk(int bits, bool winograd, const char *from, char *to,
+                                vec_int terms) {
+    VEC_UNROLL
+    for (int quad = 0; quad < HALF_QUADS; quad++) {
+        vec_uint c = load_quad(from, bits, quad);
+        vec_uint d = load_quad(from, bits, quad + HALF_QUADS);
+        if (winograd && quad < WINOGRAD_QUADS) {
+            c = (vec_uint)((vec_bytes)c - CODE_MIDDLE);
+            d = (vec_uint)((vec_bytes)d + TGI_INT8_LIMIT);
+            terms = dot_add(terms, d, c, false);
+        }
+        store_words(to + (int64_t)quad * TGI_LINE, c);
+        store_words(to + (int64_t)(quad + HALF_QUADS) * TGI_LINE, d);
+    }
+    return terms;
+}
+
+/* To a byte for each code, with f32 scales and biases. */
+VEC_INLINE void expand_codes(tgi_weight_format format, int bits, bool winograd, const char *from,
+                             char *to, int64_t depth) {
+    const int64_t chunks = format.group_size / TGI_CHUNK;
     for (int64_t left = tgi_group_count(format, depth); left > 0; left--) {
-        for (int chunk = 0; chunk < format.group_size / TGI_CHUNK; chunk++) {
-            for (int64_t byte = 0; byte < TGI_LINE; byte += sizeof(vec)) {
-                VEC_UNROLL
-                for (int quad = 0; quad < TGI_CHUNK_QUADS; quad++)
-                    store_words(to + (int64_t)quad * TGI_LINE + byte,
-                                load_quad(from + byte, bits, quad));
-            }
-            from += (int64_t)bits * TGI_LINE;
-            to += (int64_t)TGI_CHUNK_QUADS * TGI_LINE;
-        }
+        char *codes = winograd ? to + TGI_LINE : to;
+        float *scales = (float *)(codes + chunks * TGI_CHUNK_QUADS * TGI_LINE);
         for (int64_t column = 0; column < TGI_PANEL; column += VEC_LANES) {
-            const affine factors = load_affine(from, format.dtype, column);
-            vec_store((float *)to + column, factors.scale);
-            vec_store((float *)to + TGI_PANEL + column, factors.bias);
+            vec_int terms = {0};
+            for (int64_t chunk = 0; chunk < chunks; chunk++)
+                terms =
+                    expand_chunk(bits, winograd, from + chunk * bits * TGI_LINE + column * 4,
+                                 codes + chunk * TGI_CHUNK_QUADS * TGI_LINE + column * 4, terms);
+            if (winograd)
+                store_words(to + column * 4, (vec_uint)terms);
+            const affine factors =
+                load_affine(from + chunks * bits * TGI_LINE, format.dtype, column);
+            vec_store(scales + column, factors.scale);
+            vec_store(scales + TGI_PANEL + column, factors.bias);
         }
-        from += tgi_weight_float_size(format) * 2 * TGI_PANEL;
-        to += (int64_t)2 * TGI_LINE;
+        from += tgi_panel_bytes(format, format.group_size);
+        to = (char *)scales + (int64_t)2 * TGI_LINE;
     }
 }
 
-static void expand(tgi_weight_format format, const char *from, char *to, int64_t depth) {
+static __attribute__((noinline)) void expand(tgi_weight_format format, const char *from, char *to,
+                                             int64_t depth) {
     VEC_UNROLL
     for (int bits = 2; bits <= 6; bits++)
         if (format.bits == bits)
-            expand_codes(format, bits, from, to, depth);
+            expand_codes(format, bits, false, from, to, depth);
 }
 
 /*
  * The sum is that of the rounded values, whose errors then cancel against the bias. A NaN or an
  * infinity makes it NaN, and with it the row's results.
  */
-VEC_INLINE void round_group(const float *x, int64_t size, float *header, char *to,
-                            int64_t chunk_stride) {
+VEC_INLINE group_header round_group(const float *x, int64_t size, char *to, int64_t chunk_stride) {
+    enum { HALF = TGI_CHUNK / 2 };
+    /* Adding this leaves the rounded integer in the low bits. */
+    const float shifter = 0x1.8p23F;
     vec largest = vec_zero();
     for (int64_t i = 0; i < size; i += VEC_LANES)
         largest = vec_max(vec_abs(vec_load(x + i)), largest);
     const float limit = vec_max_lanes(largest);
-    const vec inverse = vec_broadcast(limit > 0x1p-120F ? 127 / limit : 0);
-    /* Adding this leaves the rounded integer in the low bits. */
-    const vec shifter = vec_broadcast(0x1.8p23F);
+    const vec inverse = vec_broadcast(limit > 0x1p-120F ? TGI_INT8_LIMIT / limit : 0);
     vec sum = vec_zero();
-    for (int64_t chunk = 0; chunk < size; chunk += TGI_CHUNK, to += chunk_stride) {
+    vec terms = vec_zero();
+    for (const float *end = x + size; x < end; x += TGI_CHUNK, to += chunk_stride) {
         VEC_UNROLL
-        for (int64_t i = 0; i < TGI_CHUNK; i += VEC_LANES) {
-            const vec shifted = vec_fma(vec_load(x + chunk + i), inverse, shifter);
-            store_low_bytes(to + i, (vec_uint)shifted);
-            sum += shifted - shifter;
+        for (int64_t i = 0; i < HALF; i += VEC_LANES) {
+            vec first = vec_fma(vec_load(x + i), inverse, vec_broadcast(shifter));
+            vec second = vec_fma(vec_load(x + HALF + i), inverse, vec_broadcast(shifter));
+            store_low_bytes(to + i, (vec_uint)first);
+            store_low_bytes(to + HALF + i, (vec_uint)second);
+            first -= shifter;
+            second -= shifter;
+            sum += first + second;
+            terms += vec_fma(first, second - (float)CODE_MIDDLE, second * (float)TGI_INT8_LIMIT);
         }
     }
-    header[0] = limit * (1.0F / 127);
-    header[1] = header[0] * vec_sum_lanes(sum);
+    const float scale = limit * (1.0F / TGI_INT8_LIMIT);
+    group_header header = {scale, scale * vec_sum_lanes(sum)};
+#if defined(TGI_BUILD_AVX512)
+    terms = vec_select(vec_first_lanes((int64_t)4 * WINOGRAD_QUADS), terms, vec_zero());
+    header.row_term = tgi_f32_bits(shifter) - tgi_f32_bits(shifter + vec_sum_lanes(terms));
+#endif
+    return header;
 }
 
 static void round_rows(const tgi_tile *x, int64_t rows, int64_t k, int group_size, char *to,
@@ -230,18 +315,37 @@ static void round_rows(const tgi_tile *x, int64_t rows, int64_t k, int group_siz
             const float *row = (const float *)x->data + (top + r) * x->row_stride;
             char *group = to + top * stride;
             for (int64_t first = 0; first < k; first += group_size) {
-                round_group(row + first, group_size, (float *)(group + r * TGI_GROUP_HEADER),
-                            group + height * TGI_GROUP_HEADER + r * TGI_CHUNK, height * TGI_CHUNK);
+                ((group_header *)group)[r] = round_group(
+                    row + first, group_size, group + height * TGI_GROUP_HEADER + r * TGI_CHUNK,
+                    height * TGI_CHUNK);
                 group += height * (TGI_GROUP_HEADER + group_size);
             }
         }
     }
 }
 
-const tgi_integer_kernels TGI_TIERED(tgi_integer_kernels) = {
-    .sizes = {TILE_ROWS, DIRECT_ROWS, DEPTH},
-    .multiply = multiply,
-    .multiply_expanded = multiply_expanded,
-    .round = round_rows,
-    .expand = expand,
-};
+const tgi_gemm_method TGI_TIERED(tgi_gemm_int8) = {
+    round_rows, multiply, expand, multiply_expanded, STREAM_ROWS, DIRECT_ROWS, 1, DEPTH};
+
+#if defined(TGI_BUILD_AVX512)
+static void expand_for_winograd(tgi_weight_format format, const char *from, char *to,
+                                int64_t depth) {
+    if (format.bits > 4)
+        expand(format, from, to, depth);
+    VEC_UNROLL
+    for (int bits = 2; bits <= 4; bits++)
+        if (format.bits == bits)
+            expand_codes(format, bits, true, from, to, depth);
+}
+
+static void multiply_by_winograd(const tgi_gemm_block *block) {
+    if (block->format.bits > 4)
+        multiply_bytes(block, TG_F32);
+    else
+        multiply_block((tile_kind){.bits = 8, .small = true, .winograd = true}, block, TG_F32);
+}
+
+const tgi_gemm_method tgi_gemm_int8_winograd_avx512 = {
+    round_rows, multiply, expand_for_winograd, multiply_by_winograd, STREAM_ROWS, DIRECT_ROWS,
+    1,          DEPTH};
+#endif

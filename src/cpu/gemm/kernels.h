@@ -24,6 +24,9 @@ typedef struct tgi_gemm_block {
     int64_t panel_stride, line_stride; /* in bytes; only dense weights have a line stride */
     float *sums;                       /* whole panels are written */
     int64_t sums_stride;
+    /* The next block's weights, to prefetch meanwhile: so many bytes of each panel. */
+    const char *ahead;
+    int64_t ahead_bytes, ahead_stride;
 } tgi_gemm_block;
 
 typedef void tgi_gemm_multiply(const tgi_gemm_block *block);
@@ -33,46 +36,41 @@ typedef void tgi_gemm_expand(tgi_weight_format format, const char *from, char *t
 typedef void tgi_gemm_round(const tgi_tile *x, int64_t rows, int64_t k, int group_size, char *to,
                             int64_t stride);
 
-typedef struct tgi_gemm_sizes {
-    int64_t tile_rows;   /* up to this many rows use each weight once */
-    int64_t direct_rows; /* for more than this, it pays to expand the weights first */
-    int64_t depth;       /* of a block; a multiple of TGI_MAX_GROUP */
-} tgi_gemm_sizes;
-
-/* For x in f32 or bf16. */
-typedef struct tgi_float_kernels {
-    tgi_gemm_sizes sizes;
-    tgi_gemm_multiply *multiply;      /* f32 x, dense weights */
-    tgi_gemm_multiply *multiply_bf16; /* both bf16; needs `has_bf16` */
-    tgi_gemm_round *round_bf16;
-    tgi_gemm_expand *expand; /* any format to f32 */
-} tgi_float_kernels;
-
-/* For x in int8, with an f32 scale and an f32 sum for each group. */
-typedef struct tgi_integer_kernels {
-    tgi_gemm_sizes sizes;
-    tgi_gemm_multiply *multiply;          /* 4 or 8 bits; any width for one row */
-    tgi_gemm_multiply *multiply_expanded; /* what `expand` made of the block's format */
+/* How to multiply x in one form. */
+typedef struct tgi_gemm_method {
     tgi_gemm_round *round;
-    tgi_gemm_expand *expand; /* to 8 bits, with f32 scales */
-} tgi_integer_kernels;
+    tgi_gemm_multiply *multiply; /* from packed panels */
+    tgi_gemm_expand *expand;     /* to at most a line for each k */
+    tgi_gemm_multiply *multiply_expanded;
+    int64_t stream_rows; /* up to this many rows read each line once, and need no blocks */
+    int64_t direct_rows; /* for more than this, it pays to expand 16-bit or 4-bit weights */
+    int64_t panels;      /* of a block: as many as a tile is wide, and at most TGI_BLOCK_PANELS */
+    int64_t depth;       /* of a block: a multiple of TGI_MAX_GROUP */
+} tgi_gemm_method;
 
-enum { TGI_GROUP_HEADER = 2 * sizeof(float) };
+enum {
+    TGI_BLOCK_PANELS = 2,
+    TGI_BLOCK_LINES = 1024, /* at least any method's `panels * depth` */
+    TGI_GROUP_HEADER = 12,  /* bytes that come with each group of int8 activations */
+    TGI_INT8_LIMIT = 120,   /* which leaves room to add a 4-bit code to an activation */
+};
 
 /* Packs a panel from `depth` values of k of the first `rows` rows of plain `parts`. */
 typedef void tgi_gemm_pack(tgi_weight_format format, const tgi_tile *parts, int64_t rows,
                            int64_t depth, char *to);
 
 typedef struct tgi_gemm_kernels {
-    const tgi_float_kernels *floats;
-    const tgi_integer_kernels *integers;
+    const tgi_gemm_method *f32;  /* it expands all quantized weights */
+    const tgi_gemm_method *bf16; /* for bf16 weights; NULL unless it is faster */
+    const tgi_gemm_method *int8; /* for more than a row, it expands all but 4 and 8 bits */
     tgi_gemm_pack *pack;
 } tgi_gemm_kernels;
 
-extern const tgi_float_kernels tgi_float_kernels_portable, tgi_float_kernels_avx2,
-    tgi_float_kernels_avx512;
-extern const tgi_integer_kernels tgi_integer_kernels_portable, tgi_integer_kernels_avx2,
-    tgi_integer_kernels_avx512;
+extern const tgi_gemm_method tgi_gemm_f32_portable, tgi_gemm_f32_avx2, tgi_gemm_f32_avx512;
+extern const tgi_gemm_method tgi_gemm_bf16_avx512;
+extern const tgi_gemm_method tgi_gemm_int8_portable, tgi_gemm_int8_avx2, tgi_gemm_int8_avx512;
+/* The same bits with half the multiplications, for CPUs with adders to spare. */
+extern const tgi_gemm_method tgi_gemm_int8_winograd_avx512;
 tgi_gemm_pack tgi_gemm_pack_portable, tgi_gemm_pack_avx2, tgi_gemm_pack_avx512;
 
 #endif

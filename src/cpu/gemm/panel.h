@@ -5,7 +5,7 @@
 #include "cpu/gemm/kernels.h"
 #include "cpu/vector/vector.h"
 
-enum { PANEL_VECTORS = TGI_PANEL / VEC_LANES };
+enum { PANEL_VECTORS = TGI_PANEL / VEC_LANES, MAX_VECTORS = 4 /* across a tile */ };
 
 VEC_INLINE vec_uint load_words(const void *from) {
     vec_uint words;
@@ -35,6 +35,62 @@ VEC_INLINE vec_uint load_quad(const char *chunk, int bits, int quad) {
                 << plane.low;
     }
     return codes;
+}
+
+VEC_INLINE void load_sums(const tgi_gemm_block *block, const float *from, int rows, int vectors,
+                          vec sums[][MAX_VECTORS]) {
+    VEC_UNROLL
+    for (int64_t r = 0; r < rows; r++) {
+        VEC_UNROLL
+        for (int64_t v = 0; v < vectors; v++)
+            sums[r][v] = vec_zero();
+    }
+    if (!block->first)
+        return;
+    VEC_UNROLL
+    for (int64_t r = 0; r < rows; r++) {
+        VEC_UNROLL
+        for (int64_t v = 0; v < vectors; v++)
+            sums[r][v] = vec_load(from + r * block->sums_stride + v * VEC_LANES);
+    }
+}
+
+VEC_INLINE void store_sums(const tgi_gemm_block *block, float *to, int rows, int vectors,
+                           vec sums[][MAX_VECTORS]) {
+    VEC_UNROLL
+    for (int64_t r = 0; r < rows; r++) {
+        VEC_UNROLL
+        for (int64_t v = 0; v < vectors; v++)
+            vec_store(to + r * block->sums_stride + v * VEC_LANES, sums[r][v]);
+    }
+}
+
+/* Spreads the prefetching of the next block evenly over the steps of this one. */
+typedef struct lookahead {
+    const char *start;
+    int64_t done, step; /* in 256ths of a byte */
+} lookahead;
+
+/* Without a next block, it keeps prefetching one address. */
+VEC_INLINE lookahead look_ahead(const tgi_gemm_block *block, int64_t steps) {
+    return (lookahead){block->ahead, 0,
+                       block->ahead_bytes && steps ? (block->ahead_bytes << 8) / steps : 0};
+}
+
+/* One step, for `panels` that lie `stride` bytes apart. */
+VEC_INLINE void prefetch(lookahead *ahead, int panels, int64_t stride) {
+    VEC_UNROLL
+    for (int64_t i = 0; i < panels; i++)
+        __builtin_prefetch(ahead->start + (ahead->done >> 8) + i * stride, 0, 2);
+    ahead->done += ahead->step;
+}
+
+/* Several steps, which may cover any number of cache lines. */
+VEC_INLINE void prefetch_share(lookahead *ahead, int steps) {
+    const int64_t share = ahead->step * steps;
+    for (int64_t part = 0; part < share; part += TGI_ALIGNMENT << 8)
+        __builtin_prefetch(ahead->start + ((ahead->done + part) >> 8), 0, 2);
+    ahead->done += share;
 }
 
 typedef struct affine {
