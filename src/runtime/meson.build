@@ -1,0 +1,9 @@
+core_sources += files(
+  'device.c',
+  'eval.c',
+  'plan.c',
+  'ports.c',
+  'run.c',
+  'runner.c',
+  'workspace.c',
+)

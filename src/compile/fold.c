@@ -1,0 +1,104 @@
+/* Constant folding, by the reference kernels, within a budget that a small graph cannot blow. */
+#include "compile/passes.h"
+
+enum { ALWAYS_FOLDED_BYTES = 16 << 10, GROWTH = 4, BASE_BUDGET = 64 << 20 };
+
+static const tg_tensor *constant_of(tg_var var) {
+    const tgi_record *record = tgi_var_record(var);
+    if (record->node.op == &tgi_op_constant)
+        return record->node.outputs[0].fact.constant;
+    return record->node.op == &tgi_op_param && !record->binding->is_mutable ? record->binding
+                                                                            : NULL;
+}
+
+static bool attrs_are_known(const tg_node *node) {
+    for (int i = 0; i < node->op->attr_count; i++)
+        for (int j = 0; node->op->attrs[i].type == TG_ATTR_DIMS && j < node->attrs[i].dims.rank;
+             j++)
+            if (!tg_dim_is_known(node->attrs[i].dims.dims[j]))
+                return false;
+    return true;
+}
+
+static bool is_worth_folding(const tg_node *node, const tg_var *inputs, double *budget) {
+    if (!node->op->kernel || node->op->flags & (TG_OP_EFFECT | TG_OP_BARRIER) ||
+        !attrs_are_known(node))
+        return false;
+    double read = 0;
+    double written = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        if (!constant_of(inputs[i]))
+            return false;
+        read += (double)tg_tensor_bytes(constant_of(inputs[i]));
+    }
+    for (int i = 0; i < node->output_count; i++) {
+        tg_view view;
+        if (!tgi_fact_view(&node->outputs[i].fact, &view))
+            return false;
+        written += (double)tgi_view_bytes(&view);
+    }
+    const double allowed = node->op == &tgi_op_broadcast ? 0 : GROWTH * read;
+    if ((written > ALWAYS_FOLDED_BYTES && written > allowed) || written > *budget)
+        return false;
+    *budget -= written;
+    return true;
+}
+
+/* Inputs are read into copies, so that a weight still in its file is not left in memory. */
+static bool run_kernel(tg_trace *trace, const tg_node *node, const tg_var *inputs, tg_view *views,
+                       tg_tensor **tensors) {
+    tg_error *err = &trace->error;
+    bool has_elements = false;
+    for (int i = 0; i < node->input_count + node->output_count; i++) {
+        const bool is_input = i < node->input_count;
+        tgi_fact_view(is_input ? tgi_var_fact(inputs[i])
+                               : &node->outputs[i - node->input_count].fact,
+                      &views[i]);
+        tensors[i] = tgi_tensor_new(trace->heap, &views[i], false, err);
+        if (!tensors[i] ||
+            (is_input && !tgi_tensor_read_bytes(constant_of(inputs[i]), 0, tensors[i]->data,
+                                                tgi_view_bytes(&views[i]), err)))
+            return false;
+        views[i].data = tensors[i]->data;
+        has_elements = has_elements || (!is_input && tgi_view_count(&views[i]));
+    }
+    if (!has_elements)
+        return true;
+    tg_kernel_call call = {
+        node->op,          node->attrs, views, node->input_count, views + node->input_count,
+        node->output_count};
+    call.scratch = tgi_heap_alloc(trace->heap,
+                                  node->op->scratch_size ? node->op->scratch_size(&call) : 0, err);
+    /* A node that fails is left for the run to report, since it may lie in a branch not taken. */
+    tg_error refusal = {0};
+    const uint64_t float_mode = tgi_float_mode_enter();
+    const bool done = call.scratch && node->op->kernel(&call, &refusal);
+    tgi_float_mode_leave(float_mode);
+    tgi_heap_free(call.scratch);
+    return done;
+}
+
+static bool intercept(void *budget, tg_trace *trace, const tg_node *node, const tg_var *inputs,
+                      tg_var *outputs) {
+    if (!is_worth_folding(node, inputs, budget))
+        return false;
+    const size_t count = (size_t)node->input_count + (size_t)node->output_count;
+    tg_view *views = tgi_trace_alloc(trace, count, sizeof *views);
+    tg_tensor **tensors = tgi_trace_alloc(trace, count, sizeof *tensors);
+    const bool done = tensors && run_kernel(trace, node, inputs, views, tensors);
+    for (int i = 0; done && i < node->output_count; i++)
+        outputs[i] = tgi_trace_add_constant(trace, tensors[node->input_count + i]);
+    for (size_t i = 0; tensors && i < count; i++)
+        tgi_tensor_release(tensors[i]);
+    return done;
+}
+
+tg_graph *tgi_fold(const tg_graph *graph, const tgi_target *target, tg_error *err) {
+    (void)target;
+    double budget = BASE_BUDGET;
+    for (int i = 0; i < graph->program->node_count; i++)
+        budget += GROWTH * (double)tg_tensor_bytes(graph->bindings[i]);
+    const tgi_rewriting rewriting = {
+        .intercept = intercept, .context = &budget, .merges_equal_nodes = true};
+    return tgi_rewrite(graph, &rewriting, err);
+}

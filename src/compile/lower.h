@@ -1,0 +1,28 @@
+/* The state of lowering one graph, or one branch of it. */
+#ifndef TGI_COMPILE_LOWER_H
+#define TGI_COMPILE_LOWER_H
+
+#include "compile/emit.h"
+#include "compile/fuse.h"
+
+typedef struct tgi_lowering {
+    tgi_emitter *emitter;
+    const tg_graph *graph;
+    const bool *exported;
+    tgi_group **groups;
+    const tgi_value ***values; /* by node, then slot; NULL until the node is lowered */
+} tgi_lowering;
+
+static inline const tgi_value *tgi_lowered(const tgi_lowering *self, tg_outlet outlet) {
+    return self->values[outlet.node][outlet.slot];
+}
+
+/* Lowers the group of a root. A projection takes along others of the same x that are ready. */
+void tgi_lower_group(tgi_lowering *self, const tgi_group *group);
+
+static inline tgi_layout tgi_operand_layout(const tgi_kernel *kernel, int operand) {
+    return operand < 64 && kernel->strided_operands >> operand & 1 ? TGI_STRIDED
+                                                                   : kernel->operand_layout;
+}
+
+#endif

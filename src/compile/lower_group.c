@@ -1,0 +1,149 @@
+/* Turns fused groups into map steps and project steps. */
+#include "compile/lower.h"
+
+enum { MAX_OPERANDS = 1 + TGI_MAX_PROJECTIONS * (TGI_MAX_FORMULA_INPUTS + 2 * TGI_MAX_PRODUCTS) };
+
+static const tg_node *node_at(const tgi_lowering *self, int index) {
+    return &self->graph->program->nodes[index];
+}
+
+static const tg_fact *result_of(const tgi_lowering *self, const tgi_group *group) {
+    return &node_at(self, group->root)->outputs[0].fact;
+}
+
+static void write_ops(const tgi_lowering *self, const tgi_group *group, tgi_writer *writer) {
+    for (int i = 0; i < group->product_count + group->member_count; i++) {
+        const int node = i < group->product_count
+                             ? group->inputs[i].node
+                             : group->members[group->product_count + group->member_count - 1 - i];
+        tgi_write(writer, "%s%s", i ? "+" : "", node_at(self, node)->op->name);
+    }
+}
+
+static void emit_named(tgi_lowering *self, tgi_step step, const char *ops) {
+    step.ops = tgi_pool_string(&self->emitter->schedule->pool, ops, self->emitter->err);
+    tgi_emit_step(self->emitter, step);
+}
+
+static void lower_map(tgi_lowering *self, const tgi_group *group) {
+    tgi_emitter *emitter = self->emitter;
+    const tg_fact *fact = result_of(self, group);
+    tgi_formula *formula = tgi_emit_alloc(emitter, 1, sizeof *formula);
+    if (!formula)
+        return;
+    tgi_group_formula(self->graph, group, formula);
+    const tgi_value *operands[TGI_MAX_FORMULA_INPUTS];
+    for (int i = 0; i < group->input_count; i++)
+        operands[i] =
+            tgi_emit_broadcast(emitter, tgi_lowered(self, group->inputs[i]), &fact->shape);
+    self->values[group->root][0] = tgi_emit_work(emitter, fact->dtype, &fact->shape);
+    char ops[256];
+    tgi_writer writer = tgi_writer_on(ops, sizeof ops);
+    write_ops(self, group, &writer);
+    emit_named(self,
+               (tgi_step){.kind = TGI_STEP_MAP,
+                          .formula = formula,
+                          .operands = operands,
+                          .operand_count = group->input_count,
+                          .results = self->values[group->root],
+                          .result_count = 1,
+                          .kernel = emitter->target->device->backend->map},
+               ops);
+}
+
+static const tgi_value *as_matrix(tgi_emitter *emitter, const tgi_value *value) {
+    if (emitter->err->code)
+        return value;
+    tg_shape leading = value->shape;
+    leading.rank--;
+    const tg_shape matrix = TG_SHAPE(tg_shape_count(&leading), value->shape.dims[leading.rank]);
+    return tgi_emit_reshape(emitter, value, &matrix);
+}
+
+static const tgi_value *as_extra(tgi_emitter *emitter, const tgi_value *value,
+                                 const tg_shape *shape) {
+    const tgi_value *matrix = as_matrix(emitter, tgi_emit_broadcast(emitter, value, shape));
+    return tgi_dim_is(matrix->strides[1], 0) || tgi_dim_is(matrix->strides[1], 1)
+               ? matrix
+               : tgi_emit_clone(emitter, matrix);
+}
+
+static void add_projection(tgi_lowering *self, const tgi_group *group, tgi_step *step,
+                           tgi_projection *projection) {
+    tgi_emitter *emitter = self->emitter;
+    const tg_fact *fact = result_of(self, group);
+    tgi_group_formula(self->graph, group, &projection->formula);
+    projection->product_count = group->product_count;
+    for (int i = 0; i < group->product_count; i++) {
+        const tg_node *node = node_at(self, group->inputs[i].node);
+        projection->products[i] = (tgi_product){tgi_weight_quant(node->attrs), step->operand_count};
+        for (int slot = 1; slot < node->input_count; slot++, step->operand_count++)
+            step->operands[step->operand_count] =
+                tgi_emit_with_layout(emitter, tgi_lowered(self, node->inputs[slot]),
+                                     projection->products[i].quant.bits
+                                         ? TGI_DENSE
+                                         : tgi_operand_layout(step->kernel, step->operand_count));
+    }
+    projection->first_extra = step->operand_count;
+    for (int i = group->product_count; i < group->input_count; i++)
+        step->operands[step->operand_count++] =
+            as_extra(emitter, tgi_lowered(self, group->inputs[i]), &fact->shape);
+    self->values[group->root][0] = tgi_emit_work(emitter, fact->dtype, &fact->shape);
+    step->results[step->result_count++] = as_matrix(emitter, self->values[group->root][0]);
+}
+
+static bool is_ready(const tgi_lowering *self, const tgi_group *group) {
+    bool ready = !self->values[group->root][0];
+    for (int i = 0; ready && i < group->product_count; i++) {
+        const tg_node *node = node_at(self, group->inputs[i].node);
+        for (int slot = 1; ready && slot < node->input_count; slot++)
+            ready = tgi_lowered(self, node->inputs[slot]);
+    }
+    for (int i = group->product_count; ready && i < group->input_count; i++)
+        ready = tgi_lowered(self, group->inputs[i]);
+    return ready;
+}
+
+static void lower_projections(tgi_lowering *self, const tgi_group *first) {
+    tgi_emitter *emitter = self->emitter;
+    const tg_node *product = node_at(self, first->inputs[0].node);
+    const tg_outlet x = product->inputs[0];
+    tgi_projection *projections = tgi_emit_alloc(emitter, TGI_MAX_PROJECTIONS, sizeof *projections);
+    if (!projections)
+        return;
+    emitter->name = product->name;
+    const tgi_value *operands[MAX_OPERANDS];
+    const tgi_value *results[TGI_MAX_PROJECTIONS];
+    tgi_step step = {.kind = TGI_STEP_PROJECT,
+                     .projections = projections,
+                     .operands = operands,
+                     .operand_count = 1,
+                     .results = results,
+                     .kernel = first->project_kernel};
+    operands[0] = tgi_emit_with_layout(emitter, as_matrix(emitter, tgi_lowered(self, x)),
+                                       tgi_operand_layout(step.kernel, 0));
+    char ops[256];
+    tgi_writer writer = tgi_writer_on(ops, sizeof ops);
+    add_projection(self, first, &step, &projections[0]);
+    write_ops(self, first, &writer);
+
+    const tg_node_output *shared = &node_at(self, x.node)->outputs[x.slot];
+    for (int i = 0; i < shared->successor_count && step.result_count < TGI_MAX_PROJECTIONS; i++) {
+        const tg_inlet reader = shared->successors[i];
+        const tgi_group *group = self->groups[reader.node];
+        if (reader.slot || node_at(self, reader.node)->op != &tgi_op_project || !group ||
+            group->project_kernel != step.kernel || !is_ready(self, group))
+            continue;
+        add_projection(self, group, &step, &projections[step.result_count]);
+        tgi_write(&writer, ", ");
+        write_ops(self, group, &writer);
+    }
+    emit_named(self, step, ops);
+}
+
+void tgi_lower_group(tgi_lowering *self, const tgi_group *group) {
+    if (group->product_count)
+        lower_projections(self, group);
+    else
+        lower_map(self, group);
+}

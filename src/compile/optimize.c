@@ -1,0 +1,71 @@
+/* The order of the passes, and what they share. */
+#include "compile/passes.h"
+
+const tgi_kernel *tgi_choose_kernel(const tgi_target *target, const tg_node *node,
+                                    const tg_fact *const *inputs) {
+    if (target->reference || node->input_count > TGI_MAX_KERNEL_INPUTS)
+        return NULL;
+    return target->device->backend->choose(target->device, node->op, node->attrs, inputs,
+                                           node->input_count);
+}
+
+bool *tgi_find_exported(const tg_graph *graph, tg_error *err) {
+    const tgi_program *program = graph->program;
+    bool *exported =
+        tgi_alloc(tgi_graph_allocator(graph), (size_t)program->node_count, sizeof(bool), err);
+    for (int i = 0; exported && i < program->output_count; i++)
+        exported[program->outputs[i].outlet.node] = true;
+    for (int i = 0; exported && i < program->assignment_count; i++)
+        exported[program->assignments[i].value.node] = true;
+    return exported;
+}
+
+typedef struct nested {
+    const tg_graph *graph;
+    const tgi_target *target;
+} nested;
+
+static bool optimize_branches(void *context, tg_trace *trace, int index, const tg_var *inputs,
+                              tg_var *outputs) {
+    const nested *outer = context;
+    const tg_node *node = &outer->graph->program->nodes[index];
+    if (node->op != &tgi_op_cond)
+        return false;
+    tg_attr attrs[2];
+    for (int i = 0; i < 2; i++) {
+        attrs[i].graph = tgi_optimize(node->attrs[i].graph, outer->target, &trace->error);
+        /* Only the outermost graph's guards are checked. */
+        for (int j = 0; attrs[i].graph && j < attrs[i].graph->program->guard_count; j++) {
+            tgi_guard guard = attrs[i].graph->program->guards[j];
+            guard.origin = NULL;
+            tgi_trace_add_guard(trace, guard);
+        }
+    }
+    tg_apply(trace, node->op, attrs, inputs, node->input_count, outputs, node->output_count);
+    for (int i = 0; i < 2; i++)
+        tg_graph_free((tg_graph *)attrs[i].graph);
+    return true;
+}
+
+static tg_graph *optimize_subgraphs(const tg_graph *graph, const tgi_target *target,
+                                    tg_error *err) {
+    if (!graph->program->nesting)
+        return tg_graph_clone(graph);
+    nested outer = {graph, target};
+    return tgi_rewrite(graph, &(tgi_rewriting){.rule = optimize_branches, .context = &outer}, err);
+}
+
+static tg_graph *then(tg_graph *graph, tgi_pass *pass, const tgi_target *target, tg_error *err) {
+    tg_graph *next = graph ? pass(graph, target, err) : NULL;
+    tg_graph_free(graph);
+    return next;
+}
+
+tg_graph *tgi_optimize(const tg_graph *graph, const tgi_target *target, tg_error *err) {
+    tg_graph *result = then(tgi_simplify(graph, target, err), optimize_subgraphs, target, err);
+    if (!target->reference)
+        result = then(result, tgi_hoist_slices, target, err);
+    if (!target->reference && !target->runs_once)
+        result = then(result, tgi_fold, target, err);
+    return result;
+}

@@ -1,0 +1,35 @@
+/* Portable passes. Each makes a new graph that computes the same outputs. */
+#ifndef TGI_COMPILE_PASSES_H
+#define TGI_COMPILE_PASSES_H
+
+#include "compile/backend.h"
+#include "graph/trace.h"
+
+typedef struct tgi_target {
+    tg_device *device;
+    tg_precision precision;
+    bool reference; /* reference kernels only */
+    bool runs_once; /* so folding would gain nothing */
+} tgi_target;
+
+typedef tg_graph *tgi_pass(const tg_graph *graph, const tgi_target *target, tg_error *err);
+
+/* Merges equal nodes and chains of views, finds projections, and decomposes what has no kernel. */
+tgi_pass tgi_simplify;
+/* Slices the inputs of row-wise nodes of which only a slice is used. */
+tgi_pass tgi_hoist_slices;
+/* Computes what depends only on constants. */
+tgi_pass tgi_fold;
+
+/* Runs the passes that suit `target`, on the graph and on its subgraphs. */
+tgi_pass tgi_optimize;
+
+/* The back end's kernel for a node, or NULL. `inputs` are the facts of its first inputs. */
+enum { TGI_MAX_KERNEL_INPUTS = 16 };
+const tgi_kernel *tgi_choose_kernel(const tgi_target *target, const tg_node *node,
+                                    const tg_fact *const *inputs);
+
+/* For each node, whether an output or an assignment takes one of its outlets. Free it. */
+bool *tgi_find_exported(const tg_graph *graph, tg_error *err);
+
+#endif

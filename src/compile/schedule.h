@@ -1,0 +1,63 @@
+/* A graph lowered to a list of steps over planned memory. Its sizes are still symbolic. */
+#ifndef TGI_COMPILE_SCHEDULE_H
+#define TGI_COMPILE_SCHEDULE_H
+
+#include "compile/passes.h"
+
+typedef enum tgi_buffer_kind {
+    TGI_BUFFER_WORK,
+    TGI_BUFFER_OUTPUT, /* in the workspace, unless the caller gives memory */
+    TGI_BUFFER_INPUT,
+    TGI_BUFFER_STATE, /* a mutable tensor */
+    TGI_BUFFER_CONSTANT,
+} tgi_buffer_kind;
+
+typedef struct tgi_buffer {
+    tgi_buffer_kind kind;
+    int port;     /* the index of the input, the output or the state */
+    tg_dim bytes; /* of work and outputs */
+    int slot;     /* of work and outputs; buffers that are never live together share one */
+    const tg_tensor *tensor; /* a constant, or an input's default */
+    void *data;              /* the tensor's bytes, if they are pinned */
+} tgi_buffer;
+
+typedef struct tgi_state {
+    int node;
+    const tgi_value *value;
+    bool is_written;
+} tgi_state;
+
+typedef struct tgi_schedule {
+    tgi_pool pool;
+    tg_graph *graph; /* after the passes */
+    TGI_ARRAY(tgi_step) steps;
+    size_t first_commit; /* the steps from here on overwrite state, and cannot fail */
+    TGI_ARRAY(tgi_value *) values;
+    TGI_ARRAY(tgi_buffer) buffers;
+    TGI_ARRAY(tgi_state) states;
+    const tgi_value **inputs, **outputs;
+    int slot_count;
+    TGI_ARRAY(tg_dim) expressions; /* each symbolic dimension that a run needs, once */
+    size_t expression_limit;       /* above all their indices */
+} tgi_schedule;
+
+/* Compiles into a zeroed schedule, which must be cleared whether or not this works. */
+bool tgi_schedule_build(tgi_schedule *schedule, const tg_graph *graph, const tgi_target *target,
+                        tg_error *err);
+void tgi_schedule_clear(tgi_schedule *schedule);
+
+/* The stages of `tgi_schedule_build`. */
+bool tgi_lower(tgi_schedule *schedule, const tgi_target *target, tg_error *err);
+bool tgi_plan_memory(tgi_schedule *schedule, tg_error *err);
+
+/* Says in an error that is set which step met it. Returns false. */
+bool tgi_step_blame(const tgi_step *step, tg_error *err);
+
+/* Runs an op's own `kernel`. */
+extern const tgi_kernel tgi_reference_kernel;
+
+static inline bool tgi_buffer_is_planned(const tgi_buffer *buffer) {
+    return buffer->kind == TGI_BUFFER_WORK || buffer->kind == TGI_BUFFER_OUTPUT;
+}
+
+#endif

@@ -1,0 +1,133 @@
+/* Local rules, applied to each node as it is traced again. What a rule emits meets them too. */
+#include "compile/passes.h"
+
+typedef struct simplifier {
+    const tgi_target *target;
+    int depth; /* of decompositions within decompositions */
+} simplifier;
+
+/* The node that made `var`, if its op is `op`. */
+static const tg_node *made_by(tg_var var, const tg_op *op) {
+    const tg_node *node = tgi_var_fact(var) ? &tgi_var_record(var)->node : NULL;
+    return node && node->op == op ? node : NULL;
+}
+
+static tg_var input_of(tg_trace *trace, const tg_node *node, int slot) {
+    return tgi_var_at(trace, node->inputs[slot]);
+}
+
+static bool merge_reshapes(const simplifier *self, const tg_node *node, const tg_var *inputs,
+                           tg_var *output) {
+    (void)self;
+    const tg_node *inner = made_by(inputs[0], &tgi_op_reshape);
+    if (inner)
+        *output = tg_reshape(input_of(inputs[0].trace, inner, 0), node->outputs[0].fact.shape);
+    return inner != NULL;
+}
+
+static bool merge_transposes(const simplifier *self, const tg_node *node, const tg_var *inputs,
+                             tg_var *output) {
+    (void)self;
+    const tg_node *inner = made_by(inputs[0], &tgi_op_transpose);
+    if (!inner)
+        return false;
+    tg_axes order = {.count = node->attrs[0].dims.rank};
+    for (int axis = 0; axis < order.count; axis++)
+        order.axes[axis] =
+            (int)inner->attrs[0].dims.dims[node->attrs[0].dims.dims[axis].value].value;
+    *output = tg_transpose(input_of(inputs[0].trace, inner, 0), order);
+    return true;
+}
+
+/* Projects unflattened rows directly, so that the ops which follow can fuse with the product. */
+static bool unflatten_projection(const simplifier *self, const tg_node *node, const tg_var *inputs,
+                                 tg_var *output) {
+    (void)self;
+    tg_trace *trace = inputs[0].trace;
+    const tg_node *project = made_by(inputs[0], &tgi_op_project);
+    const tg_node *flatten = project ? made_by(input_of(trace, project, 0), &tgi_op_reshape) : NULL;
+    if (!flatten || !tgi_var_fact(input_of(trace, flatten, 0))->shape.rank)
+        return false;
+    tg_var operands[4] = {input_of(trace, flatten, 0)};
+    tg_shape shape = tg_var_shape(operands[0]);
+    const tg_dim width = shape.dims[shape.rank - 1];
+    shape.dims[shape.rank - 1] = tg_var_dim(inputs[0], -1);
+    if (!tg_dim_equal(width, tg_var_dim(input_of(trace, project, 0), -1)) ||
+        !tgi_shape_equal(&shape, &node->outputs[0].fact.shape))
+        return false;
+    for (int i = 1; i < project->input_count; i++)
+        operands[i] = input_of(trace, project, i);
+    *output = tgi_apply(&tgi_op_project, project->attrs, operands, project->input_count);
+    return true;
+}
+
+/* What `var` was cast from, or else itself. */
+static tg_var before_cast(tg_var var) {
+    const tg_node *cast = made_by(var, tgi_elementwise_op(TGI_CAST));
+    return cast ? input_of(var.trace, cast, 0) : var;
+}
+
+/* A projection packs a constant matrix once, and takes an epilogue. */
+static bool matmul_to_projection(const simplifier *self, const tg_node *node, const tg_var *inputs,
+                                 tg_var *output) {
+    (void)node;
+    if (tg_var_rank(inputs[1]) != 2 || tg_var_dtype(inputs[1]) != TG_F32)
+        return false;
+    /* A narrow matrix stays narrow only if rounding the other operand to match changes nothing. */
+    const tg_dtype stored = tg_var_dtype(before_cast(inputs[1]));
+    const bool stays_narrow =
+        (stored == TG_BF16 || stored == TG_F16) && tg_var_dtype(before_cast(inputs[0])) == stored;
+    const tg_var operands[] = {
+        inputs[0], tg_transpose(stays_narrow ? before_cast(inputs[1]) : inputs[1], TG_ALL_AXES)};
+    const tg_fact *facts[] = {tgi_var_fact(operands[0]), tgi_var_fact(operands[1])};
+    const tg_attr dense[3] = {{0}, {0}, {0}};
+    const tg_node project = {.op = &tgi_op_project, .attrs = dense, .input_count = 2};
+    if (!facts[1] || !tgi_choose_kernel(self->target, &project, facts))
+        return false;
+    *output = tgi_apply(&tgi_op_project, dense, operands, 2);
+    return true;
+}
+
+static const struct {
+    const tg_op *op;
+    bool (*apply)(const simplifier *self, const tg_node *node, const tg_var *inputs,
+                  tg_var *output);
+} rules[] = {
+    {&tgi_op_reshape, merge_reshapes},
+    {&tgi_op_reshape, unflatten_projection},
+    {&tgi_op_transpose, merge_transposes},
+    {&tgi_op_matmul, matmul_to_projection},
+};
+
+static bool has_kernel(const simplifier *self, const tg_node *node, const tg_var *inputs) {
+    const tg_fact *facts[TGI_MAX_KERNEL_INPUTS];
+    for (int i = 0; i < node->input_count && i < TGI_MAX_KERNEL_INPUTS; i++)
+        facts[i] = tgi_var_fact(inputs[i]);
+    return node->op->kernel || tgi_choose_kernel(self->target, node, facts);
+}
+
+static bool intercept(void *context, tg_trace *trace, const tg_node *node, const tg_var *inputs,
+                      tg_var *outputs) {
+    simplifier *self = context;
+    for (size_t i = 0; !self->target->reference && i < TGI_COUNT(rules); i++)
+        if (rules[i].op == node->op && rules[i].apply(self, node, inputs, outputs))
+            return true;
+    if (!node->op->decompose || has_kernel(self, node, inputs))
+        return false;
+    if (self->depth == TGI_MAX_NESTING) {
+        tg_trace_fail(trace, TG_ERROR_LIMIT, node->op->name,
+                      "decompositions nest more than %d deep", TGI_MAX_NESTING);
+        return true;
+    }
+    self->depth++;
+    node->op->decompose(inputs, node->input_count, node->attrs, outputs);
+    self->depth--;
+    return true;
+}
+
+tg_graph *tgi_simplify(const tg_graph *graph, const tgi_target *target, tg_error *err) {
+    simplifier self = {.target = target};
+    const tgi_rewriting rewriting = {
+        .intercept = intercept, .context = &self, .merges_equal_nodes = !target->reference};
+    return tgi_rewrite(graph, &rewriting, err);
+}

@@ -1,0 +1,60 @@
+/* The table of back ends, and devices. */
+#include "cpu/cpu.h"
+
+#include <stdlib.h>
+
+enum { MAX_THREADS = 1024 };
+
+static const tgi_backend *const backends[] = {&tgi_cpu_backend};
+
+static const tgi_backend *find_backend(const char *name, int *index, tg_error *err) {
+    const size_t length = strcspn(name, ":");
+    const char *digits = name + length + (name[length] == ':');
+    const size_t digit_count = strspn(digits, "0123456789");
+    const bool is_well_formed =
+        !name[length] || (digit_count && digit_count < 6 && !digits[digit_count]);
+    char names[128];
+    tgi_writer writer = tgi_writer_on(names, sizeof names);
+    for (size_t i = 0; i < TGI_COUNT(backends); i++) {
+        if (is_well_formed && strlen(backends[i]->name) == length &&
+            !strncmp(backends[i]->name, name, length)) {
+            *index = (int)strtol(digits, NULL, 10);
+            return backends[i];
+        }
+        tgi_write(&writer, "%s%s", i ? ", " : "", backends[i]->name);
+    }
+    tg_fail(err, TG_ERROR_DEVICE, "there is no device \"%s\"; this build has: %s", name, names);
+    return NULL;
+}
+
+tg_device *tg_device_new(const tg_device_options *options, tg_error *err) {
+    TGI_ENTER(err, NULL);
+    const tg_device_options defaults = {0};
+    options = options ? options : &defaults;
+    if (options->threads < 0 || options->threads > MAX_THREADS) {
+        tg_fail(err, TG_ERROR_LIMIT, "a device takes 1 to %d threads, not %d", MAX_THREADS,
+                options->threads);
+        return NULL;
+    }
+    int index = 0;
+    const tgi_backend *backend = find_backend(options->name ? options->name : "cpu", &index, err);
+    tg_device *device = backend ? backend->open(options, index, err) : NULL;
+    if (device) {
+        device->backend = backend;
+        device->allocator = options->allocator;
+        device->references = 1;
+    }
+    return device;
+}
+
+void tg_device_free(tg_device *device) {
+    if (!device || !tgi_unref(&device->references))
+        return;
+    const tg_allocator allocator = device->allocator;
+    device->backend->close(device);
+    tgi_free(&allocator, device);
+}
+
+const char *tg_device_description(const tg_device *device) {
+    return device ? device->description : "";
+}

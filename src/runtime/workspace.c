@@ -1,0 +1,221 @@
+/* From symbols to numbers: the shape and the address of every value. */
+#include "runtime/runtime.h"
+
+#include <inttypes.h>
+
+static int64_t size_of(const tg_runner *runner, tg_dim dim) {
+    return dim.form ? runner->sizes[tgi_dim_index(dim)].range.high : dim.value;
+}
+
+static bool lookup_bound_symbol(const void *runner, tg_dim symbol, tgi_range *range,
+                                tg_error *err) {
+    (void)err;
+    *range = ((const tg_runner *)runner)->sizes[tgi_dim_index(symbol)].range;
+    return true;
+}
+
+static bool evaluate(tg_runner *runner, tgi_symbol_lookup *lookup, const void *context,
+                     tg_error *err) {
+    for (size_t i = 0; i < runner->schedule->expressions.count; i++) {
+        const tg_dim dim = runner->schedule->expressions.items[i];
+        if (!tgi_dim_evaluate(dim, lookup, context, &runner->sizes[tgi_dim_index(dim)].range, err))
+            return false;
+    }
+    return true;
+}
+
+static bool bind_symbols(tg_runner *runner, const char *name, const tgi_value *value,
+                         const tg_view *given, tg_error *err) {
+    for (int axis = 0; axis < given->rank; axis++) {
+        const char *symbol = tgi_dim_symbol_name(value->shape.dims[axis]);
+        if (!symbol)
+            continue;
+        tgi_size *size = &runner->sizes[tgi_dim_index(value->shape.dims[axis])];
+        if (!size->bound_by)
+            *size = (tgi_size){{given->shape[axis], given->shape[axis]}, name};
+        else if (size->range.high != given->shape[axis])
+            return tg_fail(err, TG_ERROR_SHAPE,
+                           "%s is %" PRId64 " in %s, but %" PRId64 " in %s, which is %s", symbol,
+                           size->range.high, size->bound_by, given->shape[axis], name,
+                           tgi_view_name(given).text);
+    }
+    return true;
+}
+
+static bool check_sizes(tg_runner *runner, const char *name, const tgi_value *value,
+                        const tg_view *given, tg_error *err) {
+    for (int axis = 0; axis < given->rank; axis++) {
+        const int64_t wanted = size_of(runner, value->shape.dims[axis]);
+        if (given->shape[axis] != wanted)
+            return tg_fail(err, TG_ERROR_SHAPE,
+                           "%s must be %s, with %" PRId64 " on axis %d, but is %s", name,
+                           tgi_fact_name(&(tg_fact){value->dtype, value->shape}).text, wanted, axis,
+                           tgi_view_name(given).text);
+    }
+    return true;
+}
+
+typedef bool port_check(tg_runner *runner, const char *name, const tgi_value *value,
+                        const tg_view *given, tg_error *err);
+
+static bool check_ports(tg_runner *runner, port_check *check, tg_error *err) {
+    const tgi_schedule *schedule = runner->schedule;
+    for (int i = 0; i < runner->program->input_count; i++) {
+        const char *name = runner->program->inputs[i].name;
+        if (!runner->inputs[i].given.dtype)
+            return tg_fail(err, TG_ERROR_ARGUMENT, "the input \"%s\" is not set", name);
+        if (!check(runner, name, schedule->inputs[i], &runner->inputs[i].given, err))
+            return false;
+    }
+    for (size_t i = 0; i < schedule->states.count; i++) {
+        const char *name = tgi_state_name(runner, i);
+        if (!runner->states[i])
+            return tg_fail(err, TG_ERROR_ARGUMENT, "the state %s is not set: call tg_set_state",
+                           name);
+        if (!check(runner, name, schedule->states.items[i].value, &runner->states[i]->info, err))
+            return false;
+    }
+    return true;
+}
+
+static bool check_guard(const tg_runner *runner, const tgi_guard *guard, tg_error *err) {
+    const int64_t a = size_of(runner, guard->a);
+    const int64_t b = size_of(runner, guard->b);
+    if (guard->is_equality ? a == b : a <= b)
+        return true;
+    char text[400];
+    tgi_writer writer = tgi_writer_on(text, sizeof text);
+    tgi_write_dim(&writer, guard->a);
+    tgi_write(&writer, guard->is_equality ? " == " : " <= ");
+    tgi_write_dim(&writer, guard->b);
+    return tg_fail(err, TG_ERROR_SHAPE, "%s requires %s, but these are %" PRId64 " and %" PRId64,
+                   guard->origin, text, a, b);
+}
+
+static void resolve_view(tg_runner *runner, const tgi_value *value) {
+    tg_view *view = &runner->views[value->index];
+    view->data = NULL;
+    view->dtype = value->dtype;
+    view->rank = value->shape.rank;
+    bool is_empty = false;
+    for (int axis = 0; axis < view->rank; axis++) {
+        view->shape[axis] = tgi_max(size_of(runner, value->shape.dims[axis]), 0);
+        view->strides[axis] = size_of(runner, value->strides[axis]);
+        is_empty = is_empty || !view->shape[axis];
+    }
+    /* An empty slice may start anywhere. */
+    runner->offsets[value->index] =
+        is_empty
+            ? 0
+            : (int64_t)((uint64_t)size_of(runner, value->offset) * tg_dtype_size(value->dtype));
+}
+
+static size_t resolve_call(tg_runner *runner, size_t index) {
+    const tgi_call *call = &runner->calls[index];
+    const tgi_step *step = call->step;
+    for (int i = 0; call->attrs != step->attrs && i < step->op->attr_count; i++)
+        for (int j = 0; step->op->attrs[i].type == TG_ATTR_DIMS && j < step->attrs[i].dims.rank;
+             j++)
+            ((tg_attr *)call->attrs)[i].dims.dims[j] =
+                tg_dim_of(size_of(runner, step->attrs[i].dims.dims[j]));
+    bool is_empty = step->result_count > 0 && !(step->op && step->op->flags & TG_OP_EFFECT);
+    for (int i = 0; is_empty && i < step->result_count; i++)
+        is_empty = !tgi_view_count(call->results[i]);
+    runner->is_empty[index] = is_empty;
+    return !is_empty && step->kernel && step->kernel->scratch_size
+               ? step->kernel->scratch_size(call)
+               : 0;
+}
+
+/* Works out every view and offset from the evaluated sizes, and grows the workspace to hold them.
+ */
+static bool size_workspace(tg_runner *runner, tg_error *err) {
+    const tgi_schedule *schedule = runner->schedule;
+    for (size_t i = 0; i < schedule->values.count; i++) {
+        resolve_view(runner, schedule->values.items[i]);
+        if (!tgi_view_check(&runner->views[i], err))
+            return false;
+    }
+    int64_t *slots = runner->slot_offsets;
+    memset(slots, 0, ((size_t)schedule->slot_count + 1) * sizeof *slots);
+    for (size_t i = 0; i < schedule->buffers.count; i++) {
+        const tgi_buffer *buffer = &schedule->buffers.items[i];
+        if (buffer->slot >= 0)
+            slots[buffer->slot] = tgi_max(slots[buffer->slot], size_of(runner, buffer->bytes));
+    }
+    for (size_t i = 0; i < schedule->steps.count; i++) {
+        const size_t scratch = resolve_call(runner, i);
+        slots[schedule->slot_count] = tgi_max(slots[schedule->slot_count],
+                                              scratch > INT64_MAX ? INT64_MAX : (int64_t)scratch);
+    }
+    int64_t total = 0;
+    for (int i = 0; i <= schedule->slot_count; i++) {
+        const int64_t size = slots[i];
+        slots[i] = total;
+        if (size > INT64_MAX / 2 - total)
+            return tgi_out_of_memory((size_t)size, err);
+        total += tgi_round_up(size, TGI_ALIGNMENT);
+    }
+    return tgi_block_grow(runner, &runner->workspace, (size_t)total, err);
+}
+
+static void point(tg_runner *runner, int index) {
+    const tgi_buffer *buffer =
+        &runner->schedule->buffers.items[runner->schedule->values.items[index]->buffer];
+    char *start = buffer->data;
+    if (buffer->kind == TGI_BUFFER_INPUT)
+        start = runner->inputs[buffer->port].data;
+    else if (buffer->kind == TGI_BUFFER_STATE)
+        start = runner->states[buffer->port]->data;
+    else if (buffer->kind == TGI_BUFFER_OUTPUT && runner->output_buffers[buffer->port].data)
+        start = runner->output_buffers[buffer->port].data;
+    else if (buffer->slot >= 0)
+        start = runner->workspace.data + runner->slot_offsets[buffer->slot];
+    runner->views[index].data = start ? start + runner->offsets[index] : NULL;
+}
+
+void tgi_point_outside_values(tg_runner *runner) {
+    for (size_t i = 0; i < runner->outside_values.count; i++)
+        point(runner, runner->outside_values.items[i]);
+}
+
+bool tgi_lay_out(tg_runner *runner, tg_error *err) {
+    const tgi_schedule *schedule = runner->schedule;
+    for (size_t i = 0; i < schedule->expressions.count; i++)
+        runner->sizes[tgi_dim_index(schedule->expressions.items[i])].bound_by = NULL;
+    if (!check_ports(runner, bind_symbols, err) ||
+        !evaluate(runner, lookup_bound_symbol, runner, err) ||
+        !check_ports(runner, check_sizes, err))
+        return false;
+    for (int i = 0; i < runner->program->guard_count; i++)
+        if (!check_guard(runner, &runner->program->guards[i], err))
+            return false;
+    if (!size_workspace(runner, err))
+        return false;
+    for (size_t i = 0; i < schedule->values.count; i++)
+        point(runner, (int)i);
+    for (size_t i = 0; i < schedule->steps.count; i++)
+        runner->calls[i].scratch =
+            runner->workspace.data + runner->slot_offsets[schedule->slot_count];
+    runner->is_laid_out = true;
+    return true;
+}
+
+/* Ranges from 0, since a size such as `capacity - tokens` is largest when a symbol is small. */
+static bool lookup_bound(const void *bounds, tg_dim symbol, tgi_range *range, tg_error *err) {
+    const bool found = tgi_lookup_size(bounds, symbol, range, err);
+    range->low = 0;
+    return found;
+}
+
+bool tg_runner_reserve(tg_runner *runner, const tg_size *bounds, tg_error *err) {
+    TGI_ENTER(err, false);
+    if (!TGI_REQUIRE(runner, err))
+        return false;
+    runner->is_laid_out = runner->has_outputs = false;
+    if (!evaluate(runner, lookup_bound, bounds, err) || !size_workspace(runner, err))
+        return tgi_error_prefix(err, "tg_runner_reserve");
+    /* Touching the pages now spares a later run their faults. */
+    memset(runner->workspace.data, 0, runner->workspace.size);
+    return true;
+}
