@@ -44,28 +44,33 @@ static progress progress_of_reduction(const tgi_call *call) {
     return progress_of(call, axes);
 }
 
+static bool has_axis(unsigned axes, int axis) {
+    return axes >> axis & 1;
+}
+
 /* Plans a pass over the last run of axes in `left`, and takes its effect off `left`. */
 static pass next_pass(progress *left) {
     pass next = {.outer = 1, .count = 1, .inner = 1, .along_rows = true};
-    int axis = left->rank - 1;
-    for (; axis >= 0 && !(left->axes >> axis & 1); axis--) {
-        next.inner *= left->shape[axis];
-        next.along_rows &= left->units >> axis & 1;
+    int end = left->rank; /* of the axes yet to be looked at */
+    for (; end > 0 && !has_axis(left->axes, end - 1); end--) {
+        next.inner *= left->shape[end - 1];
+        next.along_rows &= has_axis(left->units, end - 1);
     }
-    const int last = axis;
-    for (; axis >= 0 && (left->axes | left->units) >> axis & 1; axis--) {
-        next.count *= left->shape[axis];
-        left->shape[axis] = 1;
-        left->axes &= ~(1U << axis);
-        left->units |= 1U << axis;
+    const int last = end > 0 ? end - 1 : 0;
+    for (; end > 0 && has_axis(left->axes | left->units, end - 1); end--) {
+        next.count *= left->shape[end - 1];
+        left->shape[end - 1] = 1;
+        left->axes &= ~(1U << (end - 1));
+        left->units |= 1U << (end - 1);
     }
-    for (; axis >= 0; axis--)
+    for (int axis = 0; axis < end; axis++)
         next.outer *= left->shape[axis];
     next.chunk = next.along_rows ? ROW_CHUNK : COLUMN_CHUNK;
     next.chunks = tgi_ceil_div(next.count, next.chunk);
     if (next.chunks > 1) {
         left->shape[last] = next.chunks;
         left->axes |= 1U << last;
+        left->units &= ~(1U << last);
     }
     return next;
 }

@@ -68,9 +68,15 @@ static void every_task_runs_once(void **state) {
     }
 }
 
+static bool rounds_up(void) {
+    volatile float one = 1, tiny = 1e-20F;
+    volatile float sum = one + tiny;
+    return sum > 1;
+}
+
 typedef struct meeting {
     atomic_int arrived;
-    int rounding[2];
+    bool rounds_up[2];
     bool blocks_signals[2];
 } meeting;
 
@@ -81,7 +87,7 @@ static void meet(void *context, int64_t task, int worker) {
     sigset_t blocked;
     pthread_sigmask(SIG_BLOCK, NULL, &blocked);
     both->blocks_signals[worker] = sigismember(&blocked, SIGINT);
-    both->rounding[worker] = fegetround();
+    both->rounds_up[worker] = rounds_up();
     both->arrived++;
     while (both->arrived < 2)
         pause_for(50);
@@ -97,7 +103,7 @@ static void workers_wake_with_signals_blocked_and_the_default_mode(void **state)
         fesetround(FE_UPWARD);
         tgi_parallel(pool, 2, meet, &both);
         fesetround(FE_TONEAREST);
-        assert_int_equal(both.rounding[1], FE_TONEAREST);
+        assert_false(both.rounds_up[1]);
         assert_true(both.blocks_signals[1]);
         assert_false(both.blocks_signals[0]);
         pause_for(5000);
@@ -107,14 +113,14 @@ static void workers_wake_with_signals_blocked_and_the_default_mode(void **state)
 
 static void the_callers_mode_is_restored(void **state) {
     (void)state;
-    volatile float one = 1, tiny = 1e-20F;
     fesetround(FE_UPWARD);
     const uint64_t saved = tgi_float_mode_enter();
-    volatile float inside = one + tiny;
+    const bool inside = rounds_up();
     tgi_float_mode_leave(saved);
-    volatile float outside = one + tiny;
+    const bool outside = rounds_up();
     fesetround(FE_TONEAREST);
-    assert_true(inside == 1 && outside > 1);
+    assert_false(inside);
+    assert_true(outside);
 }
 
 typedef struct sharing {

@@ -325,10 +325,12 @@ static void write_result(const tgi_attention *attention, int64_t batch, const qu
     const tg_view *result = attention->result;
     float *to = (float *)result->data + tgi_head_offset(result, batch, row->head, row->token);
     const float weight = total[attention->padded_value_size + WEIGHT], scale = 1 / weight;
-    /* Adding 0 drops a zero's sign, the one thing that unseen keys can change. */
-    for (int64_t i = 0; i < result->shape[3]; i += VEC_LANES)
-        vec_store_up_to(to + i, weight == 0 ? vec_zero() : vec_load(total + i) * scale + 0.0F,
-                        result->shape[3] - i);
+    for (int64_t i = 0; i < result->shape[3]; i += VEC_LANES) {
+        /* The sign of a zero or a NaN is the one thing that can depend on the path taken. */
+        vec mean = weight == 0 ? vec_zero() : vec_load(total + i) * scale + 0.0F;
+        mean = vec_select(vec_is_nan(mean), vec_broadcast(NAN), mean);
+        vec_store_up_to(to + i, mean, result->shape[3] - i);
+    }
 }
 
 static void locate_rows(const tgi_attention *attention, const tgi_attention_part *part,
