@@ -18,8 +18,10 @@ static bool evaluate(tg_runner *runner, tgi_symbol_lookup *lookup, const void *c
                      tg_error *err) {
     for (size_t i = 0; i < runner->schedule->expressions.count; i++) {
         const tg_dim dim = runner->schedule->expressions.items[i];
-        if (!tgi_dim_evaluate(dim, lookup, context, &runner->sizes[tgi_dim_index(dim)].range, err))
+        tgi_range range;
+        if (!tgi_dim_evaluate(dim, lookup, context, &range, err))
             return false;
+        runner->sizes[tgi_dim_index(dim)].range = range;
     }
     return true;
 }
