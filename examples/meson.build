@@ -1,0 +1,25 @@
+executable('tour', 'tour.c', dependencies: [tgraph_dep, libm])
+
+# Tests and benchmarks use these too.
+models = static_library('models',
+  'common/config.c',
+  'common/engine.c',
+  'common/options.c',
+  'common/sample.c',
+  'models/bert.c',
+  'models/gpt2.c',
+  'models/language_model.c',
+  'models/llama.c',
+  'models/pooling.c',
+  'models/rope.c',
+  'models/sequence.c',
+  dependencies: [tgraph_dep, jansson, libm])
+models_dep = declare_dependency(
+  link_with: models,
+  include_directories: include_directories('.'),
+  dependencies: [tgraph_dep, jansson, libm])
+
+if tgraph_text_dep.found()
+  executable('generate', 'generate.c', 'common/chat.c', dependencies: [models_dep, tgraph_text_dep])
+  executable('embed', 'embed.c', dependencies: [models_dep, tgraph_text_dep])
+endif

@@ -7,6 +7,7 @@ support_dep = declare_dependency(
 # Each folder lists its programs in `programs`, and may add to `extra_sources` and `extra_deps`.
 foreach folder : [
   'base', 'tensor', 'tree', 'graph', 'ops', 'nn', 'compile', 'cpu', 'runtime', 'io', 'text',
+  'examples',
 ]
   programs = []
   extra_sources = []
@@ -19,3 +20,5 @@ foreach folder : [
     test(name, program, suite: folder, timeout: 300)
   endforeach
 endforeach
+
+subdir('bench')

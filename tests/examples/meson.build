@@ -1,0 +1,5 @@
+if get_option('examples')
+  programs += ['config', 'sample']
+  extra_deps += models_dep
+  executable('models_tool', '../peers/models_tool.c', dependencies: models_dep)
+endif
