@@ -56,9 +56,11 @@ bool tg_tree_set_training(tg_tree *tree, const char *pattern, bool training, tg_
         entries[i].marked = entries[i].kind == TG_MODE && tgi_selects(&selection, entries[i].path);
     tgi_selection_check(&selection, "mode flag", err);
     for (size_t i = 0; i < outline.entries.count && !err->code; i++) {
-        tgi_subtree *node = tgi_part_node(&entries[i].part);
-        if (entries[i].marked)
-            *(node ? &node->value.boolean : (bool *)entries[i].part.address) = training;
+        const tgi_part *part = &entries[i].part;
+        if (entries[i].marked && part->role)
+            *(bool *)part->address = training;
+        else if (entries[i].marked)
+            tgi_part_node(part)->value.boolean = training;
     }
     tgi_outline_free(&outline);
     return !err->code;

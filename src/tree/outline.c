@@ -178,10 +178,10 @@ bool tgi_outline_replace(const tgi_outline *outline, const tg_arena *arena, tg_e
     for (size_t i = 0; i < outline->entries.count; i++) {
         const tgi_part *part = &outline->entries.items[i].part;
         tg_tensor *replacement = tgi_outline_tie(outline, i)->replacement;
-        if (replacement && tgi_part_node(part))
-            tgi_part_node(part)->leaf.tensor = replacement;
-        else if (replacement)
+        if (replacement && part->role)
             memcpy(part->address, &replacement, sizeof replacement);
+        else if (replacement)
+            tgi_part_node(part)->leaf.tensor = replacement;
     }
     return true;
 }

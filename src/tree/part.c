@@ -51,6 +51,11 @@ bool tgi_tree_open(const tg_tree *tree, tgi_struct_view *view, tg_error *err) {
     memcpy(view, tree, sizeof *view);
     if (view->root && !view->part.role)
         view->part = tgi_part_of(view->part.address);
+    const bool is_pointer = tgi_kind_is_leaf(view->part.kind) ||
+                            (view->part.kind == TG_STATIC && view->part.role == TG_ROLE_STRING);
+    /* The member may have become NULL since it was found. */
+    if (view->part.role && is_pointer && !read_pointer(view->part.address))
+        view->part.kind = TG_OPTIONAL;
     return view->root ||
            tg_fail(err, TG_ERROR_ARGUMENT, "the tree is zeroed, or is a view of a NULL struct");
 }
@@ -183,9 +188,9 @@ size_t tgi_part_count(const tgi_part *part, tg_error *err) {
 }
 
 tg_leaf tgi_part_leaf(const tgi_part *part) {
-    const tgi_subtree *node = tgi_part_node(part);
-    return node ? node->leaf
-                : (tg_leaf){part->kind, part->role == TG_ROLE_FROZEN, read_pointer(part->address)};
+    if (!part->role)
+        return tgi_part_node(part)->leaf;
+    return (tg_leaf){part->kind, part->role == TG_ROLE_FROZEN, read_pointer(part->address)};
 }
 
 static double read_real(const void *address, size_t size) {
@@ -215,9 +220,8 @@ tg_static tgi_part_value(const tgi_part *part) {
 }
 
 bool tgi_part_item(const tgi_part *list, size_t index, tgi_part *item, tg_error *err) {
-    const tgi_subtree *node = tgi_part_node(list);
-    if (node) {
-        *item = tgi_part_of(node->items[index]);
+    if (!list->role) {
+        *item = tgi_part_of(tgi_part_node(list)->items[index]);
         return true;
     }
     const size_t size = list->role == TG_ROLE_STRUCT ? list->type->size : list->size;
@@ -258,9 +262,8 @@ bool tgi_part_enter(tgi_part *part, tgi_key key, size_t *ordinal, tg_error *err)
                tgi_part_item(part, *ordinal, part, err);
     if (!tgi_kind_is_keyed(part->kind))
         return false;
-    const tgi_subtree *node = tgi_part_node(part);
-    if (node) {
-        node = tgi_subtree_find(node, key);
+    if (!part->role) {
+        const tgi_subtree *node = tgi_subtree_find(tgi_part_node(part), key);
         if (node)
             *part = tgi_part_of(node);
         return node != NULL;

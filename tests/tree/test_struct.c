@@ -103,6 +103,9 @@ static void parts_know_their_paths(void **state) {
     assert_error(&err, TG_ERROR_NOT_FOUND, "blocks.299.weight is missing");
     blocks[299].weight = net.fixed;
     assert_true(first_value(&kept, "weight") == 6);
+    tg_tree_find(&kept, "weight", &scratch);
+    blocks[299].weight = NULL;
+    assert_int_equal(tg_tree_kind(&scratch, NULL), TG_NO_KIND);
 
     assert_string_equal(path_of(tg_tree_find(&view, "table.scales", &scratch)), "table.scales");
     assert_ptr_equal(tg_tree_get(&view, "table", &err), net.table);

@@ -4,6 +4,19 @@
 #include <stdio.h>
 #include <string.h>
 
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define CLANG_SANITIZER
+#endif
+#endif
+
+/* The address sanitizer makes frames several times larger. */
+#if defined(__SANITIZE_ADDRESS__) || defined(CLANG_SANITIZER)
+enum { STACK_BYTES = 1 << 20 };
+#else
+enum { STACK_BYTES = 256 << 10 };
+#endif
+
 typedef struct tally {
     int leaves, exits, stop_after;
     size_t longest;
@@ -122,12 +135,7 @@ static void depth_is_limited_on_a_small_stack(void **state) {
     pthread_attr_t attributes;
     pthread_t thread;
     pthread_attr_init(&attributes);
-    /* Sanitizers make frames several times larger. */
-#if defined(__SANITIZE_ADDRESS__) || !defined(__OPTIMIZE__)
-    pthread_attr_setstacksize(&attributes, 1 << 20);
-#else
-    pthread_attr_setstacksize(&attributes, 256 << 10);
-#endif
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     assert_int_equal(pthread_create(&thread, &attributes, copy_deep_trees, &test), 0);
     pthread_join(thread, NULL);
     pthread_attr_destroy(&attributes);
@@ -145,6 +153,15 @@ static void depth_is_limited_on_a_small_stack(void **state) {
     path[0] = 'b';
     add_parameter(*state, tree, path, 1, 0, &err);
     assert_error(&err, TG_ERROR_LIMIT, "more than 256 deep");
+}
+
+static void a_deep_part_of_a_struct_has_the_start_of_its_path(void **state) {
+    (void)state;
+    ring loop = {&loop};
+    tg_tree part = tg_struct_view(&ring_type, &loop);
+    for (int depth = 0; depth < 100; depth++)
+        assert_non_null(tg_tree_find(&part, "next", &part));
+    assert_non_null(strstr(path_of(&part), "next.next.**"));
 }
 
 static void patterns_select(void **state) {
@@ -197,8 +214,11 @@ static void patterns_do_not_blow_up(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        arena_test(callbacks_skip_stop_and_fail),      cmocka_unit_test(only_long_paths_allocate),
-        arena_test(depth_is_limited_on_a_small_stack), cmocka_unit_test(patterns_select),
+        arena_test(callbacks_skip_stop_and_fail),
+        cmocka_unit_test(only_long_paths_allocate),
+        arena_test(depth_is_limited_on_a_small_stack),
+        cmocka_unit_test(a_deep_part_of_a_struct_has_the_start_of_its_path),
+        cmocka_unit_test(patterns_select),
         cmocka_unit_test(patterns_do_not_blow_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
