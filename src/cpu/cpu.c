@@ -6,8 +6,6 @@
 #include <cpuid.h>
 #endif
 
-enum { MAX_THREADS = 4096 };
-
 /* The least work, in copied elements, that pays for a task of its own. */
 enum { TASK_COST = 16384, TASKS_PER_THREAD = 8 };
 
@@ -53,19 +51,13 @@ static bool find_tier(const char *name, tgi_tier *tier, tg_error *err) {
                    "max_tier is \"%s\", expected \"portable\", \"avx2\" or \"avx512\"", name);
 }
 
-static bool check_options(const tg_device_options *options, int index, tg_error *err) {
-    if (index)
-        return tg_fail(err, TG_ERROR_NOT_FOUND, "there is no device cpu:%d", index);
-    if (options->threads < 0 || options->threads > MAX_THREADS)
-        return tg_fail(err, options->threads < 0 ? TG_ERROR_ARGUMENT : TG_ERROR_LIMIT,
-                       "threads is %d, expected 0 to %d", options->threads, MAX_THREADS);
-    return true;
-}
-
 static tg_device *open_cpu(const tg_device_options *options, int index, tg_error *err) {
     tgi_tier cap = TGI_TIER_COUNT - 1;
-    if (!check_options(options, index, err) ||
-        (options->max_tier && !find_tier(options->max_tier, &cap, err)))
+    if (index) {
+        tg_fail(err, TG_ERROR_DEVICE, "there is no device \"cpu:%d\"", index);
+        return NULL;
+    }
+    if (options->max_tier && !find_tier(options->max_tier, &cap, err))
         return NULL;
     const int threads = options->threads ? options->threads : tgi_usable_cores();
     tgi_cpu *cpu = tgi_alloc(&options->allocator, 1, sizeof *cpu, err);

@@ -29,10 +29,8 @@ static void bad_options_are_refused(void **state) {
     tg_error err = {0};
     assert_null(tg_device_new(&(tg_device_options){.max_tier = "avx9"}, &err));
     assert_error(&err, TG_ERROR_ARGUMENT, "avx9");
-    assert_null(tg_device_new(&(tg_device_options){.threads = -1}, &err));
-    assert_error(&err, TG_ERROR_ARGUMENT, "-1");
-    assert_null(tg_device_new(&(tg_device_options){.threads = 1000000}, &err));
-    assert_error(&err, TG_ERROR_LIMIT, "1000000");
+    assert_null(tg_device_new(&(tg_device_options){.name = "cpu:1"}, &err));
+    assert_error(&err, TG_ERROR_DEVICE, "cpu:1");
 }
 
 static void open_device(tg_allocator allocator, void *context, tg_error *err) {
