@@ -9,6 +9,7 @@ enum {
     BLOCK_ROWS = 22 * TGI_ROW_MULTIPLE,
     PASS_ROWS = 4 * BLOCK_ROWS, /* that are rounded at once */
     SPAN_SUMS = 2048,           /* a span of few rows has this many sums, or else one strip */
+    IN_PLACE_ROWS = 12,
 
     /* Estimates in nanoseconds. They decide how work is shared, and so change no result. */
     SHORTEST_TASK = 2000,
@@ -123,10 +124,11 @@ static bool should_expand(const tgi_gemm_method *method, const tgi_gemm_weight *
 }
 
 /* As few blocks as the method allows, of nearly one depth. */
-static int64_t block_depth(const tgi_gemm_method *method, int64_t k) {
+static int64_t block_depth(const tgi_gemm_method *method, tgi_weight_format format, int64_t k) {
     if (k <= method->depth)
         return k;
-    return tgi_round_up(tgi_ceil_div(k, tgi_ceil_div(k, method->depth)), TGI_MAX_GROUP);
+    return tgi_round_up(tgi_ceil_div(k, tgi_ceil_div(k, method->depth)),
+                        format.bits ? format.group_size : TGI_CHUNK);
 }
 
 static void point_at_x(const span *at, tgi_rounding rounding, tgi_gemm_block *block) {
@@ -166,7 +168,7 @@ static void point_at_weights(const span *at, const tgi_gemm_weight *weight, int6
     }
     /* f32 with adjacent columns already has lines, which few rows had better read in place. */
     if (!format.bits && format.dtype == TG_F32 && weight->parts[0].row_stride == 1 &&
-        row + block->panels * TGI_PANEL <= n && at->rows <= gemm->cpu->gemm->f32->direct_rows) {
+        row + block->panels * TGI_PANEL <= n && at->rows <= IN_PLACE_ROWS) {
         block->weights = plain_part(at, weight, 0, row, block->first).data;
         block->panel_stride = TGI_LINE;
         block->line_stride = weight->parts[0].step * 4;
@@ -184,17 +186,14 @@ static void point_at_weights(const span *at, const tgi_gemm_weight *weight, int6
 }
 
 /* `panels` are what is left of the packed weight, from the block's own on. */
-static void point_ahead(int64_t k, int64_t panels, tgi_gemm_block *block) {
-    const bool is_last = block->first + block->depth == k;
-    if (is_last && panels < 2 * block->panels)
+static void point_ahead(int64_t k, int64_t depth, int64_t panels, tgi_gemm_block *block) {
+    const int64_t left = k - block->first - block->depth;
+    if (!left && panels < 2 * block->panels)
         return;
-    const int64_t bytes = tgi_panel_bytes(block->format, block->depth);
+    block->ahead = block->weights + tgi_panel_bytes(block->format, block->depth) +
+                   (left ? 0 : (block->panels - 1) * block->panel_stride);
+    block->ahead_bytes = tgi_panel_bytes(block->format, left ? tgi_min(left, depth) : depth);
     block->ahead_stride = block->panel_stride;
-    block->ahead =
-        block->weights + bytes + (is_last ? (block->panels - 1) * block->panel_stride : 0);
-    block->ahead_bytes =
-        is_last ? bytes
-                : tgi_min(bytes, tgi_panel_bytes(block->format, k - block->first - block->depth));
 }
 
 static void multiply_expanded(const tgi_gemm_method *method, char *spare, tgi_gemm_block *block) {
@@ -216,7 +215,7 @@ static void multiply_span(const span *at, const tgi_gemm_weight *weight, int64_t
     const bool expands = should_expand(method, weight, at->rows);
     const bool streams = weight->panels && !expands && at->rows <= method->stream_rows;
     const int64_t panels = streams ? at->panels : method->panels;
-    const int64_t depth = streams ? gemm->k : block_depth(method, gemm->k);
+    const int64_t depth = streams ? gemm->k : block_depth(method, weight->format, gemm->k);
     tgi_gemm_block block;
     block.rows = at->rows;
     block.sums_stride = sums->row_stride;
@@ -230,7 +229,7 @@ static void multiply_span(const span *at, const tgi_gemm_weight *weight, int64_t
             block.ahead = block.x;
             block.ahead_bytes = block.ahead_stride = 0;
             if (weight->panels && !streams)
-                point_ahead(gemm->k, tgi_ceil_div(n, TGI_PANEL) - at->panel - panel, &block);
+                point_ahead(gemm->k, depth, tgi_ceil_div(n, TGI_PANEL) - at->panel - panel, &block);
             if (expands)
                 multiply_expanded(method, spare + room->strip, &block);
             else

@@ -2,12 +2,13 @@
 #include "cpu/gemm/dot.h"
 #include "cpu/gemm/panel.h"
 
+/* Tiles that widen 16-bit weights as they go serve few rows, and stop at WIDENING_ROWS. */
 #if defined(TGI_BUILD_AVX512)
-enum { TILE_ROWS = 6, STREAM_ROWS = 6, DIRECT_ROWS = 18, DEPTH = 512 };
+enum { TILE_ROWS = 6, WIDENING_ROWS = 4, STREAM_ROWS = 4, DIRECT_ROWS = 36, DEPTH = 512 };
 #elif defined(TGI_BUILD_AVX2)
-enum { TILE_ROWS = 6, STREAM_ROWS = 2, DIRECT_ROWS = 12, DEPTH = 512 };
+enum { TILE_ROWS = 6, WIDENING_ROWS = 4, STREAM_ROWS = 2, DIRECT_ROWS = 24, DEPTH = 512 };
 #else
-enum { TILE_ROWS = 4, STREAM_ROWS = 0, DIRECT_ROWS = 4, DEPTH = 512 };
+enum { TILE_ROWS = 4, WIDENING_ROWS = 2, STREAM_ROWS = 0, DIRECT_ROWS = 2, DEPTH = 512 };
 #endif
 enum { BLOCK_PANELS = (MAX_VECTORS + PANEL_VECTORS - 1) / PANEL_VECTORS };
 
@@ -120,14 +121,15 @@ VEC_INLINE void multiply_rows(tile_kind kind, const tgi_gemm_block *block, int64
 
 VEC_INLINE void multiply_block(const tgi_gemm_block *block, tg_dtype dtype, bool paired) {
     const tile_kind kind = {.dtype = dtype, .paired = paired};
+    const int height = dtype == TG_F32 || paired ? TILE_ROWS : WIDENING_ROWS;
     const int64_t tiles =
-        block->rows / TILE_ROWS * tiles_across(TILE_ROWS) + tiles_across(block->rows % TILE_ROWS);
+        block->rows / height * tiles_across(height) + tiles_across(block->rows % height);
     lookahead ahead = look_ahead(block, tiles * lines_of(block, kind));
     int64_t row = 0;
-    for (; row + TILE_ROWS <= block->rows; row += TILE_ROWS)
-        multiply_rows(kind, block, row, TILE_ROWS, &ahead);
+    for (; row + height <= block->rows; row += height)
+        multiply_rows(kind, block, row, height, &ahead);
     VEC_UNROLL
-    for (int rows = 1; rows < TILE_ROWS; rows++)
+    for (int rows = 1; rows < height; rows++)
         if (block->rows - row == rows)
             multiply_rows(kind, block, row, rows, &ahead);
 }
@@ -164,7 +166,7 @@ static void round_bf16(const tgi_tile *x, int64_t rows, int64_t k, int group_siz
 
 const tgi_gemm_method tgi_gemm_bf16_avx512 = {.round = round_bf16,
                                               .multiply = multiply_bf16,
-                                              .stream_rows = STREAM_ROWS,
+                                              .stream_rows = TILE_ROWS,
                                               .panels = BLOCK_PANELS,
                                               .depth = DEPTH};
 #endif
@@ -181,6 +183,7 @@ VEC_INLINE void widen(tg_dtype dtype, const char *from, float *to, int64_t depth
 /* It rounds as the format's own decoding does. */
 static void dequantize(tgi_weight_format format, const char *from, float *to, int64_t depth) {
     for (int64_t left = tgi_group_count(format, depth); left > 0; left--) {
+        KEEP_LOOP
         for (int64_t column = 0; column < TGI_PANEL; column += VEC_LANES) {
             const affine factors =
                 load_affine(from + tgi_group_code_bytes(format), format.dtype, column);
@@ -208,5 +211,30 @@ static void expand(tgi_weight_format format, const char *from, char *to, int64_t
         widen(TG_F16, from, (float *)to, depth);
 }
 
-const tgi_gemm_method TGI_TIERED(tgi_gemm_f32) = {
-    NULL, multiply, expand, multiply_f32, STREAM_ROWS, DIRECT_ROWS, BLOCK_PANELS, DEPTH};
+static void multiply_tiny(const tgi_tile *a, const tgi_tile *b, float *result, int64_t m, int64_t n,
+                          int64_t k) {
+    const int64_t lanes = b->step == 1 ? VEC_LANES : 1;
+    for (int64_t row = 0; row < m; row++) {
+        const float *x = (const float *)a->data + row * a->row_stride;
+        for (int64_t column = 0; column < n; column += lanes) {
+            const float *weights = (const float *)b->data + column * b->step;
+            const int64_t count = tgi_min(lanes, n - column);
+            vec sums = vec_zero();
+            for (int64_t i = 0; i < k; i++) {
+                const float *line = weights + i * b->row_stride;
+                sums = vec_fma(count == 1 ? vec_broadcast(*line) : vec_load_part(line, count),
+                               vec_broadcast(x[i * a->step]), sums);
+            }
+            vec_store_part(result + row * n + column, sums, count);
+        }
+    }
+}
+
+const tgi_gemm_method TGI_TIERED(tgi_gemm_f32) = {.multiply = multiply,
+                                                  .expand = expand,
+                                                  .multiply_expanded = multiply_f32,
+                                                  .multiply_tiny = multiply_tiny,
+                                                  .stream_rows = STREAM_ROWS,
+                                                  .direct_rows = DIRECT_ROWS,
+                                                  .panels = BLOCK_PANELS,
+                                                  .depth = DEPTH};

@@ -86,9 +86,16 @@ VEC_INLINE void add_chunk(tile_kind kind, const char *x, const char *codes, tile
     }
     const bool has_partials = DOT_HAS_PARTIALS && kind.small;
     tile_dots partials = {0};
-    VEC_UNROLL
-    for (int quad = 0; quad < TGI_CHUNK_QUADS; quad++)
-        add_quad(kind, x, codes, quad, has_partials ? partials : dots);
+    /* Two quads of 4 or 8 bits fill whole lines. Only AVX2's full tile gains from more at once. */
+    const bool unrolls = VEC_LANES == 8 && kind.small && kind.rows == TILE_ROWS;
+    const int period = kind.bits % 4 || unrolls ? TGI_CHUNK_QUADS : 2;
+    KEEP_LOOP
+    for (int64_t first = 0; first < TGI_CHUNK_QUADS; first += period) {
+        VEC_UNROLL
+        for (int quad = 0; quad < period; quad++)
+            add_quad(kind, x + first * 4, codes, quad, has_partials ? partials : dots);
+        codes += (int64_t)period * kind.bits / 8 * TGI_LINE;
+    }
     if (!has_partials)
         return;
     VEC_UNROLL
@@ -136,9 +143,16 @@ VEC_INLINE void load_factors(tile_kind kind, const char *scales, tg_dtype dtype,
     }
 }
 
+/* A chunk's worth of a full tile. A long x does not stay in L2. */
+VEC_INLINE void prefetch_x(const char *x) {
+    VEC_UNROLL
+    for (int64_t byte = 0; byte <= (int64_t)TILE_ROWS * TGI_CHUNK; byte += TGI_ALIGNMENT)
+        __builtin_prefetch(x + byte);
+}
+
 VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, tg_dtype dtype,
-                              const char *x, const char *panel, int64_t column, float *to,
-                              lookahead *ahead) {
+                              const char *x, int64_t next_tile, const char *panel, int64_t column,
+                              float *to, lookahead *ahead) {
     const int64_t chunks = block->format.group_size / TGI_CHUNK;
     vec sums[TILE_ROWS][MAX_VECTORS];
     load_sums(block, to, kind.rows, kind.vectors, sums);
@@ -151,6 +165,8 @@ VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, tg_dt
         int64_t chunk = 0;
         do {
             prefetch_share(ahead, kind.rows * kind.vectors);
+            if (kind.rows == TILE_ROWS)
+                prefetch_x(x + next_tile);
             add_chunk(kind, x, panel + column * 4, dots);
             x += (int64_t)kind.rows * TGI_CHUNK;
             panel += (int64_t)kind.bits * TGI_LINE;
@@ -176,10 +192,12 @@ VEC_INLINE void multiply_rows(tile_kind kind, const tgi_gemm_block *block, tg_dt
     const int64_t skipped =
         block->first + tgi_group_count(block->format, block->first) * TGI_GROUP_HEADER;
     const char *x = block->x + row * block->x_stride + rows * skipped;
+    const int64_t next_tile = row + rows + TILE_ROWS <= block->rows ? rows * block->x_stride : 0;
     float *sums = block->sums + row * block->sums_stride;
+    KEEP_LOOP
     for (int64_t column = 0; column < block->panels * TGI_PANEL;
          column += (int64_t)kind.vectors * VEC_LANES)
-        multiply_tile(kind, block, dtype, x,
+        multiply_tile(kind, block, dtype, x, next_tile,
                       block->weights + column / TGI_PANEL * block->panel_stride,
                       kind.vectors == PANEL_VECTORS ? 0 : column % TGI_PANEL, sums + column, ahead);
 }
@@ -195,14 +213,16 @@ VEC_INLINE void multiply_block(tile_kind kind, const tgi_gemm_block *block, tg_d
             multiply_rows(kind, block, dtype, row, rows, &ahead);
 }
 
-static __attribute__((noinline)) void multiply_bytes(const tgi_gemm_block *block, tg_dtype dtype) {
-    multiply_block((tile_kind){.bits = 8}, block, dtype);
+/* 8-bit codes, or narrower ones that have been expanded. */
+static __attribute__((noinline)) void multiply_bytes(const tgi_gemm_block *block) {
+    multiply_block((tile_kind){.bits = 8}, block,
+                   block->format.bits == 8 ? block->format.dtype : TG_F32);
 }
 
 static void multiply(const tgi_gemm_block *block) {
     const tg_dtype dtype = block->format.dtype;
     if (block->format.bits == 8)
-        multiply_bytes(block, dtype);
+        multiply_bytes(block);
     if (block->format.bits == 4)
         multiply_block((tile_kind){.bits = 4, .small = true}, block, dtype);
     lookahead ahead = {block->x};
@@ -216,7 +236,7 @@ static void multiply_expanded(const tgi_gemm_block *block) {
     if (DOT_HAS_PARTIALS && block->format.bits <= 4)
         multiply_block((tile_kind){.bits = 8, .small = true}, block, TG_F32);
     else
-        multiply_bytes(block, TG_F32);
+        multiply_bytes(block);
 }
 
 /* One vector of a chunk. Returns `terms` plus its column terms. */
@@ -244,6 +264,7 @@ VEC_INLINE void expand_codes(tgi_weight_format format, int bits, bool winograd, 
     for (int64_t left = tgi_group_count(format, depth); left > 0; left--) {
         char *codes = winograd ? to + TGI_LINE : to;
         float *scales = (float *)(codes + chunks * TGI_CHUNK_QUADS * TGI_LINE);
+        KEEP_LOOP
         for (int64_t column = 0; column < TGI_PANEL; column += VEC_LANES) {
             vec_int terms = {0};
             for (int64_t chunk = 0; chunk < chunks; chunk++)
@@ -324,8 +345,14 @@ static void round_rows(const tgi_tile *x, int64_t rows, int64_t k, int group_siz
     }
 }
 
-const tgi_gemm_method TGI_TIERED(tgi_gemm_int8) = {
-    round_rows, multiply, expand, multiply_expanded, STREAM_ROWS, DIRECT_ROWS, 1, DEPTH};
+const tgi_gemm_method TGI_TIERED(tgi_gemm_int8) = {.round = round_rows,
+                                                   .multiply = multiply,
+                                                   .expand = expand,
+                                                   .multiply_expanded = multiply_expanded,
+                                                   .stream_rows = STREAM_ROWS,
+                                                   .direct_rows = DIRECT_ROWS,
+                                                   .panels = 1,
+                                                   .depth = DEPTH};
 
 #if defined(TGI_BUILD_AVX512)
 static void expand_for_winograd(tgi_weight_format format, const char *from, char *to,
@@ -340,12 +367,17 @@ static void expand_for_winograd(tgi_weight_format format, const char *from, char
 
 static void multiply_by_winograd(const tgi_gemm_block *block) {
     if (block->format.bits > 4)
-        multiply_bytes(block, TG_F32);
+        multiply_bytes(block);
     else
         multiply_block((tile_kind){.bits = 8, .small = true, .winograd = true}, block, TG_F32);
 }
 
-const tgi_gemm_method tgi_gemm_int8_winograd_avx512 = {
-    round_rows, multiply, expand_for_winograd, multiply_by_winograd, STREAM_ROWS, DIRECT_ROWS,
-    1,          DEPTH};
+const tgi_gemm_method tgi_gemm_int8_winograd_avx512 = {.round = round_rows,
+                                                       .multiply = multiply,
+                                                       .expand = expand_for_winograd,
+                                                       .multiply_expanded = multiply_by_winograd,
+                                                       .stream_rows = STREAM_ROWS,
+                                                       .direct_rows = DIRECT_ROWS,
+                                                       .panels = 1,
+                                                       .depth = DEPTH};
 #endif

@@ -42,10 +42,13 @@ typedef struct tgi_gemm_method {
     tgi_gemm_multiply *multiply; /* from packed panels */
     tgi_gemm_expand *expand;     /* to at most a line for each k */
     tgi_gemm_multiply *multiply_expanded;
+    /* Only for f32: a [m, k] times b [k, n] in place, with the bits that `multiply` gives. */
+    void (*multiply_tiny)(const tgi_tile *a, const tgi_tile *b, float *result, int64_t m, int64_t n,
+                          int64_t k);
     int64_t stream_rows; /* up to this many rows read each line once, and need no blocks */
     int64_t direct_rows; /* for more than this, it pays to expand 16-bit or 4-bit weights */
     int64_t panels;      /* of a block: as many as a tile is wide, and at most TGI_BLOCK_PANELS */
-    int64_t depth;       /* of a block: a multiple of TGI_MAX_GROUP */
+    int64_t depth;       /* the most in a block: a multiple of TGI_MAX_GROUP */
 } tgi_gemm_method;
 
 enum {

@@ -1,8 +1,11 @@
 /* Matmul nodes in f32, with the transpose of b as the weight. */
 #include "cpu/gemm/driver.h"
+#include "cpu/kernels.h"
 
-/* With no more columns than this, a tile's lanes are better spent on the rows. */
-enum { NARROW = 4 };
+enum {
+    NARROW = 12, /* with no more columns, a tile's lanes are better spent on the rows */
+    TINY = 4,    /* with no more rows and columns, packing costs more than it saves */
+};
 
 static tgi_tile transposed(tgi_tile tile) {
     return (tgi_tile){tile.data, tile.step, tile.row_stride};
@@ -69,12 +72,38 @@ static size_t scratch_size(const tgi_call *call) {
     return tgi_gemm_scratch_size(&gemm);
 }
 
+static void multiply_tiny(void *context, int64_t begin, int64_t end) {
+    const tgi_call *call = context;
+    const tg_view *a = call->operands[0];
+    const tg_view *b = call->operands[1];
+    const int rank = a->rank - 2;
+    const int64_t m = a->shape[rank], k = a->shape[rank + 1], n = b->shape[rank + 1];
+    tgi_tile left = tgi_tile_of(a), right = tgi_tile_of(b);
+    for (int64_t batch = begin; batch < end; batch++) {
+        left.data = (float *)a->data + tgi_view_offset(a, rank, batch);
+        right.data = (float *)b->data + tgi_view_offset(b, rank, batch);
+        tgi_cpu_of(call->device)
+            ->gemm->f32->multiply_tiny(&left, &right,
+                                       (float *)call->results[0]->data + batch * m * n, m, n, k);
+    }
+}
+
 static bool run(const tgi_call *call, tg_error *err) {
     (void)err;
+    const tg_view *result = call->results[0];
+    const int last = result->rank - 1;
+    const int64_t m = result->shape[last - 1], n = result->shape[last];
+    const int64_t k = call->operands[0]->shape[last];
+    /* Each sum waits for its last term, so several long ones are better off in a tile. */
+    if (m <= TINY && n <= TINY && (m * n == 1 || k <= TGI_PANEL)) {
+        tgi_cpu_split(tgi_cpu_of(call->device), tgi_view_count(result) / (m * n), 4 * m * (k + 8),
+                      multiply_tiny, (void *)call);
+        return true;
+    }
     tgi_gemm gemm;
     describe(call, &gemm);
     merge_batch(&gemm, call->operands[0], call->operands[1]);
-    if (gemm.outputs[0].n <= NARROW && gemm.rows > 2 * NARROW)
+    if (gemm.outputs[0].n <= NARROW && gemm.rows > 2 * gemm.outputs[0].n)
         swap_sides(&gemm);
     tgi_gemm_run(&gemm, call->scratch);
     return true;

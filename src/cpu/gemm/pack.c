@@ -43,6 +43,7 @@ VEC_INLINE void gather_line(const char *from, int64_t stride, int64_t rows, int6
                             char *to) {
     if (rows < TGI_PANEL)
         memset(to, 0, TGI_PANEL * size);
+    KEEP_LOOP
     for (int64_t row = 0; row < rows; row++)
         memcpy(to + row * size, from + row * stride * size, size);
 }
@@ -108,6 +109,7 @@ VEC_INLINE vec_uint quad_of_stream(const char *stream, int bits, int quad) {
 }
 
 VEC_INLINE void cut_into_planes(int bits, const char *stream, char *to) {
+    KEEP_LOOP
     for (int64_t byte = 0; byte < TGI_LINE; byte += sizeof(vec)) {
         vec_uint lines[8] = {0};
         VEC_UNROLL

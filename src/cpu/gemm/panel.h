@@ -5,6 +5,13 @@
 #include "cpu/gemm/kernels.h"
 #include "cpu/vector/vector.h"
 
+/* Keeps a loop of constant length from being unrolled, where that would only add code. */
+#if defined(__clang__)
+#define KEEP_LOOP _Pragma("clang loop unroll(disable)")
+#else
+#define KEEP_LOOP _Pragma("GCC unroll 1")
+#endif
+
 enum { PANEL_VECTORS = TGI_PANEL / VEC_LANES, MAX_VECTORS = 4 /* across a tile */ };
 
 VEC_INLINE vec_uint load_words(const void *from) {

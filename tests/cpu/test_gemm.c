@@ -1,0 +1,296 @@
+/* Matmul, projections and lookups, through compiled plans. */
+#include "harness.h"
+
+static const tg_quant four_bits = {.bits = 4, .group_size = 64};
+
+static tg_view random_floats(tg_arena *arena, uint64_t *seed, int64_t rows, int64_t columns) {
+    return random_view(arena, seed, TG_VIEW(NULL, TG_F32, rows, columns));
+}
+
+/* Bit i of `context` says that input i comes transposed. */
+static void build_matmul(tg_trace *trace, const tg_var *inputs, const void *context,
+                         tg_var *outputs) {
+    (void)trace;
+    const int transposed = context ? *(const int *)context : 0;
+    outputs[0] = tg_matmul(transposed & 1 ? tg_swap_axes(inputs[0], -1, -2) : inputs[0],
+                           transposed & 2 ? tg_swap_axes(inputs[1], -1, -2) : inputs[1]);
+}
+
+static tg_view random_batch(tg_arena *arena, uint64_t *seed, int64_t outer, int64_t inner,
+                            int64_t rows, int64_t columns, bool transposed) {
+    return random_view(arena, seed,
+                       TG_VIEW(NULL, TG_F32, outer, inner, transposed ? columns : rows,
+                               transposed ? rows : columns));
+}
+
+static void matmul_matches_with_any_batch_and_transposes(void **state) {
+    /* m, k, n, then the two batch sizes of a and those of b. */
+    static const int64_t cases[][7] = {
+        {1, 1, 1, 1, 1, 1, 1},     {1, 700, 1, 2, 3, 2, 1},   {3, 5, 4, 2, 3, 1, 3},
+        {4, 90, 3, 1, 1, 2, 2},    {77, 601, 1, 1, 2, 1, 2},  {45, 33, 7, 3, 2, 3, 1},
+        {1, 530, 131, 2, 3, 1, 1}, {7, 64, 128, 1, 3, 2, 3},  {283, 41, 70, 1, 1, 1, 1},
+        {5, 19, 33, 2, 4, 2, 1},   {13, 1029, 65, 1, 1, 1, 1}};
+    uint64_t seed = 1;
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        const int64_t *size = cases[i];
+        for (int turn = 0; turn < 4; turn++) {
+            const tg_view a =
+                random_batch(*state, &seed, size[3], size[4], size[0], size[1], turn & 1);
+            const tg_view b =
+                random_batch(*state, &seed, size[5], size[6], size[1], size[2], turn & 2);
+            assert_matches_reference(*state,
+                                     &(kernel_case){build_matmul, &turn, {a, b}, "gemm", 5e-5});
+            tg_arena_reset(*state);
+        }
+    }
+}
+
+static void build_strided_matmul(tg_trace *trace, const tg_var *inputs, const void *context,
+                                 tg_var *outputs) {
+    (void)trace, (void)context;
+    const tg_var row = tg_broadcast(tg_slice(inputs[1], 0, 0, 1, 1), tg_var_shape(inputs[1]));
+    outputs[0] = tg_matmul(tg_flip(inputs[0], 1), tg_slice(inputs[1], 1, -1, TG_END, -2));
+    outputs[1] = tg_matmul(tg_slice(inputs[0], 0, 1, TG_END, 3), tg_flip(inputs[1], 0));
+    outputs[2] = tg_matmul(inputs[0], row);
+}
+
+static void matmul_takes_negative_and_zero_strides(void **state) {
+    uint64_t seed = 2;
+    const tg_view a = random_floats(*state, &seed, 23, 37),
+                  b = random_floats(*state, &seed, 37, 131);
+    assert_matches_reference(*state,
+                             &(kernel_case){build_strided_matmul, NULL, {a, b}, "gemm", 1e-5});
+}
+
+/* These sizes take the tiny, the swapped, the in-place and the packing paths. */
+static void a_product_does_not_depend_on_the_other_rows_and_columns(void **state) {
+    uint64_t seed = 3;
+    for (int64_t k = 29; k < 600; k += 540) {
+        const tg_view a = random_floats(*state, &seed, 50, k),
+                      b = random_floats(*state, &seed, k, 70);
+        for (int tier = 0; tier_at(tier); tier++) {
+            kernel_case test = {build_matmul, NULL, {a, b}, "gemm"};
+            const tg_view all = run_case(*state, &test, tier_at(tier), 1).views[0];
+            for (int64_t m = 1; m < 50; m *= 3) {
+                for (int64_t n = 1; n < 70; n *= 4) {
+                    test.inputs[0] = narrow_view(a, 0, 2, m);
+                    test.inputs[1] = narrow_view(b, 1, 3, n);
+                    assert_same_bits(run_case(*state, &test, tier_at(tier), 1).views[0],
+                                     narrow_view(narrow_view(all, 0, 2, m), 1, 3, n));
+                }
+            }
+        }
+    }
+}
+
+static void free_runner(void *runner) {
+    tg_runner_free(runner);
+}
+
+/* Finishes and compiles `trace`. The arena frees the runner. */
+static tg_runner *runner_of(tg_arena *arena, tg_trace *trace, const char *tier,
+                            tg_precision precision, tg_error *err) {
+    tg_graph *graph = tg_trace_finish(trace, err);
+    const tg_device_options options = {.max_tier = tier, .threads = 2};
+    tg_device *device = tg_device_new(&options, err);
+    tg_plan *plan = tg_compile(graph, &(tg_compile_options){device, precision}, err);
+    tg_runner *runner = tg_runner_new(plan, NULL, err);
+    tg_plan_free(plan);
+    tg_device_free(device);
+    tg_graph_free(graph);
+    return tg_arena_defer(arena, free_runner, runner, err) ? runner : NULL;
+}
+
+static void empty_products_are_zeros_or_empty(void **state) {
+    for (int64_t n = 2; n <= 64; n *= 2) {
+        tg_error err = {0};
+        tg_trace *trace = tg_trace_new(&err);
+        const tg_var a = tg_input(trace, "a", TG_F32, TG_SHAPE(n, 0));
+        const tg_var b = tg_input(trace, "b", TG_F32, TG_SHAPE(0, n));
+        tg_output(trace, "zeros", tg_matmul(a, b));
+        tg_output(trace, "empty", tg_matmul(b, tg_input(trace, "v", TG_F32, TG_SHAPE(n))));
+        tg_runner *runner = runner_of(*state, trace, NULL, TG_PRECISION_DEFAULT, &err);
+        uint64_t seed = 4;
+        const tg_view dirty = random_floats(*state, &seed, n, n);
+        static const float zeros[64 * 64];
+        tg_set_input(runner, "a", TG_VIEW(zeros, TG_F32, n, 0), &err);
+        tg_set_input(runner, "b", TG_VIEW(zeros, TG_F32, 0, n), &err);
+        tg_set_input(runner, "v", TG_VIEW(zeros, TG_F32, n), &err);
+        tg_set_output(runner, "zeros", dirty, &err);
+        tg_run(runner, &err);
+        const tg_view empty = tg_get_output(runner, "empty", &err);
+        assert_ok(&err);
+        assert_same_bits(dirty, TG_VIEW(zeros, TG_F32, n, n));
+        assert_same_bits(empty, TG_VIEW(zeros, TG_F32, 0));
+    }
+}
+
+/* Adds a layer of random weights, of `dtype` or quantized from it. */
+static void add_layer(tg_arena *arena, tg_tree *model, const char *name, tg_view info,
+                      const tg_quant *quant, tg_error *err) {
+    uint64_t seed = (uint64_t)name[0];
+    tg_arena *spare = tg_arena_new(NULL, NULL);
+    const tg_view values = random_view(spare, &seed, info);
+    tg_tensor *dense = tg_tensor_constant(quant ? spare : arena, values, err);
+    tg_tree *layer = quant ? tg_quantize_tensor(arena, dense, *quant, err) : tg_record(arena, err);
+    if (!quant)
+        tg_tree_set(layer, "weight", tg_parameter(arena, dense, err), err);
+    tg_tree_set(model, name, layer, err);
+    tg_arena_free(spare);
+}
+
+static void build_block(tg_trace *trace, const tg_var *inputs, const void *context,
+                        tg_var *outputs) {
+    const tg_tree *model = context;
+    const tg_var x = inputs[0];
+    tg_use(trace, "model", model);
+    const tg_var gate = tg_silu(tg_linear(x, model, "gate"));
+    outputs[0] = tg_mul(gate, tg_linear(x, model, "up"));
+    outputs[1] = tg_add(x, tg_linear(x, model, "square"));
+    outputs[2] = tg_project(x, (tg_weight){.values = inputs[1]});
+    outputs[3] = tg_project(x, (tg_weight){.values = tg_swap_axes(inputs[2], 0, 1)});
+}
+
+static void a_block_of_layers_matches(void **state) {
+    tg_error err = {0};
+    tg_tree *model = tg_record(*state, &err);
+    add_layer(*state, model, "gate", TG_VIEW(NULL, TG_F16, 99, 128), &four_bits, &err);
+    add_layer(*state, model, "up", TG_VIEW(NULL, TG_BF16, 99, 128), NULL, &err);
+    add_layer(*state, model, "square", TG_VIEW(NULL, TG_F32, 128, 128),
+              &(tg_quant){.bits = 6, .group_size = 32}, &err);
+    assert_ok(&err);
+    uint64_t seed = 5;
+    for (int64_t tokens = 1; tokens < 100; tokens *= 7) {
+        const tg_view x = random_view(*state, &seed, TG_VIEW(NULL, TG_F32, 2, tokens, 128));
+        const tg_view halves = random_view(*state, &seed, TG_VIEW(NULL, TG_F16, 37, 128));
+        const tg_view transposed = random_floats(*state, &seed, 128, 70);
+        assert_matches_reference(
+            *state,
+            &(kernel_case){
+                build_block, model, {x, halves, transposed}, "gemm", 1e-4, TG_PRECISION_EXACT});
+    }
+}
+
+static void build_lookup(tg_trace *trace, const tg_var *inputs, const void *context,
+                         tg_var *outputs) {
+    tg_use(trace, "model", context);
+    outputs[0] = tg_embedding(inputs[0], context, "table");
+    if (!tg_is_none(inputs[1]))
+        outputs[1] = tg_linear(inputs[1], context, "table");
+}
+
+static void lookup_gives_the_same_rows_plain_and_packed(void **state) {
+    static const struct {
+        tg_dtype dtype;
+        int64_t k;
+        tg_quant quant;
+    } tables[] = {{TG_F32, 515},
+                  {TG_F16, 33},
+                  {TG_BF16, 1025},
+                  {TG_BF16, 576, {0, 4}},
+                  {TG_F32, 96, {0, 3, 32}},
+                  {TG_F16, 640, {0, 8, 128}}};
+    int64_t ids[90];
+    for (int64_t i = 0; i < 90; i++)
+        ids[i] = i - 45;
+    for (size_t i = 0; i < COUNT(tables); i++) {
+        tg_error err = {0};
+        uint64_t seed = 6;
+        tg_tree *model = tg_record(*state, &err);
+        add_layer(*state, model, "table", TG_VIEW(NULL, tables[i].dtype, 45, tables[i].k),
+                  tables[i].quant.bits ? &tables[i].quant : NULL, &err);
+        assert_ok(&err);
+        kernel_case test = {build_lookup, model, {TG_VIEW(ids, TG_I64, 2, 45)}, "lookup"};
+        assert_matches_reference(*state, &test);
+        const tg_view plain = run_case(*state, &test, tier_at(0), 1).views[0];
+        test.inputs[1] = random_floats(*state, &seed, 1, tables[i].k);
+        test.kernel = "lookup packed";
+        assert_same_bits(run_case(*state, &test, tier_at(0), 2).views[0], plain);
+    }
+}
+
+/* An embedding and the projection that is tied to it. */
+static tg_trace *trace_tied(const tg_tree *model, tg_allocator allocator, tg_error *err) {
+    tg_trace *trace = tg_trace_new_with(allocator, err);
+    tg_use(trace, "model", model);
+    const tg_var ids = tg_input(trace, "ids", TG_I64, TG_SHAPE(tg_batch(trace)));
+    tg_output(trace, "logits", tg_linear(tg_embedding(ids, model, "table"), model, "table"));
+    return trace;
+}
+
+static bool run_id(tg_runner *runner, int64_t id, tg_error *err) {
+    return tg_set_input(runner, "ids", TG_VIEW(&id, TG_I64, 1), err) && tg_run(runner, err);
+}
+
+static void lookup_refuses_an_index_out_of_range(void **state) {
+    tg_error err = {0};
+    tg_tree *model = tg_record(*state, &err);
+    add_layer(*state, model, "table", TG_VIEW(NULL, TG_F32, 45, 64), &four_bits, &err);
+    tg_runner *runner =
+        runner_of(*state, trace_tied(model, (tg_allocator){0}, &err), NULL, 0, &err);
+    assert_ok(&err);
+    assert_false(run_id(runner, 45, &err));
+    assert_error(&err, TG_ERROR_INDEX, "45");
+    assert_false(run_id(runner, -46, &err));
+    assert_error(&err, TG_ERROR_INDEX, "-46");
+    assert_false(run_id(runner, INT64_MIN, &err));
+    assert_error(&err, TG_ERROR_INDEX, "index");
+    assert_true(run_id(runner, -45, &err));
+}
+
+static void weights_are_held_once_by_any_number_of_plans(void **state) {
+    for (int quantized = 0; quantized < 2; quantized++) {
+        tg_error err = {0};
+        tg_arena *weights = tg_arena_new(NULL, &err);
+        tg_tree *model = tg_record(weights, &err);
+        add_layer(weights, model, "table", TG_VIEW(NULL, TG_BF16, 1024, 512),
+                  quantized ? &four_bits : NULL, &err);
+        const size_t before = tg_arena_get_usage(weights).used;
+        for (int tier = 0; tier_at(tier); tier++) {
+            for (tg_precision precision = 0; precision <= TG_PRECISION_FAST; precision++) {
+                tg_trace *trace = trace_tied(model, (tg_allocator){0}, &err);
+                run_id(runner_of(*state, trace, tier_at(tier), precision, &err), 7, &err);
+                assert_ok(&err);
+                assert_in_range(tg_arena_get_usage(weights).used, before - 2048, before + 2048);
+            }
+        }
+        tg_arena_free(weights);
+    }
+}
+
+static void pack_and_run(tg_allocator allocator, void *context, tg_error *err) {
+    (void)context;
+    tg_arena *arena = tg_arena_new(&(tg_arena_options){.allocator = allocator}, err);
+    tg_tree *model = tg_record(arena, err);
+    add_layer(arena, model, "table", TG_VIEW(NULL, TG_F32, 40, 64), &four_bits, err);
+    tg_graph *graph = tg_trace_finish(trace_tied(model, allocator, err), err);
+    tg_device *device = tg_device_new(&(tg_device_options){.allocator = allocator}, err);
+    tg_plan *plan = tg_compile(graph, &(tg_compile_options){.device = device}, err);
+    tg_runner *runner = tg_runner_new(plan, NULL, err);
+    run_id(runner, 3, err);
+    tg_runner_free(runner);
+    tg_plan_free(plan);
+    tg_device_free(device);
+    tg_graph_free(graph);
+    tg_arena_free(arena);
+}
+
+static void any_allocation_may_fail(void **state) {
+    (void)state;
+    assert_true(fail_each_allocation(pack_and_run, NULL) > 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        arena_test(matmul_matches_with_any_batch_and_transposes),
+        arena_test(matmul_takes_negative_and_zero_strides),
+        arena_test(a_product_does_not_depend_on_the_other_rows_and_columns),
+        arena_test(empty_products_are_zeros_or_empty),
+        arena_test(a_block_of_layers_matches),
+        arena_test(lookup_gives_the_same_rows_plain_and_packed),
+        arena_test(lookup_refuses_an_index_out_of_range),
+        arena_test(weights_are_held_once_by_any_number_of_plans),
+        cmocka_unit_test(any_allocation_may_fail),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
