@@ -85,6 +85,9 @@ typedef struct tgi_step {
     const char *kernel_name; /* starts as the kernel's name */
 } tgi_step;
 
+/* A runner's stream of work on a device with memory of its own. */
+typedef struct tgi_queue tgi_queue;
+
 /* One step in one run. A step whose results are all empty is not run. */
 typedef struct tgi_call {
     const tgi_step *step;
@@ -93,6 +96,8 @@ typedef struct tgi_call {
     const tg_view *const *operands;
     const tg_view *const *results;
     void *scratch; /* aligned to TGI_ALIGNMENT */
+    tgi_queue *queue;
+    int index; /* of the step */
 } tgi_call;
 
 typedef struct tgi_preparation {
@@ -128,6 +133,43 @@ typedef struct tgi_kernel {
     bool (*run)(const tgi_call *call, tg_error *err);
 } tgi_kernel;
 
+/* Launches that can be run again as one. */
+typedef struct tgi_recording tgi_recording;
+
+/*
+ * What a back end adds when its kernels do not work in host memory. Then every view and scratch of
+ * a call holds a device address, on which the host may only do arithmetic, and a kernel's `run`
+ * only adds launches to the call's queue. Any thread may call these, and one at a time on a queue.
+ */
+typedef struct tgi_remote {
+    /* Aligned to 256 bytes, as is each buffer and scratch within a workspace. Never NULL for 0. */
+    void *(*allocate)(tg_device *device, size_t size, tg_error *err);
+    void (*release)(tg_device *device, void *address);
+    /* Host memory that is quick to copy to. */
+    void *(*allocate_host)(tg_device *device, size_t size, tg_error *err);
+    void (*release_host)(tg_device *device, void *memory);
+
+    tgi_queue *(*open_queue)(tg_device *device, tg_error *err);
+    void (*close_queue)(tgi_queue *queue);
+    /* The host memory is in use until `finish`. With no queue, the copy is complete on return. */
+    bool (*upload)(tg_device *device, tgi_queue *queue, void *address, const void *host,
+                   size_t size, tg_error *err);
+    bool (*download)(tg_device *device, tgi_queue *queue, void *host, const void *address,
+                     size_t size, tg_error *err);
+    /*
+     * Waits for the queue, even if `err` is set. If a kernel met a bad index, it fails with that
+     * and sets `*step` to its call's index. The queue can then be used again.
+     */
+    bool (*finish)(tgi_queue *queue, int *step, tg_error *err);
+
+    /* Optional. Between the first two, launches are recorded and not run. */
+    bool (*begin_recording)(tgi_queue *queue, tg_error *err);
+    /* Ends the recording even if `err` is set. */
+    tgi_recording *(*end_recording)(tgi_queue *queue, tg_error *err);
+    bool (*replay)(tgi_queue *queue, tgi_recording *recording, tg_error *err);
+    void (*free_recording)(tgi_queue *queue, tgi_recording *recording);
+} tgi_remote;
+
 typedef struct tgi_backend {
     const char *name;
     /* Returns zeroed memory from `options->allocator` that starts with a `tg_device`. */
@@ -142,6 +184,7 @@ typedef struct tgi_backend {
                                 const tg_fact *const *inputs, int input_count);
     /* Runs every map step, with any strides on its operands and its result. */
     const tgi_kernel *map;
+    const tgi_remote *remote; /* NULL for the CPU */
 } tgi_backend;
 
 struct tg_device {
