@@ -28,8 +28,9 @@ static tg_quant quant_of(tgi_weight_format format) {
 
 /* From `malloc`, so that a sanitizer sees any access past its end. */
 static void *dirty_bytes(tg_arena *arena, size_t size) {
-    void *bytes = NULL;
-    assert_int_equal(posix_memalign(&bytes, TGI_ALIGNMENT, size), 0);
+    void *bytes = malloc(size ? size : 1);
+    if (!bytes)
+        abort();
     assert_true(tg_arena_defer(arena, free, bytes, NULL));
     return memset(bytes, DIRT, size);
 }
@@ -282,6 +283,22 @@ static void a_row_does_not_depend_on_the_others(void **state) {
     }
 }
 
+/* Without BF16, the best tier's kernels are those that other makers' CPUs get. */
+static void the_variants_of_a_tier_agree(void **state) {
+    uint64_t seed = 9;
+    for (size_t f = 0; f < COUNT(formats); f++) {
+        tg_device *own = open_device(*state, NULL, 1);
+        tgi_cpu *plain = (tgi_cpu *)open_device(*state, NULL, 1);
+        plain->has_bf16 = false;
+        plain->gemm = tgi_gemm_kernels_for(plain);
+        const weight w = random_weight(*state, &seed, formats[f], 45, 768);
+        const tg_view x = random_matrix(*state, &seed, TG_F32, 41, 768);
+        assert_same_bits(multiply(*state, x, &w, &plain->device, TG_PRECISION_DEFAULT),
+                         multiply(*state, x, &w, own,
+                                  w.format.bits ? TG_PRECISION_DEFAULT : TG_PRECISION_EXACT));
+    }
+}
+
 /* Codes of 0 and of the most that fits, against activations of plus or minus the most steps. */
 static void extreme_codes_do_not_saturate(void **state) {
     uint64_t seed = 4;
@@ -452,6 +469,7 @@ int main(void) {
         arena_test(every_format_matches_at_odd_sizes),
         arena_test(a_long_prompt_takes_several_passes),
         arena_test(a_row_does_not_depend_on_the_others),
+        arena_test(the_variants_of_a_tier_agree),
         arena_test(extreme_codes_do_not_saturate),
         arena_test(large_small_and_zero_activations_stay_finite),
         arena_test(nan_and_infinity_reach_their_own_rows_only),
