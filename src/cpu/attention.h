@@ -12,7 +12,7 @@
 
 enum {
     TGI_ATTENTION_CHUNK = 256, /* keys */
-    TGI_ATTENTION_ROWS = 96,   /* the most queries in one part */
+    TGI_ATTENTION_ROWS = 192,  /* the most queries in one part */
     TGI_ATTENTION_TILE = 6,    /* queries that are multiplied at once */
     TGI_ATTENTION_PAD = 16,    /* rows in scratch memory are multiples of this many floats */
 };
