@@ -132,18 +132,29 @@ static void builders_are_harmless_after_an_error(void **state) {
     check_refused(TG_ERROR_IO, "first: cause", HERE);
 }
 
-static void trace_and_compile(tg_allocator allocator, void *context, tg_error *err) {
-    (void)context;
+static tg_graph *trace_builders(tg_allocator allocator, bool batched, tg_error *err) {
     tg_trace *t = tg_trace_new_with(allocator, err);
-    tg_output(t, "y", call_builders(t, tg_input(t, "x", TG_F32, TG_SHAPE(tg_batch(t), 2, 2, 2))));
-    tg_graph *graph = tg_trace_finish(t, err);
+    const tg_shape shape = TG_SHAPE(batched ? tg_batch(t) : tg_dim_of(2), 2, 2, 2);
+    tg_output(t, "y", call_builders(t, tg_input(t, "x", TG_F32, shape)));
+    return tg_trace_finish(t, err);
+}
+
+static void trace_symbolic_sizes(tg_allocator allocator, void *context, tg_error *err) {
+    (void)context;
+    tg_graph_free(trace_builders(allocator, true, err));
+}
+
+static void trace_and_decompose(tg_allocator allocator, void *context, tg_error *err) {
+    (void)context;
+    tg_graph *graph = trace_builders(allocator, false, err);
     tg_plan_free(tg_compile(graph, &(tg_compile_options){.reference = true}, err));
     tg_graph_free(graph);
 }
 
 static void each_allocation_may_fail(void **state) {
     (void)state;
-    assert_true(fail_each_allocation(trace_and_compile, NULL) > 0);
+    assert_true(fail_each_allocation(trace_symbolic_sizes, NULL) > 0);
+    assert_true(fail_each_allocation(trace_and_decompose, NULL) > 0);
 }
 
 int main(void) {

@@ -2,6 +2,7 @@
 
 import ctypes as c
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -68,7 +69,9 @@ class Library:
 
 @pytest.fixture
 def tg(build):
-    library = Library(next((build / "src").glob("libtgraph.[sd][oy]*")))
+    library = Library(
+        build / "src" / ("libtgraph.dylib" if sys.platform == "darwin" else "libtgraph.so")
+    )
     with np.errstate(all="ignore"):
         yield library
     library.close()
