@@ -1,7 +1,9 @@
 # A folder uses only the folders before it.
 core_sources = []
 core_parts = []
-foreach folder : ['base', 'tensor', 'tree', 'graph', 'ops', 'nn', 'compile', 'cpu', 'runtime', 'io']
+foreach folder : [
+  'base', 'tensor', 'tree', 'graph', 'ops', 'nn', 'compile', 'cpu', 'gpu', 'runtime', 'io',
+]
   subdir(folder)
 endforeach
 

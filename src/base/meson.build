@@ -5,6 +5,7 @@ core_sources += files(
   'file.c',
   'heap.c',
   'json.c',
+  'library.c',
   'mapping.c',
   'memory.c',
   'replacement.c',
@@ -12,3 +13,4 @@ core_sources += files(
   'threads.c',
   'writer.c',
 )
+core_dependencies += cc.find_library('dl', required: false)

@@ -1,11 +1,21 @@
 /* The table of back ends, and devices. */
 #include "cpu/cpu.h"
+#include "gpu/config.h"
+#include "gpu/gpu.h"
 
 #include <stdlib.h>
 
 enum { MAX_THREADS = 1024 };
 
-static const tgi_backend *const backends[] = {&tgi_cpu_backend};
+static const tgi_backend *const backends[] = {
+    &tgi_cpu_backend,
+#ifdef TGI_HAS_CUDA
+    &tgi_cuda_backend,
+#endif
+#ifdef TGI_HAS_OPENCL
+    &tgi_opencl_backend,
+#endif
+};
 
 static const tgi_backend *find_backend(const char *name, int *index, tg_error *err) {
     const size_t length = strcspn(name, ":");

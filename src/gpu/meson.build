@@ -1,0 +1,27 @@
+# A driver adds to `core_sources` and `kernel_sources`, and sets TGI_HAS_<NAME> in `gpu_config`.
+gpu_config = configuration_data()
+kernel_sources = []
+foreach driver : ['cuda', 'opencl']
+  wanted = get_option(driver).require(cc.sizeof('void *') == 8,
+    error_message: 'device addresses need 64-bit pointers')
+  if wanted.allowed()
+    subdir(driver)
+  endif
+endforeach
+configure_file(output: 'config.h', configuration: gpu_config)
+if gpu_config.keys().length() == 0
+  subdir_done()
+endif
+
+core_sources += files('gpu.c')
+kernel_sources += files('kernels/abi.h', 'kernels/common.cl')
+
+# Kernels are compiled at run time, so each file becomes a string.
+fs = import('fs')
+foreach source : kernel_sources
+  text = fs.read(source).replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n"\n"')
+  core_sources += configure_file(
+    input: 'source.c.in',
+    output: 'source_@0@.c'.format(fs.stem(source)),
+    configuration: {'name': fs.stem(source), 'text': text})
+endforeach
