@@ -22,22 +22,33 @@ typedef struct block {
     tgi_tile own[MAX_REGISTERS];
 } block;
 
-typedef void vector_op(const block *in, const uint8_t *operands, const tgi_tile *result);
+/* An op ignores the operands past its arity. The block is not empty. */
+typedef void vector_op(const tgi_tile *a, const tgi_tile *b, const tgi_tile *c,
+                       const tgi_tile *result, const block *in);
 
-VEC_INLINE void apply(vec (*function)(vec, vec, vec), int arity, const block *in,
-                      const uint8_t *operands, const tgi_tile *result) {
-    const tgi_tile *a = in->registers[operands[0]];
-    const tgi_tile *b = arity > 1 ? in->registers[operands[1]] : a;
-    const tgi_tile *c = arity > 2 ? in->registers[operands[2]] : a;
-    for (int64_t row = 0; row < in->rows; row++) {
-        float *to = (float *)result->data + row * result->row_stride;
-        const float *from_a = (const float *)a->data + row * a->row_stride;
-        const float *from_b = (const float *)b->data + row * b->row_stride;
-        const float *from_c = (const float *)c->data + row * c->row_stride;
-        for (int64_t i = 0; i < in->width; i += VEC_LANES)
-            vec_store(to + i,
-                      function(vec_load(from_a + i * a->step), vec_load(from_b + i * b->step),
-                               vec_load(from_c + i * c->step)));
+/* Written as a product, it would make the compiler emit each loop twice. */
+VEC_INLINE int64_t vector_step(tgi_tile tile) {
+    return -tile.step & VEC_LANES;
+}
+
+VEC_INLINE void apply(vec (*function)(vec, vec, vec), tgi_tile a, tgi_tile b, tgi_tile c,
+                      tgi_tile result, int64_t rows, int64_t width) {
+    const float *row_a = a.data, *row_b = b.data, *row_c = c.data;
+    for (float *row = result.data;; row += result.row_stride) {
+        const float *at_a = row_a, *at_b = row_b, *at_c = row_c;
+        int64_t i = 0;
+        do {
+            vec_store(row + i, function(vec_load(at_a), vec_load(at_b), vec_load(at_c)));
+            at_a += vector_step(a);
+            at_b += vector_step(b);
+            at_c += vector_step(c);
+            i += VEC_LANES;
+        } while (i != width);
+        if (!--rows)
+            return;
+        row_a += a.row_stride;
+        row_b += b.row_stride;
+        row_c += c.row_stride;
     }
 }
 
@@ -57,55 +68,56 @@ VEC_INLINE vec rounded(vec x, tg_dtype dtype) {
 }
 
 /* Defines the `vector_op` called `name` by an expression over the vectors a, b and c. */
-#define VECTOR_OP(name, arity, expression)                                                         \
+#define VECTOR_OP(name, expression)                                                                \
     VEC_INLINE vec name##_of(vec a, vec b, vec c) {                                                \
         (void)b, (void)c;                                                                          \
         return expression;                                                                         \
     }                                                                                              \
-    static void name(const block *in, const uint8_t *operands, const tgi_tile *result) {           \
-        apply(name##_of, arity, in, operands, result);                                             \
+    static void name(const tgi_tile *a, const tgi_tile *b, const tgi_tile *c,                      \
+                     const tgi_tile *result, const block *in) {                                    \
+        apply(name##_of, *a, *b, *c, *result, in->rows, in->width);                                \
     }
 
 /* clang-format off */
-VECTOR_OP(op_same, 1, a)
-VECTOR_OP(op_to_bool, 1, truth(vec_not_equal(a, vec_zero())))
-VECTOR_OP(op_to_f16, 1, rounded(a, TG_F16))
-VECTOR_OP(op_to_bf16, 1, rounded(a, TG_BF16))
-VECTOR_OP(op_where, 3, vec_select(vec_not_equal(a, vec_zero()), b, c))
-VECTOR_OP(op_neg, 1, -a)
-VECTOR_OP(op_abs, 1, vec_abs(a))
-VECTOR_OP(op_sign, 1, sign_of(a))
-VECTOR_OP(op_square, 1, a * a)
-VECTOR_OP(op_floor, 1, vec_floor(a))
-VECTOR_OP(op_ceil, 1, vec_ceil(a))
-VECTOR_OP(op_round, 1, vec_round(a))
-VECTOR_OP(op_reciprocal, 1, 1 / a)
-VECTOR_OP(op_sqrt, 1, vec_sqrt(a))
-VECTOR_OP(op_rsqrt, 1, 1 / vec_sqrt(a))
-VECTOR_OP(op_exp, 1, vec_exp(a))
-VECTOR_OP(op_log, 1, vec_log(a))
-VECTOR_OP(op_sin, 1, vec_sine(a, 0))
-VECTOR_OP(op_cos, 1, vec_sine(a, 1))
-VECTOR_OP(op_tanh, 1, vec_tanh(a))
-VECTOR_OP(op_erf, 1, vec_erf(a))
-VECTOR_OP(op_sigmoid, 1, vec_sigmoid(a))
-VECTOR_OP(op_relu, 1, vec_max(vec_zero(), a))
-VECTOR_OP(op_silu, 1, a * vec_sigmoid(a))
-VECTOR_OP(op_gelu, 1, vec_gelu(a))
-VECTOR_OP(op_gelu_tanh, 1, vec_gelu_tanh(a))
-VECTOR_OP(op_add, 2, a + b)
-VECTOR_OP(op_sub, 2, a - b)
-VECTOR_OP(op_mul, 2, a * b)
-VECTOR_OP(op_div, 2, a / b)
-VECTOR_OP(op_minimum, 2, vec_minimum(a, b))
-VECTOR_OP(op_maximum, 2, vec_maximum(a, b))
-VECTOR_OP(op_not, 1, 1 - a)
-VECTOR_OP(op_equal, 2, truth(vec_equal(a, b)))
-VECTOR_OP(op_not_equal, 2, truth(vec_not_equal(a, b)))
-VECTOR_OP(op_less, 2, truth(vec_less(a, b)))
-VECTOR_OP(op_less_equal, 2, truth(vec_less_equal(a, b)))
-VECTOR_OP(op_is_nan, 1, truth(vec_is_nan(a)))
-VECTOR_OP(op_is_inf, 1, truth(vec_equal(vec_abs(a), vec_broadcast(INFINITY))))
+VECTOR_OP(op_same, a)
+VECTOR_OP(op_to_bool, truth(vec_not_equal(a, vec_zero())))
+VECTOR_OP(op_to_f16, rounded(a, TG_F16))
+VECTOR_OP(op_to_bf16, rounded(a, TG_BF16))
+VECTOR_OP(op_where, vec_select(vec_not_equal(a, vec_zero()), b, c))
+VECTOR_OP(op_neg, -a)
+VECTOR_OP(op_abs, vec_abs(a))
+VECTOR_OP(op_sign, sign_of(a))
+VECTOR_OP(op_square, a * a)
+VECTOR_OP(op_floor, vec_floor(a))
+VECTOR_OP(op_ceil, vec_ceil(a))
+VECTOR_OP(op_round, vec_round(a))
+VECTOR_OP(op_reciprocal, 1 / a)
+VECTOR_OP(op_sqrt, vec_sqrt(a))
+VECTOR_OP(op_rsqrt, 1 / vec_sqrt(a))
+VECTOR_OP(op_exp, vec_exp(a))
+VECTOR_OP(op_log, vec_log(a))
+VECTOR_OP(op_sin, vec_sine(a, 0))
+VECTOR_OP(op_cos, vec_sine(a, 1))
+VECTOR_OP(op_tanh, vec_tanh(a))
+VECTOR_OP(op_erf, vec_erf(a))
+VECTOR_OP(op_sigmoid, vec_sigmoid(a))
+VECTOR_OP(op_relu, vec_max(vec_zero(), a))
+VECTOR_OP(op_silu, a * vec_sigmoid(a))
+VECTOR_OP(op_gelu, vec_gelu(a))
+VECTOR_OP(op_gelu_tanh, vec_gelu_tanh(a))
+VECTOR_OP(op_add, a + b)
+VECTOR_OP(op_sub, a - b)
+VECTOR_OP(op_mul, a * b)
+VECTOR_OP(op_div, a / b)
+VECTOR_OP(op_minimum, vec_minimum(a, b))
+VECTOR_OP(op_maximum, vec_maximum(a, b))
+VECTOR_OP(op_not, 1 - a)
+VECTOR_OP(op_equal, truth(vec_equal(a, b)))
+VECTOR_OP(op_not_equal, truth(vec_not_equal(a, b)))
+VECTOR_OP(op_less, truth(vec_less(a, b)))
+VECTOR_OP(op_less_equal, truth(vec_less_equal(a, b)))
+VECTOR_OP(op_is_nan, truth(vec_is_nan(a)))
+VECTOR_OP(op_is_inf, truth(vec_equal(vec_abs(a), vec_broadcast(INFINITY))))
 
 static vector_op *const float_ops[TGI_ELEMENTWISE_COUNT] = {
     [TGI_CAST] = op_same, [TGI_WHERE] = op_where, [TGI_NEG] = op_neg, [TGI_ABS] = op_abs,
@@ -225,6 +237,16 @@ static vector_op *vector_op_for(const tgi_formula *formula, const tgi_term *term
     return term->dtype == TG_BOOL ? bool_ops[term->op] : float_ops[term->op];
 }
 
+static void run_op(vector_op *op, const block *in, const tgi_term *term, const tgi_tile *result) {
+    op(in->registers[term->operands[0]], in->registers[term->operands[term->arity > 1]],
+       in->registers[term->operands[term->arity - 1]], result, in);
+}
+
+static void round_in_place(const block *in, const tgi_tile *tile, tg_dtype dtype) {
+    if (dtype == TG_F16 || dtype == TG_BF16)
+        (dtype == TG_F16 ? op_to_f16 : op_to_bf16)(tile, tile, tile, tile, in);
+}
+
 static void run_block(const tgi_formula *formula, const tgi_tile *inputs, const tgi_tile *result,
                       int64_t rows, int64_t columns) {
     _Alignas(TGI_ALIGNMENT) char workspace[WORKSPACE_BYTES];
@@ -246,18 +268,16 @@ static void run_block(const tgi_formula *formula, const tgi_tile *inputs, const 
         if (!op) {
             run_reference(&in, formula, term, index);
         } else if (index == last && is_ready_to_use(&in, result, term->dtype)) {
-            op(&in, term->operands, result);
+            run_op(op, &in, term, result);
             return;
         } else if (op == op_same && (index == last || term->dtype == TG_F32)) {
             in.registers[index] = in.registers[term->operands[0]];
         } else {
             in.own[index] = take(&in, sizeof(float), in.width);
             in.registers[index] = &in.own[index];
-            op(&in, term->operands, &in.own[index]);
-            /* The last term is rounded as it is stored. */
-            if (index < last && (term->dtype == TG_F16 || term->dtype == TG_BF16))
-                (term->dtype == TG_F16 ? op_to_f16 : op_to_bf16)(&in, &(uint8_t){(uint8_t)index},
-                                                                 &in.own[index]);
+            run_op(op, &in, term, &in.own[index]);
+            if (index < last) /* the last is rounded as it is stored */
+                round_in_place(&in, &in.own[index], term->dtype);
         }
     }
     store_register(&in, last, result, dtype_of(formula, last));

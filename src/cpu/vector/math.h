@@ -50,9 +50,13 @@ VEC_INLINE vec vec_exp(vec x) {
     /* |r| <= ln(2) / 2 */
     const vec power = VEC_POLYNOMIAL(r, 0.00138145592F, 0.0083687352F, 0.041668389F, 0.166665211F,
                                      0.49999994F, 1, 1);
+#if defined(TGI_BUILD_AVX512)
+    return _mm512_scalef_ps(power, n);
+#else
     /* Two factors make 2^n, which alone may be out of range. */
     const vec_uint exponents = (vec_uint)shifted, half = exponents >> 1;
     return power * (vec)(half << 23) * (vec)((exponents - half) << 23);
+#endif
 }
 
 /*

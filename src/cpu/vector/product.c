@@ -14,14 +14,15 @@ VEC_INLINE void multiply(const tgi_small_product *product, int64_t column, int r
             sums[row][i] = vec_zero();
     }
     const char *b = (const char *)product->b + column * size;
-    const tgi_upcoming *upcoming = &product->upcoming;
+    tgi_upcoming next = product->upcoming;
+    int64_t offset = column * next.element_size;
     for (int64_t k = 0; k < product->depth; k++, b += product->b_stride * size) {
-        if (k < upcoming->rows) {
-            const char *next =
-                upcoming->data + k * upcoming->stride + column * upcoming->element_size;
+        if (next.rows) {
             VEC_UNROLL
             for (int64_t i = 0; i < size * vectors * VEC_LANES; i += TGI_ALIGNMENT)
-                vec_prefetch(next + i);
+                vec_prefetch(next.data + offset + i);
+            offset += next.stride;
+            next.rows--;
         }
         vec right[MAX_VECTORS];
         VEC_UNROLL
