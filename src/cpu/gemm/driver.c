@@ -50,6 +50,8 @@ typedef struct span {
     int64_t top, rows;
     int64_t panel, panels;
     char *workspace;
+    int upcoming_count; /* for the last product, as in a block */
+    tgi_tile upcoming[TGI_MAX_UPCOMING];
 } span;
 
 const tgi_formula tgi_gemm_copy = {.input_count = 1, .input_dtypes = {TG_F32}};
@@ -104,6 +106,13 @@ size_t tgi_gemm_scratch_size(const tgi_gemm *gemm) {
     for (unsigned left = roundings_of(gemm); left; left &= left - 1)
         size += rounded_bytes(gemm, (tgi_rounding)__builtin_ctz(left));
     return (size_t)size;
+}
+
+static tgi_tile tile_at(tgi_tile tile, tg_dtype dtype, int64_t offset, int64_t row,
+                        int64_t column) {
+    offset += row * tile.row_stride + column * tile.step;
+    tile.data = (char *)tile.data + offset * (dtype == TG_F32 ? 4 : (int64_t)tg_dtype_size(dtype));
+    return tile;
 }
 
 /* Multiplying one weight. */
@@ -230,6 +239,9 @@ static void multiply_span(const span *at, const tgi_gemm_weight *weight, int64_t
             block.ahead_bytes = block.ahead_stride = 0;
             if (weight->panels && !streams)
                 point_ahead(gemm->k, depth, tgi_ceil_div(n, TGI_PANEL) - at->panel - panel, &block);
+            block.upcoming_count = block.first + depth >= gemm->k ? at->upcoming_count : 0;
+            for (int i = 0; i < block.upcoming_count; i++)
+                block.upcoming[i] = tile_at(at->upcoming[i], TG_F32, 0, 0, panel * TGI_PANEL);
             if (expands)
                 multiply_expanded(method, spare + room->strip, &block);
             else
@@ -240,30 +252,35 @@ static void multiply_span(const span *at, const tgi_gemm_weight *weight, int64_t
         memset((float *)sums->data + row * sums->row_stride, 0, at->panels * TGI_LINE);
 }
 
-static tgi_tile tile_at(tgi_tile tile, tg_dtype dtype, int64_t offset, int64_t row,
-                        int64_t column) {
-    offset += row * tile.row_stride + column * tile.step;
-    tile.data = (char *)tile.data + offset * (dtype == TG_F32 ? 4 : (int64_t)tg_dtype_size(dtype));
-    return tile;
+static void expect(span *at, const tgi_tile *tile, tg_dtype dtype) {
+    if (dtype == TG_F32 && tile->step == 1 && tile->row_stride &&
+        at->upcoming_count < TGI_MAX_UPCOMING)
+        at->upcoming[at->upcoming_count++] = *tile;
 }
 
-static void run_span(const span *at, const tgi_gemm_output *output) {
+static void run_span(span *at, const tgi_gemm_output *output) {
     const int64_t column = at->panel * TGI_PANEL;
     const int64_t width = at->panels * TGI_PANEL;
     const tgi_formula *formula = output->formula;
     const tgi_tile result = tile_at(output->result, output->dtype, at->offsets[2], at->top, column);
+    at->upcoming_count = 0;
     if (!formula->term_count && result.step == 1 && column + width <= output->n) {
         multiply_span(at, &output->weights[0], output->n, &result);
         return;
     }
     tgi_tile inputs[TGI_MAX_FORMULA_INPUTS];
-    for (int i = 0; i < output->weight_count; i++) {
-        inputs[i] = (tgi_tile){at->workspace + i * at->pass->workspace.sums, width, 1};
-        multiply_span(at, &output->weights[i], output->n, &inputs[i]);
-    }
     for (int i = output->weight_count; i < formula->input_count; i++) {
         const tg_view *extra = output->extras[i - output->weight_count];
         inputs[i] = tile_at(tgi_tile_of(extra), extra->dtype, 0, at->top, column);
+    }
+    for (int i = 0; i < output->weight_count; i++) {
+        if (i == output->weight_count - 1 && at->rows > TGI_ROW_MULTIPLE) {
+            expect(at, &result, output->dtype);
+            for (int j = output->weight_count; j < formula->input_count; j++)
+                expect(at, &inputs[j], formula->input_dtypes[j]);
+        }
+        inputs[i] = (tgi_tile){at->workspace + i * at->pass->workspace.sums, width, 1};
+        multiply_span(at, &output->weights[i], output->n, &inputs[i]);
     }
     tgi_cpu_formula(at->pass->gemm->cpu, formula, inputs, &result, at->rows,
                     tgi_min(width, output->n - column));

@@ -126,8 +126,10 @@ VEC_INLINE void multiply_block(const tgi_gemm_block *block, tg_dtype dtype, bool
         block->rows / height * tiles_across(height) + tiles_across(block->rows % height);
     lookahead ahead = look_ahead(block, tiles * lines_of(block, kind));
     int64_t row = 0;
-    for (; row + height <= block->rows; row += height)
+    for (; row + height <= block->rows; row += height) {
+        prefetch_upcoming(block, row, height);
         multiply_rows(kind, block, row, height, &ahead);
+    }
     VEC_UNROLL
     for (int rows = 1; rows < height; rows++)
         if (block->rows - row == rows)

@@ -205,8 +205,10 @@ VEC_INLINE void multiply_rows(tile_kind kind, const tgi_gemm_block *block, tg_dt
 VEC_INLINE void multiply_block(tile_kind kind, const tgi_gemm_block *block, tg_dtype dtype) {
     lookahead ahead = look_ahead(block, block->rows * PANEL_VECTORS * block->depth / TGI_CHUNK);
     int64_t row = 0;
-    for (; row + TILE_ROWS <= block->rows; row += TILE_ROWS)
+    for (; row + TILE_ROWS <= block->rows; row += TILE_ROWS) {
+        prefetch_upcoming(block, row, TILE_ROWS);
         multiply_rows(kind, block, dtype, row, TILE_ROWS, &ahead);
+    }
     VEC_UNROLL
     for (int rows = 1; rows < TILE_ROWS; rows++)
         if (block->rows - row == rows)
@@ -291,18 +293,25 @@ static __attribute__((noinline)) void expand(tgi_weight_format format, const cha
             expand_codes(format, bits, false, from, to, depth);
 }
 
+VEC_INLINE float largest_magnitude(const float *x, int64_t size) {
+    vec largest = vec_zero();
+    for (const float *end = x + size; x < end; x += TGI_CHUNK) {
+        VEC_UNROLL
+        for (int64_t i = 0; i < TGI_CHUNK; i += VEC_LANES)
+            largest = vec_max(vec_abs(vec_load(x + i)), largest);
+    }
+    return vec_max_lanes(largest);
+}
+
 /*
  * The sum is that of the rounded values, whose errors then cancel against the bias. A NaN or an
  * infinity makes it NaN, and with it the row's results.
  */
-VEC_INLINE group_header round_group(const float *x, int64_t size, char *to, int64_t chunk_stride) {
+VEC_INLINE group_header round_group(const float *x, int64_t size, float limit, char *to,
+                                    int64_t chunk_stride) {
     enum { HALF = TGI_CHUNK / 2 };
     /* Adding this leaves the rounded integer in the low bits. */
     const float shifter = 0x1.8p23F;
-    vec largest = vec_zero();
-    for (int64_t i = 0; i < size; i += VEC_LANES)
-        largest = vec_max(vec_abs(vec_load(x + i)), largest);
-    const float limit = vec_max_lanes(largest);
     const vec inverse = vec_broadcast(limit > 0x1p-120F ? TGI_INT8_LIMIT / limit : 0);
     vec sum = vec_zero();
     vec terms = vec_zero();
@@ -328,21 +337,29 @@ VEC_INLINE group_header round_group(const float *x, int64_t size, char *to, int6
     return header;
 }
 
-static void round_rows(const tgi_tile *x, int64_t rows, int64_t k, int group_size, char *to,
-                       int64_t stride) {
-    for (int64_t top = 0; top < rows; top += TILE_ROWS) {
-        const int64_t height = tgi_min(TILE_ROWS, rows - top);
-        for (int64_t r = 0; r < height; r++) {
-            const float *row = (const float *)x->data + (top + r) * x->row_stride;
-            char *group = to + top * stride;
-            for (int64_t first = 0; first < k; first += group_size) {
-                ((group_header *)group)[r] = round_group(
-                    row + first, group_size, group + height * TGI_GROUP_HEADER + r * TGI_CHUNK,
-                    height * TGI_CHUNK);
-                group += height * (TGI_GROUP_HEADER + group_size);
-            }
+/* The limits come first, in a loop of their own, so that no group waits for its own. */
+static void round_tile(const tgi_tile *x, int64_t top, int64_t height, int64_t k, int64_t size,
+                       char *to) {
+    const float *values = (const float *)x->data + top * x->row_stride;
+    const int64_t group_bytes = height * (TGI_GROUP_HEADER + size);
+    for (int64_t r = 0; r < height; r++, values += x->row_stride) {
+        char *group = to;
+        for (int64_t first = 0; first < k; first += size, group += group_bytes)
+            ((group_header *)group)[r].scale = largest_magnitude(values + first, size);
+        group = to;
+        for (int64_t first = 0; first < k; first += size, group += group_bytes) {
+            group_header *header = (group_header *)group + r;
+            *header =
+                round_group(values + first, size, header->scale,
+                            group + height * TGI_GROUP_HEADER + r * TGI_CHUNK, height * TGI_CHUNK);
         }
     }
+}
+
+static void round_rows(const tgi_tile *x, int64_t rows, int64_t k, int group_size, char *to,
+                       int64_t stride) {
+    for (int64_t top = 0; top < rows; top += TILE_ROWS)
+        round_tile(x, top, tgi_min(TILE_ROWS, rows - top), k, group_size, to + top * stride);
 }
 
 const tgi_gemm_method TGI_TIERED(tgi_gemm_int8) = {.round = round_rows,

@@ -7,6 +7,7 @@
 
 /* Every tile's height divides this, and blocks of rows start at its multiples. */
 enum { TGI_ROW_MULTIPLE = 12 };
+enum { TGI_MAX_UPCOMING = 2 };
 
 /*
  * Multiplies `rows` of x by `panels` of a weight, over `depth` values of k from `first` on, and
@@ -27,6 +28,9 @@ typedef struct tgi_gemm_block {
     /* The next block's weights, to prefetch meanwhile: so many bytes of each panel. */
     const char *ahead;
     int64_t ahead_bytes, ahead_stride;
+    /* The block's part of f32 matrices that a formula is about to use, to prefetch as well. */
+    int upcoming_count;
+    tgi_tile upcoming[TGI_MAX_UPCOMING];
 } tgi_gemm_block;
 
 typedef void tgi_gemm_multiply(const tgi_gemm_block *block);

@@ -9,7 +9,8 @@ static int64_t plain_bytes(tgi_weight_format format, int part, int64_t k) {
     return tgi_weight_elements(format, part, k) * tgi_weight_element_size(format, part);
 }
 
-static void read_chunk(int bits, const char *chunk, uint32_t *words) {
+/* One column's codes, a byte for each. */
+static void read_chunk(int bits, const char *chunk, uint8_t *codes) {
     uint32_t quads[TGI_CHUNK_QUADS] = {0};
     for (int width = 1; width <= 8; width *= 2) {
         for (int quad = 0; bits & width && quad < TGI_CHUNK_QUADS; quad++) {
@@ -19,7 +20,7 @@ static void read_chunk(int bits, const char *chunk, uint32_t *words) {
             quads[quad] |= (word >> plane.shift & plane.mask) << plane.low;
         }
     }
-    tgi_codes_pack(bits, (const uint8_t *)quads, words, TGI_CHUNK);
+    memcpy(codes, quads, TGI_CHUNK);
 }
 
 static void read_dense(tg_dtype dtype, const char *panel, int64_t column, int64_t first,
@@ -33,26 +34,66 @@ static void read_dense(tg_dtype dtype, const char *panel, int64_t column, int64_
     }
 }
 
-void tgi_packed_read(const tgi_packed *packed, int part, int64_t row, int64_t first, int64_t count,
-                     void *to) {
+static const char *panel_of(const tgi_packed *packed, int64_t row) {
+    return packed->panels + row / TGI_PANEL * tgi_panel_bytes(packed->format, packed->k);
+}
+
+/* Part 1 is the scales, and part 2 the biases. */
+static const char *factor_of(tgi_weight_format format, const char *group, int part,
+                             int64_t column) {
+    return group + tgi_group_code_bytes(format) +
+           ((int64_t)(part - 1) * TGI_PANEL + column) * tgi_weight_float_size(format);
+}
+
+/* Copies the plain elements of `part` for `count` values of k, which are whole groups if any. */
+static void read_part(const tgi_packed *packed, int part, int64_t row, int64_t first, int64_t count,
+                      void *to) {
     const tgi_weight_format format = packed->format;
-    const char *panel = packed->panels + row / TGI_PANEL * tgi_panel_bytes(format, packed->k);
     const int64_t column = row % TGI_PANEL;
     if (!format.bits) {
-        read_dense(format.dtype, panel, column, first, count, to);
+        read_dense(format.dtype, panel_of(packed, row), column, first, count, to);
         return;
     }
-    const int64_t size = tgi_weight_float_size(format);
     for (int64_t k = 0; k < count; k += format.group_size) {
-        const char *group = panel + tgi_panel_bytes(format, first + k);
-        char *plain = (char *)to + plain_bytes(format, part, k);
+        const char *group = panel_of(packed, row) + tgi_panel_bytes(format, first + k);
+        void *plain = (char *)to + plain_bytes(format, part, k);
         if (part) {
-            const int64_t place = (int64_t)(part - 1) * TGI_PANEL + column;
-            memcpy(plain, group + tgi_group_code_bytes(format) + place * size, size);
+            memcpy(plain, factor_of(format, group, part, column), tgi_weight_float_size(format));
             continue;
         }
-        for (int64_t line = 0; line < tgi_group_code_bytes(format) / TGI_LINE; line += format.bits)
-            read_chunk(format.bits, group + line * TGI_LINE + column * 4, (uint32_t *)plain + line);
+        uint8_t codes[TGI_MAX_GROUP];
+        for (int64_t i = 0; i < format.group_size / TGI_CHUNK; i++)
+            read_chunk(format.bits, group + i * format.bits * TGI_LINE + column * 4,
+                       codes + i * TGI_CHUNK);
+        tgi_codes_pack(format.bits, codes, plain, format.group_size);
+    }
+}
+
+static float load_float(const char *from, tg_dtype dtype) {
+    if (dtype == TG_F32)
+        return *(const float *)from;
+    const uint16_t bits = *(const uint16_t *)from;
+    return dtype == TG_F16 ? tgi_f16_to_f32(bits) : tgi_bf16_to_f32(bits);
+}
+
+void tgi_packed_decode(const tgi_packed *packed, int64_t row, float *values) {
+    const tgi_weight_format format = packed->format;
+    const char *from = panel_of(packed, row);
+    const int64_t column = row % TGI_PANEL;
+    for (int64_t k = 0; !format.bits && k < packed->k; k++)
+        values[k] = load_float(from + tgi_dense_place(format.dtype, column, k) *
+                                          tgi_weight_float_size(format),
+                               format.dtype);
+    for (int64_t k = 0; format.bits && k < packed->k; k += format.group_size) {
+        const char *group = from + tgi_panel_bytes(format, k);
+        const float scale = load_float(factor_of(format, group, 1, column), format.dtype);
+        const float bias = load_float(factor_of(format, group, 2, column), format.dtype);
+        for (int64_t i = 0; i < format.group_size / TGI_CHUNK; i++, values += TGI_CHUNK) {
+            uint8_t codes[TGI_CHUNK];
+            read_chunk(format.bits, group + i * format.bits * TGI_LINE + column * 4, codes);
+            for (int j = 0; j < TGI_CHUNK; j++)
+                values[j] = (float)codes[j] * scale + bias;
+        }
     }
 }
 
@@ -67,7 +108,7 @@ static int64_t read_stretch(const tgi_packed *packed, int64_t offset, char *to, 
     const int64_t first = offset % row_bytes / plain_bytes(format, part, STRETCH) * STRETCH;
     const int64_t count = tgi_min(STRETCH, packed->k - first);
     uint32_t plain[STRETCH];
-    tgi_packed_read(packed, part, offset / row_bytes, first, count, plain);
+    read_part(packed, part, offset / row_bytes, first, count, plain);
     const int64_t skipped = offset % row_bytes - plain_bytes(format, part, first);
     size = tgi_min(size, plain_bytes(format, part, count) - skipped);
     memcpy(to, (const char *)plain + skipped, size);

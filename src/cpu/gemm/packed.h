@@ -25,8 +25,7 @@ static inline uint64_t tgi_packed_operands(const tgi_packed *packed, int first_o
     return ((UINT64_C(1) << tgi_weight_part_count(packed->format)) - 1) << first_operand;
 }
 
-/* Copies the plain elements of `part` for `count` values of k, which are whole groups if any. */
-void tgi_packed_read(const tgi_packed *packed, int part, int64_t row, int64_t first, int64_t count,
-                     void *to);
+/* One row's `k` values, with the bits that decoding the plain parts gives. */
+void tgi_packed_decode(const tgi_packed *packed, int64_t row, float *values);
 
 #endif

@@ -100,6 +100,19 @@ VEC_INLINE void prefetch_share(lookahead *ahead, int steps) {
     ahead->done += share;
 }
 
+static __attribute__((noinline, unused)) void prefetch_upcoming(const tgi_gemm_block *block,
+                                                                int64_t top, int64_t rows) {
+    for (int i = 0; i < block->upcoming_count; i++) {
+        const tgi_tile *tile = &block->upcoming[i];
+        for (int64_t row = top; row < top + rows; row++)
+            for (int64_t byte = 0; byte < block->panels * TGI_LINE; byte += TGI_ALIGNMENT)
+                __builtin_prefetch((const char *)tile->data + row * tile->row_stride * 4 + byte, 0,
+                                   2);
+    }
+    /* Or gcc finds that the function has no effect, and drops its calls. */
+    __asm__ volatile("");
+}
+
 typedef struct affine {
     vec scale, bias;
 } affine;
