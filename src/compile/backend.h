@@ -197,4 +197,7 @@ struct tg_device {
     atomic_int references;
 };
 
+/* Drops a reference. Whatever holds memory of a device's holds one. */
+void tgi_device_release(tg_device *device);
+
 #endif

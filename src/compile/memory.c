@@ -33,7 +33,9 @@ static bool fits_better(int64_t size, int64_t best, int64_t wanted) {
 
 static void place(planner *self, int index) {
     tgi_buffer *buffer = &self->schedule->buffers.items[index];
-    if (!tgi_buffer_is_planned(buffer) || buffer->slot >= 0)
+    const bool needs_slot = buffer->kind == TGI_BUFFER_WORK || buffer->kind == TGI_BUFFER_OUTPUT ||
+                            (buffer->kind == TGI_BUFFER_INPUT && self->schedule->is_remote);
+    if (!needs_slot || buffer->slot >= 0)
         return;
     tgi_range wanted;
     if (!tgi_dim_evaluate(buffer->bytes, typical_size, NULL, &wanted, NULL))
@@ -64,6 +66,8 @@ static void assign_slots(planner *self) {
     const tgi_step *steps = schedule->steps.items;
     for (size_t i = 0; i < schedule->buffers.count; i++)
         schedule->buffers.items[i].slot = -1;
+    for (int i = 0; i < schedule->graph->program->input_count; i++)
+        place(self, schedule->inputs[i]->buffer);
     for (size_t at = 0; at < schedule->steps.count; at++)
         for (int i = 0; i < steps[at].operand_count + steps[at].result_count; i++)
             self->last_use[buffer_used(&steps[at], i)] = at;

@@ -9,6 +9,7 @@ core_sources += files(
   'memory.c',
   'optimize.c',
   'reference.c',
+  'resident.c',
   'schedule.c',
   'simplify.c',
 )

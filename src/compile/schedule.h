@@ -3,6 +3,7 @@
 #define TGI_COMPILE_SCHEDULE_H
 
 #include "compile/passes.h"
+#include "compile/resident.h"
 
 typedef enum tgi_buffer_kind {
     TGI_BUFFER_WORK,
@@ -19,6 +20,7 @@ typedef struct tgi_buffer {
     int slot;     /* of work and outputs; buffers that are never live together share one */
     const tg_tensor *tensor; /* a constant, or an input's default */
     void *data;              /* the tensor's bytes, if they are pinned */
+    tgi_resident *resident;  /* or their copy on the device */
 } tgi_buffer;
 
 typedef struct tgi_state {
@@ -30,6 +32,7 @@ typedef struct tgi_state {
 typedef struct tgi_schedule {
     tgi_pool pool;
     tg_graph *graph; /* after the passes */
+    bool is_remote;  /* the device has memory of its own, so inputs have slots too */
     TGI_ARRAY(tgi_step) steps;
     size_t first_commit; /* the steps from here on overwrite state, and cannot fail */
     TGI_ARRAY(tgi_value *) values;
@@ -56,8 +59,8 @@ bool tgi_step_blame(const tgi_step *step, tg_error *err);
 /* Runs an op's own `kernel`. */
 extern const tgi_kernel tgi_reference_kernel;
 
-static inline bool tgi_buffer_is_planned(const tgi_buffer *buffer) {
-    return buffer->kind == TGI_BUFFER_WORK || buffer->kind == TGI_BUFFER_OUTPUT;
+static inline bool tgi_runs_on_host(const tgi_step *step) {
+    return step->kernel == &tgi_reference_kernel;
 }
 
 #endif

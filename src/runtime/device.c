@@ -58,11 +58,7 @@ tg_device *tg_device_new(const tg_device_options *options, tg_error *err) {
 }
 
 void tg_device_free(tg_device *device) {
-    if (!device || !tgi_unref(&device->references))
-        return;
-    const tg_allocator allocator = device->allocator;
-    device->backend->close(device);
-    tgi_free(&allocator, device);
+    tgi_device_release(device);
 }
 
 const char *tg_device_description(const tg_device *device) {

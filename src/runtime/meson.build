@@ -3,6 +3,7 @@ core_sources += files(
   'eval.c',
   'plan.c',
   'ports.c',
+  'remote.c',
   'run.c',
   'runner.c',
   'workspace.c',

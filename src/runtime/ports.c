@@ -35,6 +35,11 @@ static bool overlaps(const void *a, size_t a_size, const void *b, size_t b_size)
            ((uintptr_t)a - (uintptr_t)b < b_size || (uintptr_t)b - (uintptr_t)a < a_size);
 }
 
+static bool lies_in_runner(const tg_runner *runner, const void *data) {
+    const tgi_block *outputs = runner->remote ? &runner->on_device.landing : &runner->workspace;
+    return overlaps(data, 1, outputs->data, outputs->size);
+}
+
 static bool copy_input(tg_runner *runner, tgi_input *input, const tg_view *values, tg_view *copy,
                        tg_error *err) {
     if (!tgi_block_grow(runner, &input->copy, tgi_view_bytes(values), err))
@@ -53,10 +58,9 @@ bool tg_set_input_at(tg_runner *runner, int index, tg_view values, tg_error *err
     const bool keeps_shape = input->given.dtype && tgi_view_same_shape(&input->given, &values);
     /* An input that is refused is left unset, so that no run goes on with the one before. */
     input->given.dtype = TG_NO_DTYPE;
-    const bool is_old_output =
-        overlaps(values.data, 1, runner->workspace.data, runner->workspace.size);
+
     if (check_port("input", &runner->program->inputs[index], runner, &values, err)) {
-        if (is_old_output)
+        if (lies_in_runner(runner, values.data))
             copy_input(runner, input, &values, &input->given, err);
         else
             input->given = values;
@@ -78,8 +82,7 @@ bool tg_set_output_at(tg_runner *runner, int index, tg_view buffer, tg_error *er
     const tg_port *port = &runner->program->outputs[index];
     if (buffer.data && !check_port("output", port, runner, &buffer, err))
         return false;
-    if (buffer.data && (!tgi_view_is_dense(&buffer) ||
-                        overlaps(buffer.data, 1, runner->workspace.data, runner->workspace.size)))
+    if (buffer.data && (!tgi_view_is_dense(&buffer) || lies_in_runner(runner, buffer.data)))
         return tg_fail(err, TG_ERROR_ARGUMENT,
                        "the buffer for the output \"%s\" must be row-major memory of the caller's",
                        port->name);
@@ -103,6 +106,8 @@ tg_view tg_get_output_at(const tg_runner *runner, int index, tg_error *err) {
     }
     tg_view output = runner->views[runner->schedule->outputs[index]->index];
     tgi_view_make_dense(&output);
+    if (runner->remote)
+        output.data = tgi_remote_output(runner, index);
     return output;
 }
 
@@ -131,8 +136,10 @@ bool tg_set_state(tg_runner *runner, const char *name, const tg_tree *state, tg_
         const tg_tensor *tensor = runner->matched[schedule->states.items[i].node];
         const tg_tensor *old = runner->states[i];
         runner->matched[schedule->states.items[i].node] = NULL;
-        if (!tensor || err->code)
+        if (!tensor || tensor == old || err->code)
             continue;
+        if (runner->remote)
+            tgi_remote_forget_state(runner, i);
         runner->is_laid_out =
             runner->is_laid_out && old && tgi_view_same_shape(&old->info, &tensor->info);
         runner->states[i] = tgi_tensor_retain(tensor);

@@ -29,41 +29,60 @@ static void release_states(const tg_runner *runner, size_t count) {
                          runner->schedule->states.items[i].is_written ? 1 : -1);
 }
 
-static bool is_cancelled(tg_runner *runner) {
-    return atomic_load_explicit(&runner->cancelled, memory_order_relaxed) &&
-           atomic_exchange(&runner->cancelled, false);
+bool tgi_check_not_cancelled(tg_runner *runner, tg_error *err) {
+    return !atomic_load_explicit(&runner->cancelled, memory_order_relaxed) ||
+           !atomic_exchange(&runner->cancelled, false) ||
+           tg_fail(err, TG_ERROR_CANCELLED, "the run was cancelled");
+}
+
+static bool call_kernel(const tg_runner *runner, const tgi_call *call, tg_error *err) {
+    if (runner->remote && tgi_runs_on_host(call->step))
+        return tgi_remote_run_on_host(runner, call, err);
+    return call->step->kernel->run(call, err) || tgi_step_blame(call->step, err);
 }
 
 static bool run_step(tg_runner *runner, size_t index, tg_error *err) {
-    const tgi_call *call = &runner->calls[index];
     if (!runner->profiles)
-        return call->step->kernel->run(call, err);
+        return call_kernel(runner, &runner->calls[index], err);
     const double start = tgi_seconds();
-    const bool done = call->step->kernel->run(call, err);
+    const bool done = call_kernel(runner, &runner->calls[index], err) &&
+                      (!runner->remote || tgi_remote_finish(runner, err));
     runner->profile[index].seconds += tgi_seconds() - start;
     runner->profile[index].calls++;
     return done;
 }
 
-static bool run_steps(tg_runner *runner, tg_error *err) {
+static bool is_true(const tg_runner *runner, const tg_view *flag, tg_error *err) {
+    return runner->remote ? tgi_remote_read_flag(runner, flag, err) : *(const uint8_t *)flag->data;
+}
+
+bool tgi_run_steps(tg_runner *runner, size_t begin, size_t end, tg_error *err) {
     const tgi_schedule *schedule = runner->schedule;
-    for (size_t at = 0;;) {
-        if (at <= schedule->first_commit && is_cancelled(runner))
-            return tg_fail(err, TG_ERROR_CANCELLED, "the run was cancelled");
-        if (at == schedule->steps.count)
-            return true;
+    for (size_t at = begin; at < end && !err->code;) {
         const tgi_step *step = &schedule->steps.items[at];
-        if (step->kernel) {
-            if (!runner->is_empty[at] && !run_step(runner, at, err))
-                return tgi_step_blame(step, err);
-            at++;
-        } else if (step->kind == TGI_STEP_BRANCH &&
-                   *(const uint8_t *)runner->calls[at].operands[0]->data) {
-            at++;
-        } else {
-            at = (size_t)step->target;
-        }
+        if (at < schedule->first_commit && !tgi_check_not_cancelled(runner, err))
+            break;
+        if (step->kernel && !runner->is_empty[at])
+            run_step(runner, at, err);
+        const bool goes_on = step->kernel || (step->kind == TGI_STEP_BRANCH &&
+                                              is_true(runner, runner->calls[at].operands[0], err));
+        at = goes_on ? at + 1 : (size_t)step->target;
     }
+    return !err->code;
+}
+
+static bool run_all_on_host(tg_runner *runner, tg_error *err) {
+    const tgi_schedule *schedule = runner->schedule;
+    for (size_t i = 0; i < schedule->states.count; i++) {
+        if (!tgi_host_refresh(runner->states[i], err))
+            return false;
+        if (schedule->states.items[i].is_written)
+            tgi_host_changed(runner->states[i]);
+    }
+    tgi_point_outside_values(runner);
+    return tgi_run_steps(runner, 0, schedule->first_commit, err) &&
+           tgi_check_not_cancelled(runner, err) &&
+           tgi_run_steps(runner, schedule->first_commit, schedule->steps.count, err);
 }
 
 bool tg_run(tg_runner *runner, tg_error *err) {
@@ -71,13 +90,14 @@ bool tg_run(tg_runner *runner, tg_error *err) {
     if (!TGI_REQUIRE(runner, err))
         return false;
     runner->has_outputs = false;
-    if ((!runner->is_laid_out && !tgi_lay_out(runner, err)) || !tgi_prepare_ports(runner, err))
+    if (!tgi_check_not_cancelled(runner, err) ||
+        (!runner->is_laid_out && !tgi_lay_out(runner, err)) || !tgi_prepare_ports(runner, err))
         return false;
-    tgi_point_outside_values(runner);
     const size_t claimed = claim_states(runner, err);
     if (!err->code) {
         const uint64_t float_mode = tgi_float_mode_enter();
-        runner->has_outputs = run_steps(runner, err);
+        runner->has_outputs =
+            runner->remote ? tgi_remote_run_all(runner, err) : run_all_on_host(runner, err);
         tgi_float_mode_leave(float_mode);
     }
     release_states(runner, claimed);

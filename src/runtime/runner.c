@@ -27,9 +27,13 @@ static void make_call(tg_runner *runner, size_t index, tg_error *err) {
                                                 (size_t)step->op->attr_count, sizeof(tg_attr), err)
                                 : step->attrs,
                    .operands = views,
-                   .results = views + step->operand_count};
+                   .results = views + step->operand_count,
+                   .queue = runner->on_device.queue,
+                   .index = (int)index};
     runner->profile[index] =
         (tg_profile_entry){.name = step->name, .ops = step->ops, .kernel = step->kernel_name};
+    if (runner->remote && tgi_runs_on_host(step))
+        runner->profile[index].kernel = "reference, on the cpu";
 }
 
 static void take_defaults(tg_runner *runner) {
@@ -79,9 +83,12 @@ tg_runner *tg_runner_new(const tg_plan *plan, const tg_runner_options *options, 
     runner->schedule = schedule;
     runner->program = schedule->graph->program;
     runner->pool.allocator = schedule->pool.allocator;
+    runner->remote = plan->device->backend->remote;
     runner->profiles = options && options->profile;
     if (allocate_tables(runner, err))
         take_defaults(runner);
+    if (runner->remote)
+        tgi_remote_open(runner, err);
     for (size_t i = 0; !err->code && i < schedule->steps.count; i++)
         make_call(runner, i, err);
     for (size_t i = 0; !err->code && i < schedule->values.count; i++) {
@@ -100,15 +107,27 @@ void tg_runner_free(tg_runner *runner) {
     if (!runner)
         return;
     const tg_allocator allocator = runner->pool.allocator;
+    if (runner->remote)
+        tgi_remote_close(runner);
     for (int i = 0; runner->inputs && i < runner->program->input_count; i++)
-        tgi_free_aligned(&allocator, runner->inputs[i].copy.data);
+        tgi_block_free(runner, &runner->inputs[i].copy);
     for (size_t i = 0; runner->states && i < runner->schedule->states.count; i++)
         tgi_tensor_release(runner->states[i]);
-    tgi_free_aligned(&allocator, runner->workspace.data);
+    tgi_block_free(runner, &runner->workspace);
     tgi_free(&allocator, runner->outside_values.items);
     tgi_pool_clear(&runner->pool);
     tg_plan_free(runner->plan);
     tgi_free(&allocator, runner);
+}
+
+void tgi_block_free(const tg_runner *runner, tgi_block *block) {
+    if (block->space == TGI_HOST_SPACE)
+        tgi_free_aligned(&runner->pool.allocator, block->data);
+    else if (block->data && block->space == TGI_DEVICE_SPACE)
+        runner->remote->release(runner->plan->device, block->data);
+    else if (block->data)
+        runner->remote->release_host(runner->plan->device, block->data);
+    *block = (tgi_block){.space = block->space};
 }
 
 bool tgi_block_grow(const tg_runner *runner, tgi_block *block, size_t size, tg_error *err) {
@@ -118,8 +137,13 @@ bool tgi_block_grow(const tg_runner *runner, tgi_block *block, size_t size, tg_e
      */
     const size_t grown = block->size + block->size / 4;
     size = size > grown ? size : grown;
-    tgi_free_aligned(&runner->pool.allocator, block->data);
-    block->data = tgi_alloc_aligned(&runner->pool.allocator, size, err);
+    tgi_block_free(runner, block);
+    if (block->space == TGI_HOST_SPACE)
+        block->data = tgi_alloc_aligned(&runner->pool.allocator, size, err);
+    else if (block->space == TGI_DEVICE_SPACE)
+        block->data = runner->remote->allocate(runner->plan->device, size, err);
+    else
+        block->data = runner->remote->allocate_host(runner->plan->device, size, err);
     block->size = block->data ? size : 0;
     return block->data != NULL;
 }

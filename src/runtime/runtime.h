@@ -13,9 +13,16 @@ struct tg_plan {
 /* A NULL `target.device` makes a CPU device for the plan. */
 tg_plan *tgi_compile(const tg_graph *graph, tgi_target target, tg_error *err);
 
+typedef enum tgi_space {
+    TGI_HOST_SPACE,
+    TGI_TRANSFER_SPACE, /* host memory that a device copies to quickly */
+    TGI_DEVICE_SPACE,
+} tgi_space;
+
 typedef struct tgi_block {
     char *data;
     size_t size;
+    tgi_space space;
 } tgi_block;
 
 typedef struct tgi_input {
@@ -29,6 +36,17 @@ typedef struct tgi_size {
     tgi_range range;
     const char *bound_by; /* the input or state that gave a symbol its size */
 } tgi_size;
+
+/* What a runner adds on a device with memory of its own. */
+typedef struct tgi_remote_run {
+    tgi_queue *queue;
+    tgi_resident **states;  /* NULL until first run with */
+    tgi_block landing;      /* the outputs, then room for a step that runs on the host */
+    size_t *output_offsets; /* in `landing`, and one more for that room */
+    bool can_record;
+    bool has_run; /* with the present layout and state */
+    tgi_recording *recording;
+} tgi_remote_run;
 
 struct tg_runner {
     tg_plan *plan;
@@ -52,6 +70,9 @@ struct tg_runner {
     tgi_block workspace;
     TGI_ARRAY(int) outside_values; /* those whose memory the caller can change between runs */
 
+    const tgi_remote *remote; /* NULL on the CPU */
+    tgi_remote_run on_device;
+
     bool has_outputs;
     bool profiles;
     tg_profile_entry *profile;
@@ -61,6 +82,8 @@ struct tg_runner {
 /* Makes `block` at least `size` bytes, without keeping its contents. */
 bool tgi_block_grow(const tg_runner *runner, tgi_block *block, size_t size, tg_error *err);
 
+void tgi_block_free(const tg_runner *runner, tgi_block *block);
+
 /* Takes the symbols from the inputs and the state, checks the guards, and places every value. */
 bool tgi_lay_out(tg_runner *runner, tg_error *err);
 /* Points the values that lie in inputs, outputs and state at this run's memory. */
@@ -68,6 +91,24 @@ void tgi_point_outside_values(tg_runner *runner);
 
 /* Copies the inputs that a run cannot read in place, and checks the caller's output buffers. */
 bool tgi_prepare_ports(tg_runner *runner, tg_error *err);
+
+/* Runs the steps from `begin` up to `end`. Those before the commit can be cancelled. */
+bool tgi_run_steps(tg_runner *runner, size_t begin, size_t end, tg_error *err);
+bool tgi_check_not_cancelled(tg_runner *runner, tg_error *err);
+
+/* Only for a runner with a `remote`. */
+bool tgi_remote_open(tg_runner *runner, tg_error *err);
+void tgi_remote_close(tg_runner *runner);
+bool tgi_remote_size_landing(tg_runner *runner, tg_error *err);
+void tgi_remote_forget_recording(tg_runner *runner);
+void tgi_remote_forget_state(tg_runner *runner, size_t state);
+bool tgi_remote_run_all(tg_runner *runner, tg_error *err);
+bool tgi_remote_run_on_host(const tg_runner *runner, const tgi_call *call, tg_error *err);
+bool tgi_remote_read_flag(const tg_runner *runner, const tg_view *flag, tg_error *err);
+/* Waits for the device, and names the step of a failure there. */
+bool tgi_remote_finish(const tg_runner *runner, tg_error *err);
+/* Where the host finds an output. */
+void *tgi_remote_output(const tg_runner *runner, int index);
 
 static inline const char *tgi_state_name(const tg_runner *runner, size_t state) {
     const char *path = runner->program->nodes[runner->schedule->states.items[state].node].name;

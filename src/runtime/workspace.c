@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+enum { DEVICE_ALIGNMENT = 256 };
+
 static int64_t size_of(const tg_runner *runner, tg_dim dim) {
     return dim.form ? runner->sizes[tgi_dim_index(dim)].range.high : dim.value;
 }
@@ -124,13 +126,12 @@ static size_t resolve_call(tg_runner *runner, size_t index) {
     for (int i = 0; is_empty && i < step->result_count; i++)
         is_empty = !tgi_view_count(call->results[i]);
     runner->is_empty[index] = is_empty;
-    return !is_empty && step->kernel && step->kernel->scratch_size
-               ? step->kernel->scratch_size(call)
-               : 0;
+    if (is_empty || !step->kernel || (runner->remote && tgi_runs_on_host(step)))
+        return 0;
+    return step->kernel->scratch_size ? step->kernel->scratch_size(call) : 0;
 }
 
-/* Works out every view and offset from the evaluated sizes, and grows the workspace to hold them.
- */
+/* Works out every view and offset from the evaluated sizes, and grows the workspace to fit. */
 static bool size_workspace(tg_runner *runner, tg_error *err) {
     const tgi_schedule *schedule = runner->schedule;
     for (size_t i = 0; i < schedule->values.count; i++) {
@@ -156,22 +157,33 @@ static bool size_workspace(tg_runner *runner, tg_error *err) {
         slots[i] = total;
         if (size > INT64_MAX / 2 - total)
             return tgi_out_of_memory((size_t)size, err);
-        total += tgi_round_up(size, TGI_ALIGNMENT);
+        total += tgi_round_up(size, runner->remote ? DEVICE_ALIGNMENT : TGI_ALIGNMENT);
     }
-    return tgi_block_grow(runner, &runner->workspace, (size_t)total, err);
+    return tgi_block_grow(runner, &runner->workspace, (size_t)total, err) &&
+           (!runner->remote || tgi_remote_size_landing(runner, err));
+}
+
+static char *start_on_device(const tg_runner *runner, const tgi_buffer *buffer) {
+    const tgi_resident *resident = buffer->kind == TGI_BUFFER_STATE
+                                       ? runner->on_device.states[buffer->port]
+                                       : buffer->resident;
+    return resident ? resident->address : NULL;
+}
+
+static char *start_on_host(const tg_runner *runner, const tgi_buffer *buffer) {
+    if (buffer->kind == TGI_BUFFER_INPUT)
+        return runner->inputs[buffer->port].data;
+    if (buffer->kind == TGI_BUFFER_STATE)
+        return runner->states[buffer->port]->data;
+    return buffer->kind == TGI_BUFFER_OUTPUT ? runner->output_buffers[buffer->port].data
+                                             : buffer->data;
 }
 
 static void point(tg_runner *runner, int index) {
     const tgi_buffer *buffer =
         &runner->schedule->buffers.items[runner->schedule->values.items[index]->buffer];
-    char *start = buffer->data;
-    if (buffer->kind == TGI_BUFFER_INPUT)
-        start = runner->inputs[buffer->port].data;
-    else if (buffer->kind == TGI_BUFFER_STATE)
-        start = runner->states[buffer->port]->data;
-    else if (buffer->kind == TGI_BUFFER_OUTPUT && runner->output_buffers[buffer->port].data)
-        start = runner->output_buffers[buffer->port].data;
-    else if (buffer->slot >= 0)
+    char *start = runner->remote ? start_on_device(runner, buffer) : start_on_host(runner, buffer);
+    if (!start && buffer->slot >= 0)
         start = runner->workspace.data + runner->slot_offsets[buffer->slot];
     runner->views[index].data = start ? start + runner->offsets[index] : NULL;
 }
@@ -218,6 +230,7 @@ bool tg_runner_reserve(tg_runner *runner, const tg_size *bounds, tg_error *err) 
     if (!evaluate(runner, lookup_bound, bounds, err) || !size_workspace(runner, err))
         return tgi_error_prefix(err, "tg_runner_reserve");
     /* Touching the pages now spares a later run their faults. */
-    memset(runner->workspace.data, 0, runner->workspace.size);
+    if (!runner->remote)
+        memset(runner->workspace.data, 0, runner->workspace.size);
     return true;
 }

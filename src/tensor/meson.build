@@ -1,1 +1,1 @@
-core_sources += files('dtype.c', 'format.c', 'storage.c', 'tensor.c', 'var.c', 'view.c')
+core_sources += files('dtype.c', 'format.c', 'mirror.c', 'storage.c', 'tensor.c', 'var.c', 'view.c')

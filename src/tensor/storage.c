@@ -1,5 +1,5 @@
 /* The life of a tensor's bytes: references, pins, sources and prepared forms. */
-#include "tensor/tensor.h"
+#include "tensor/mirror.h"
 
 enum { MAX_PARTS = 4 };
 
@@ -97,7 +97,7 @@ static void load_plain_bytes(tg_tensor *tensor, tg_error *err) {
 }
 
 void *tgi_tensor_pin(const tg_tensor *tensor, tg_error *err) {
-    if (err->code)
+    if (err->code || !tgi_host_refresh(tensor, err))
         return NULL;
     tg_tensor *shared = (tg_tensor *)tensor;
     tgi_lock(&shared->lock);
@@ -131,7 +131,7 @@ void tgi_tensor_unpin(const tg_tensor *tensor) {
 
 bool tgi_tensor_read_bytes(const tg_tensor *tensor, size_t offset, void *to, size_t size,
                            tg_error *err) {
-    if (err->code || !size)
+    if (err->code || !size || !tgi_host_refresh(tensor, err))
         return !err->code;
     tg_tensor *shared = (tg_tensor *)tensor;
     tgi_lock(&shared->lock);

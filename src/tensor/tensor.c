@@ -1,5 +1,5 @@
 /* The public face of tensors. */
-#include "tensor/tensor.h"
+#include "tensor/mirror.h"
 
 enum { READ_CHUNK_BYTES = 16 << 10 };
 
@@ -10,6 +10,7 @@ static void fill(tg_tensor *tensor, const tg_view *values) {
         memset(own.data, 0, tgi_view_bytes(&own));
     else
         tgi_view_copy(&own, values);
+    tgi_host_changed(tensor);
 }
 
 static tg_tensor *copy_of(tg_arena *arena, const tg_view *values, bool is_mutable, tg_error *err) {

@@ -41,6 +41,11 @@ struct tg_tensor {
     tgi_source *source;
     uint64_t source_offset;
     struct tgi_form_link *forms;
+
+    /* See mirror.h. */
+    atomic_bool is_mirrored;
+    uint64_t version;
+    struct tgi_mirror *newer_than_host;
 };
 
 /* A tensor with uninitialised `data`, for the caller to fill before sharing it, and to release. */

@@ -2,6 +2,7 @@
  * Loading values into an existing tree: match everything, then prepare everything, and only then
  * change the tree, by steps that cannot fail.
  */
+#include "tensor/mirror.h"
 #include "tree/convert.h"
 #include "tree/outline.h"
 
@@ -219,8 +220,10 @@ static bool plan(loading *state) {
 }
 
 static void commit(const entry *to, const transfer *step) {
-    if (step->staged)
+    if (step->staged) {
         memcpy(to->leaf.tensor->data, step->staged->data, tg_tensor_bytes(step->staged));
+        tgi_host_changed(to->leaf.tensor);
+    }
     if (step->subtree)
         memcpy(to->part.address, &step->subtree, sizeof step->subtree);
 }
