@@ -7,26 +7,25 @@ void engine_check(const command *program, const engine_options *engine) {
         usage_error(program, "--bits takes 2, 3, 4, 5, 6, 8 or 32, not %d", engine->bits);
 }
 
-tg_tree *load_weights(tg_arena *arena, const char *folder, config settings, tg_error *err) {
+static bool quantizes(int bits) {
+    return bits != BITS_AS_STORED && bits != BITS_EXACT;
+}
+
+tg_tree *load_weights(tg_arena *arena, const char *folder, config settings, int bits,
+                      tg_error *err) {
     /* GPTQ, AWQ, bitsandbytes and the like name a method. MLX, which tg_load reads, does not. */
     if (config_has(config_section(settings, "quantization_config", err), "quant_method"))
         config_refuse(settings, "quantization_config", err);
-    return tg_load(arena, folder, NULL, err);
-}
-
-static tg_step refuse_quantized(void *err, const char *path, const tg_static *value) {
-    if (value->type == TG_STATIC_QUANT)
-        tg_fail(err, TG_ERROR_UNSUPPORTED,
-                "the model is quantized already (%s has %d bits), so leave out --bits", path,
-                value->quant.bits);
-    return TG_CONTINUE;
+    tg_tree *weights = tg_load(arena, folder, NULL, err);
+    if (quantizes(bits) && tg_tree_summary(weights, err).quantized)
+        tg_fail(err, TG_ERROR_UNSUPPORTED, "%s is quantized already, so leave out --bits", folder);
+    return weights;
 }
 
 tg_tree *quantize_weights(tg_arena *arena, tg_tree *weights, const char *pattern, int bits,
                           tg_error *err) {
-    if (bits == BITS_AS_STORED || bits == BITS_EXACT)
+    if (!quantizes(bits))
         return weights;
-    tg_visit(weights, &(tg_visitor){.static_field = refuse_quantized, .context = err}, err);
     return tg_quantize(arena, weights, pattern, (tg_quant){.bits = bits}, err);
 }
 

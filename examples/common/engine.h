@@ -29,8 +29,9 @@ typedef struct engine_options {
 /* Exits if the options make no sense. */
 void engine_check(const command *program, const engine_options *engine);
 
-/* The weights in `folder`, whose config.json is `settings`. */
-tg_tree *load_weights(tg_arena *arena, const char *folder, config settings, tg_error *err);
+/* The weights in `folder`, whose config.json is `settings`. `bits` cannot quantize them twice. */
+tg_tree *load_weights(tg_arena *arena, const char *folder, config settings, int bits,
+                      tg_error *err);
 
 /* `weights` with the layers that `pattern` selects quantized, if `bits` asks for that. */
 tg_tree *quantize_weights(tg_arena *arena, tg_tree *weights, const char *pattern, int bits,

@@ -3,21 +3,27 @@
 #include <stdio.h>
 #include <string.h>
 
-static language_model open_architecture(tg_arena *arena, const char *folder, tg_error *err) {
+/* Errors in the embedding and the head reach the logits directly, so those keep this many bits. */
+enum { TABLE_BITS = 6 };
+
+static language_model open_architecture(tg_arena *arena, const char *folder, int bits,
+                                        tg_error *err) {
     const config settings = config_load(arena, folder, "config.json", err);
     const char *type = config_string(settings, "model_type", "", err);
     const bool is_gpt2 = !strcmp(type, "gpt2");
     if (!is_gpt2 && strcmp(type, "llama") != 0 && strcmp(type, "qwen2") != 0)
         config_refuse(settings, "model_type", err);
-    tg_tree *weights = load_weights(arena, folder, settings, err);
+    tg_tree *weights = load_weights(arena, folder, settings, bits, err);
     return (is_gpt2 ? gpt2_open : llama_open)(arena, weights, settings, err);
 }
 
 language_model language_model_load(tg_arena *arena, const char *folder, int bits, tg_error *err) {
-    language_model model = open_architecture(arena, folder, err);
-    char pattern[128];
-    snprintf(pattern, sizeof pattern, "%s|%s|%s", model.blocks, model.embedding, model.unembedding);
-    model.weights = quantize_weights(arena, model.weights, pattern, bits, err);
+    language_model model = open_architecture(arena, folder, bits, err);
+    char tables[64];
+    snprintf(tables, sizeof tables, "%s|%s", model.embedding, model.unembedding);
+    model.weights = quantize_weights(arena, model.weights, model.blocks, bits, err);
+    model.weights = quantize_weights(arena, model.weights, tables,
+                                     bits && bits < TABLE_BITS ? TABLE_BITS : bits, err);
 
     /* The cache is as wide as the weights, and never narrower than 16 bits. */
     const tg_tree *table = tg_tree_get(model.weights, model.embedding, err);

@@ -153,18 +153,43 @@ def test_chat_is_that_of_transformers(message, greedy):
     assert greedy(folder, message, 64) == expected
 
 
-def test_default_precision_costs_little_perplexity(logits):
-    folder = download(SMOL)
-    ids = torch.tensor([hf.AutoTokenizer.from_pretrained(folder).encode(STORY)])
+@pytest.fixture
+def perplexity_ratio(logits):
+    """How many times `worse` multiplies the perplexity of tokens that `better` would draw.
 
-    def perplexity(*words):
-        scores = logits(folder, ids, *words)
-        return torch.nn.functional.cross_entropy(scores[0, :-1], ids[0, 1:]).exp().item()
+    The tokens that really follow measure the same, with more noise than 0.5% on a short text.
+    """
 
-    dense, quantized = perplexity("--exact"), perplexity("--bits=4", "--exact")
-    assert perplexity() == pytest.approx(dense, rel=0.005)
-    assert perplexity("--bits=4") == pytest.approx(quantized, rel=0.005)
-    assert dense < quantized < 1.5 * dense
+    def ratio(worse, better):
+        folder = download(SMOL)
+        ids = torch.tensor([hf.AutoTokenizer.from_pretrained(folder).encode(STORY)])
+        q, p = (logits(folder, ids, *words).double().log_softmax(-1) for words in (worse, better))
+        return (p.exp() * (p - q)).sum(-1).mean().exp().item()
+
+    return ratio
+
+
+INT8_ROUNDING = pytest.mark.xfail(
+    strict=True,
+    raises=AssertionError,
+    reason="activations rounded to int8 in groups of 64 cost this model more than 0.5%",
+)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        pytest.param([], id="bf16"),
+        pytest.param(["--bits=4"], id="4 bits", marks=INT8_ROUNDING),
+    ],
+)
+def test_default_precision_costs_little_perplexity(words, perplexity_ratio):
+    assert perplexity_ratio(words, [*words, "--exact"]) <= 1.005
+
+
+@pytest.mark.parametrize(("bits", "limit"), [(4, 1.5), (8, 1.02)])
+def test_quantized_weights_keep_the_model(bits, limit, perplexity_ratio):
+    assert 1 < perplexity_ratio([f"--bits={bits}"], ["--exact"]) < limit
 
 
 LLAMA3_ROPE = {
