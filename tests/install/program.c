@@ -4,7 +4,7 @@
 #include <tgraph/tgraph.h>
 
 int main(void) {
-    tg_error err = {0};
+    tg_error err = {TG_OK, ""};
     tg_arena *arena = tg_arena_new(NULL, &err);
     tg_trace *trace = tg_trace_new(&err);
     tg_var squares = tg_square(tg_iota(trace, TG_F32, TG_DIM(4)));

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import mlx.core as mx
 import numpy as np
@@ -162,7 +163,9 @@ def perplexity_ratio(logits):
 
     def ratio(worse, better):
         folder = download(SMOL)
-        ids = torch.tensor([hf.AutoTokenizer.from_pretrained(folder).encode(STORY)])
+        encode = hf.AutoTokenizer.from_pretrained(folder).encode
+        texts = STORY, topics["objects"], topics["execmodel"]
+        ids = torch.tensor([encode(" ".join(text.split()))[:160] for text in texts])
         q, p = (logits(folder, ids, *words).double().log_softmax(-1) for words in (worse, better))
         return (p.exp() * (p - q)).sum(-1).mean().exp().item()
 
