@@ -77,6 +77,30 @@ static void attention_matches_at_odd_sizes(void **state) {
     }
 }
 
+/* Positions in any order, and for each query a window of keys that may be empty. */
+static void random_problems_match(void **state) {
+    uint64_t seed = 2;
+    for (int turn = 0; turn < 60; turn++) {
+        problem p = {.dtype = (tg_dtype)(TG_F16 + turn % 3), .uses = turn % (USE_ALL + 1)};
+        p.batch = random_between(&seed, 1, 2);
+        p.key_heads = random_between(&seed, 1, 3);
+        p.heads = p.key_heads * random_between(&seed, 1, 4);
+        p.tokens = random_between(&seed, 1, turn % 5 ? 4 : 70);
+        p.keys = random_between(&seed, 1, 600);
+        p.size = random_between(&seed, 1, 40);
+        p.value_size = random_between(&seed, 1, 70);
+        const kernel_case test = case_of(*state, &p);
+        for (int64_t row = 0; row < p.batch * p.tokens; row++) {
+            ((int64_t *)test.inputs[POSITIONS].data)[row] = random_between(&seed, -2, p.keys);
+            const int64_t first = random_between(&seed, -p.keys / 2, p.keys);
+            const int64_t end = first + random_between(&seed, 0, p.keys);
+            for (int64_t key = 0; key < p.keys; key++)
+                ((bool *)test.inputs[MASK].data)[row * p.keys + key] = key >= first && key < end;
+        }
+        assert_matches_reference(*state, &test);
+    }
+}
+
 static void build_with_strided_mask(tg_trace *trace, const tg_var *inputs, const void *context,
                                     tg_var *outputs) {
     tg_var changed[] = {inputs[0],
@@ -225,6 +249,7 @@ static void slots_past_the_position_are_not_touched(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(attention_matches_at_odd_sizes),
+        arena_test(random_problems_match),
         arena_test(masks_and_biases_take_any_strides),
         arena_test(unseen_keys_have_no_effect_and_blind_queries_give_zeros),
         arena_test(special_values_that_are_seen_show),

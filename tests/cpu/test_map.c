@@ -160,6 +160,9 @@ static void build_chain(tg_trace *trace, const tg_var *inputs, const void *conte
     outputs[0] = tg_where(inputs[3], tg_maximum(y, reversed), column);
     outputs[1] = tg_swap_axes(tg_mul(x, row), 0, 2);
     outputs[2] = tg_broadcast(tg_neg(column), tg_var_shape(x));
+    outputs[3] = tg_stack((tg_var[]){tg_abs(x), tg_sub(x, column)}, 2, 3);
+    outputs[4] = tg_stack((tg_var[]){tg_less(x, row), tg_not(tg_equal(x, column))}, 2, 3);
+    outputs[5] = tg_cast(tg_broadcast(column, tg_var_shape(x)), TG_BF16);
 }
 
 static void chains_take_any_layout(void **state) {
