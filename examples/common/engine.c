@@ -22,6 +22,13 @@ tg_tree *load_weights(tg_arena *arena, const char *folder, config settings, int 
     return weights;
 }
 
+void require_layers(const tg_tree *weights, const char *path, int count, tg_error *err) {
+    const size_t found = tg_tree_count(weights, path);
+    if (found < (size_t)count)
+        tg_fail(err, TG_ERROR_NOT_FOUND,
+                "config.json has %d layers, but the weights have %zu at %s", count, found, path);
+}
+
 tg_tree *quantize_weights(tg_arena *arena, tg_tree *weights, const char *pattern, int bits,
                           tg_error *err) {
     if (!quantizes(bits))

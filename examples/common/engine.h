@@ -33,6 +33,9 @@ void engine_check(const command *program, const engine_options *engine);
 tg_tree *load_weights(tg_arena *arena, const char *folder, config settings, int bits,
                       tg_error *err);
 
+/* Fails unless the list at `path` has the `count` layers that config.json promises. */
+void require_layers(const tg_tree *weights, const char *path, int count, tg_error *err);
+
 /* `weights` with the layers that `pattern` selects quantized, if `bits` asks for that. */
 tg_tree *quantize_weights(tg_arena *arena, tg_tree *weights, const char *pattern, int bits,
                           tg_error *err);

@@ -74,6 +74,7 @@ bert bert_load(tg_arena *arena, const char *folder, int bits, tg_error *err) {
     tg_tree *weights = load_weights(arena, folder, settings, bits, err);
     if (tg_tree_kind(weights, type))
         weights = tg_tree_get(weights, type, err);
+    require_layers(weights, "encoder.layer", model.layers, err);
     model.weights = quantize_weights(arena, weights, "encoder", bits, err);
     return model;
 }

@@ -19,6 +19,8 @@ static language_model open_architecture(tg_arena *arena, const char *folder, int
 
 language_model language_model_load(tg_arena *arena, const char *folder, int bits, tg_error *err) {
     language_model model = open_architecture(arena, folder, bits, err);
+    require_layers(model.weights, model.blocks, model.layers, err);
+
     char tables[64];
     snprintf(tables, sizeof tables, "%s|%s", model.embedding, model.unembedding);
     model.weights = quantize_weights(arena, model.weights, model.blocks, bits, err);
