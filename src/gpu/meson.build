@@ -13,8 +13,31 @@ if gpu_config.keys().length() == 0
   subdir_done()
 endif
 
-core_sources += files('gpu.c')
-kernel_sources += files('kernels/abi.h', 'kernels/common.cl')
+core_sources += files(
+  'attention.c',
+  'formula.c',
+  'gpu.c',
+  'index.c',
+  'map.c',
+  'matrix.c',
+  'reduce.c',
+  'rows.c',
+  'shared.c',
+)
+kernel_sources += files(
+  'kernels/abi.h',
+  'kernels/arguments.h',
+  'kernels/attention.cl',
+  'kernels/common.cl',
+  'kernels/index.cl',
+  'kernels/lookup.cl',
+  'kernels/map.cl',
+  'kernels/matrix.cl',
+  'kernels/product.cl',
+  'kernels/reduce.cl',
+  'kernels/rows.cl',
+  'kernels/walk.cl',
+)
 
 # Kernels are compiled at run time, so each file becomes a string.
 fs = import('fs')

@@ -56,3 +56,33 @@ FUNCTION void raise_fault(GLOBAL tgi_fault *fault, int64_t step, int kind, int64
         fault->size = size;
     }
 }
+
+/* What generated formulas call. */
+
+FUNCTION uint64_t tgi_integer_power(uint64_t base, uint64_t exponent) {
+    uint64_t power = 1;
+    for (; exponent; exponent >>= 1, base *= base)
+        power *= exponent & 1 ? base : 1;
+    return power;
+}
+
+/* These round to odd, so that rounding the result again to 16 bits equals rounding once. */
+FUNCTION float narrow_uint64_t(uint64_t value) {
+    float scale = 1;
+    for (; value >> 24; scale *= 2)
+        value = value >> 1 | (value & 1);
+    return (float)(uint32_t)value * scale;
+}
+
+FUNCTION float narrow_int64_t(int64_t value) {
+    return value < 0 ? -narrow_uint64_t(-(uint64_t)value) : narrow_uint64_t((uint64_t)value);
+}
+
+#if HAS_F64
+FUNCTION float narrow_double(double value) {
+    const float nearest = (float)value;
+    if (nearest == value || isnan(value))
+        return nearest;
+    return f32_from_bits((f32_bits(nearest) - (fabs((double)nearest) > fabs(value))) | 1);
+}
+#endif

@@ -1,0 +1,127 @@
+/*
+ * The arguments of the shared kernels. The host and the kernels both compile this file. Addresses
+ * come first, every field takes 8 bytes, and strides are in elements.
+ */
+#ifndef TGI_GPU_KERNELS_ARGUMENTS_H
+#define TGI_GPU_KERNELS_ARGUMENTS_H
+
+enum { TGI_WALK_RANK = 8, TGI_MAP_INPUTS = 8 };
+
+/* The axes that a flat index runs over, the last first. Strides for it are in that order too. */
+typedef struct tgi_walk {
+    int64_t count, rank;
+    int64_t shape[TGI_WALK_RANK];
+} tgi_walk;
+
+typedef struct tgi_strides {
+    int64_t of[TGI_WALK_RANK];
+} tgi_strides;
+
+/* For an array of up to four axes, the first first. */
+typedef struct tgi_strides4 {
+    int64_t batch, head, token, feature;
+} tgi_strides4;
+
+typedef struct tgi_map_arguments {
+    tgi_address result, inputs[TGI_MAP_INPUTS];
+    tgi_walk walk;
+    tgi_strides strides[1 + TGI_MAP_INPUTS]; /* the result's, then the inputs' */
+} tgi_map_arguments;
+
+typedef struct tgi_iota_arguments {
+    tgi_address result;
+    int64_t start, count;
+} tgi_iota_arguments;
+
+typedef struct tgi_gather_arguments {
+    tgi_address result, x, indices, fault;
+    int64_t step, element_size, axis_size, axis_stride;
+    tgi_walk walk;
+    tgi_strides strides[2]; /* of x, but for the axis, and of the indices */
+} tgi_gather_arguments;
+
+typedef struct tgi_append_arguments {
+    tgi_address cache, entries, positions, fault;
+    int64_t step, element_size, groups;
+    int64_t batch, heads, tokens, size, capacity;
+    tgi_strides4 cache_strides, entry_strides, position_strides;
+} tgi_append_arguments;
+
+/* Members of each place are cut into `chunks`. If there are several, the results are partials. */
+typedef struct tgi_reduce_arguments {
+    tgi_address result, x, partials;
+    int64_t reads_partials, wants_smallest, wants_index;
+    int64_t chunks, chunk_length;
+    int64_t lanes;     /* threads for each place, a power of two */
+    int64_t lane_step; /* between their thread indices */
+    tgi_walk places, members;
+    tgi_strides place_strides, member_strides;
+} tgi_reduce_arguments;
+
+enum { TGI_PARTIAL_SIZE = 16 };
+
+typedef struct tgi_rows_arguments {
+    tgi_address result, x, weight, bias;
+    int64_t length, lanes;
+    float epsilon, unused;
+    tgi_walk rows;
+    tgi_strides strides[2]; /* of the result and of x */
+} tgi_rows_arguments;
+
+typedef struct tgi_rope_arguments {
+    tgi_address result, x, cosines, sines;
+    int64_t count, heads, tokens, size, pairs, is_interleaved;
+    tgi_strides4 result_strides, x_strides, cosine_strides, sine_strides;
+} tgi_rope_arguments;
+
+enum { TGI_REAL_F32, TGI_REAL_F16, TGI_REAL_BF16 };
+
+typedef struct tgi_matrix_strides {
+    int64_t row, column;
+} tgi_matrix_strides;
+
+/* A dense matrix has only `values`. Each part of a quantized one is row-major. */
+typedef struct tgi_weight_parts {
+    tgi_address values, scales, biases;
+} tgi_weight_parts;
+
+typedef struct tgi_lookup_arguments {
+    tgi_address result, indices, fault;
+    tgi_weight_parts table;
+    int64_t step, count, rows, columns;
+    tgi_matrix_strides strides;
+} tgi_lookup_arguments;
+
+enum {
+    TGI_PRODUCT_WEIGHTS = 2,
+    TGI_PRODUCT_EXTRAS = 7,
+    TGI_PRODUCT_TILE = 64,
+    TGI_PRODUCT_COLUMNS = 8, /* of a group that takes one row */
+};
+
+/* x [m, k] times the transposes of weights [n, k], for each index of the batch. */
+typedef struct tgi_product_arguments {
+    tgi_address result, x;
+    tgi_weight_parts weights[TGI_PRODUCT_WEIGHTS];
+    tgi_address extras[TGI_PRODUCT_EXTRAS];
+    int64_t m, n, k, result_stride;
+    tgi_matrix_strides x_strides, weight_strides[TGI_PRODUCT_WEIGHTS];
+    tgi_matrix_strides extra_strides[TGI_PRODUCT_EXTRAS];
+    tgi_walk batch;
+    tgi_strides batch_strides[3]; /* of the result, x and the first weight, which is then f32 */
+} tgi_product_arguments;
+
+/* A group takes this many queries of one key head, and this many features of their results. */
+enum { TGI_ATTENTION_QUERIES = 8, TGI_ATTENTION_FEATURES = 128 };
+
+typedef struct tgi_attention_arguments {
+    tgi_address result, queries, keys, values, positions, mask, bias;
+    int64_t has_positions, has_mask, has_bias;
+    int64_t key_heads, sharers, tokens, key_count, size, value_size;
+    int64_t query_blocks, feature_blocks;
+    float scale, unused;
+    tgi_strides4 result_strides, query_strides, key_strides, value_strides;
+    tgi_strides4 position_strides, mask_strides, bias_strides;
+} tgi_attention_arguments;
+
+#endif

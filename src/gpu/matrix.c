@@ -1,0 +1,166 @@
+/* Project steps, matmul and lookup. Weights are read as they lie. */
+#include "gpu/shared.h"
+
+_Static_assert((int)TGI_PRODUCT_WEIGHTS == TGI_MAX_PRODUCTS &&
+                   TGI_PRODUCT_EXTRAS == TGI_MAX_FORMULA_INPUTS - 1,
+               "the kernels take any projection");
+_Static_assert(sizeof(tgi_product_arguments) <= TGI_GPU_MAX_ARGUMENT_SIZE, "drivers can pass it");
+
+/* With more rows than this, tiles are quicker than reading the weights once for each row. */
+enum { FEW_ROWS = 8 };
+
+extern const char tgi_source_matrix[], tgi_source_lookup[], tgi_source_product[];
+
+typedef struct multipliers {
+    tgi_gpu_function *by_rows, *by_tiles;
+} multipliers;
+
+static void define_format(tgi_writer *writer, int index, tg_quant quant,
+                          const tgi_value *const *parts) {
+    const tg_dtype dtype = parts[quant.bits ? 1 : 0]->dtype;
+    tgi_write(writer, "#define FORMAT_%d %d, %d, %d\n", index, quant.bits,
+              quant.bits ? quant.group_size : 0,
+              dtype == TG_F32   ? TGI_REAL_F32
+              : dtype == TG_F16 ? TGI_REAL_F16
+                                : TGI_REAL_BF16);
+}
+
+static tgi_weight_parts parts_of(tg_quant quant, const tg_view *const *parts) {
+    return (tgi_weight_parts){tgi_address_of(parts[0]->data),
+                              quant.bits ? tgi_address_of(parts[1]->data) : 0,
+                              quant.bits ? tgi_address_of(parts[2]->data) : 0};
+}
+
+/* Of the last two axes. */
+static tgi_matrix_strides strides_of(const tg_view *view) {
+    return (tgi_matrix_strides){view->strides[view->rank - 2], view->strides[view->rank - 1]};
+}
+
+static bool compile_projection(const tgi_preparation *preparation, const tgi_step *step,
+                               const tgi_projection *projection, multipliers *functions,
+                               tg_error *err) {
+    char text[TGI_GPU_TEXT_SIZE];
+    tgi_writer writer = tgi_writer_on(text, sizeof text);
+    tgi_write(&writer, "#define PRODUCT_COUNT %d\n", projection->product_count);
+    for (int i = 0; i < TGI_MAX_PRODUCTS; i++) {
+        const tgi_product *product = &projection->products[i < projection->product_count ? i : 0];
+        define_format(&writer, i, product->quant, step->operands + product->operand);
+    }
+    tgi_gpu_define_formula(&writer, tgi_gpu_of(preparation->device), &projection->formula,
+                           projection->product_count, err);
+    functions->by_rows = tgi_gpu_compile_shared(preparation, text, tgi_source_matrix,
+                                                tgi_source_product, "multiply_rows", err);
+    functions->by_tiles = tgi_gpu_compile_shared(preparation, text, tgi_source_matrix,
+                                                 tgi_source_product, "multiply_tiles", err);
+    return !err->code;
+}
+
+static bool multiply(const tgi_call *call, const multipliers *functions,
+                     const tgi_product_arguments *arguments, tg_error *err) {
+    const int64_t m = arguments->m, n = arguments->n;
+    const int64_t groups =
+        m <= FEW_ROWS ? m * tgi_ceil_div(n, TGI_PRODUCT_COLUMNS)
+                      : tgi_ceil_div(m, TGI_PRODUCT_TILE) * tgi_ceil_div(n, TGI_PRODUCT_TILE);
+    return TGI_LAUNCH(call, m <= FEW_ROWS ? functions->by_rows : functions->by_tiles,
+                      arguments->batch.count * groups, *arguments, m, err);
+}
+
+/* All but the weights, the extras and the batch. */
+static tgi_product_arguments product_of(const tg_view *x, const tg_view *result) {
+    return (tgi_product_arguments){.result = tgi_address_of(result->data),
+                                   .x = tgi_address_of(x->data),
+                                   .m = result->shape[result->rank - 2],
+                                   .n = result->shape[result->rank - 1],
+                                   .k = x->shape[x->rank - 1],
+                                   .result_stride = strides_of(result).row,
+                                   .x_strides = strides_of(x),
+                                   .batch = {.count = 1}};
+}
+
+static bool prepare_project(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
+    multipliers *functions =
+        tgi_pool_alloc(preparation->pool, (size_t)step->result_count, sizeof *functions, err);
+    step->prepared = functions;
+    for (int i = 0; functions && i < step->result_count; i++)
+        if (!compile_projection(preparation, step, &step->projections[i], &functions[i], err))
+            return false;
+    return functions;
+}
+
+static bool run_project(const tgi_call *call, tg_error *err) {
+    const multipliers *functions = call->step->prepared;
+    for (int i = 0; i < call->step->result_count; i++) {
+        const tgi_projection *projection = &call->step->projections[i];
+        tgi_product_arguments arguments = product_of(call->operands[0], call->results[i]);
+        for (int j = 0; j < projection->product_count; j++) {
+            const tg_view *const *parts = call->operands + projection->products[j].operand;
+            arguments.weights[j] = parts_of(projection->products[j].quant, parts);
+            arguments.weight_strides[j] = strides_of(parts[0]);
+        }
+        for (int j = 0; j < projection->formula.input_count - projection->product_count; j++) {
+            const tg_view *extra = call->operands[projection->first_extra + j];
+            arguments.extras[j] = tgi_address_of(extra->data);
+            arguments.extra_strides[j] = strides_of(extra);
+        }
+        if (!multiply(call, &functions[i], &arguments, err))
+            return false;
+    }
+    return true;
+}
+
+static bool prepare_matmul(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
+    static const tgi_projection plain = {.product_count = 1,
+                                         .products = {{.operand = 1}},
+                                         .formula = {.input_count = 1, .input_dtypes = {TG_F32}}};
+    step->prepared = tgi_pool_alloc(preparation->pool, 1, sizeof(multipliers), err);
+    return step->prepared && compile_projection(preparation, step, &plain, step->prepared, err);
+}
+
+static bool run_matmul(const tgi_call *call, tg_error *err) {
+    tg_view views[] = {*call->results[0], *call->operands[0], *call->operands[1]};
+    tgi_product_arguments arguments = product_of(&views[1], &views[0]);
+    const tgi_matrix_strides of_b = strides_of(&views[2]);
+    arguments.weights[0].values = tgi_address_of(views[2].data);
+    arguments.weight_strides[0] = (tgi_matrix_strides){of_b.column, of_b.row};
+    for (size_t i = 0; i < TGI_COUNT(views); i++)
+        views[i].rank -= 2;
+    tgi_describe_walk(views, TGI_COUNT(views), &arguments.batch, arguments.batch_strides);
+    return multiply(call, call->step->prepared, &arguments, err);
+}
+
+static bool prepare_lookup(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
+    char text[64];
+    tgi_writer writer = tgi_writer_on(text, sizeof text);
+    define_format(&writer, 0, tgi_weight_quant(step->attrs), step->operands + 1);
+    step->prepared = tgi_gpu_compile_shared(preparation, text, tgi_source_matrix, tgi_source_lookup,
+                                            "lookup", err);
+    return step->prepared;
+}
+
+static bool run_lookup(const tgi_call *call, tg_error *err) {
+    const tg_view *result = call->results[0], *table = call->operands[1];
+    const tgi_lookup_arguments arguments = {
+        .result = tgi_address_of(result->data),
+        .indices = tgi_address_of(call->operands[0]->data),
+        .fault = tgi_address_of(call->queue->fault),
+        .table = parts_of(tgi_weight_quant(call->attrs), call->operands + 1),
+        .step = call->index,
+        .count = tgi_view_count(result),
+        .rows = table->shape[0],
+        .columns = result->shape[result->rank - 1],
+        .strides = strides_of(table)};
+    return TGI_LAUNCH(call, call->step->prepared, tgi_groups_for(arguments.count), arguments, step,
+                      err);
+}
+
+const tgi_kernel tgi_gpu_project = {.name = "project",
+                                    .operand_layout = TGI_STRIDED,
+                                    .result_layout = TGI_ROWS,
+                                    .prepare = prepare_project,
+                                    .run = run_project};
+const tgi_kernel tgi_gpu_matmul = {.name = "matmul",
+                                   .operand_layout = TGI_STRIDED,
+                                   .result_layout = TGI_ROWS,
+                                   .prepare = prepare_matmul,
+                                   .run = run_matmul};
+const tgi_kernel tgi_gpu_lookup = {.name = "lookup", .prepare = prepare_lookup, .run = run_lookup};

@@ -1,0 +1,63 @@
+/* Norms, softmax and rotary embedding. */
+#include "gpu/shared.h"
+
+enum { ELEMENTS_PER_THREAD = 4 };
+
+extern const char tgi_source_rows[];
+
+static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
+    step->kernel_name = step->op->name;
+    step->prepared =
+        tgi_gpu_compile_shared(preparation, "", "", tgi_source_rows, step->op->name, err);
+    return step->prepared;
+}
+
+static bool run_rows(const tgi_call *call, tg_error *err) {
+    const int operand_count = call->step->operand_count;
+    tg_view views[] = {*call->results[0], *call->operands[0]};
+    const int64_t length = views[0].shape[views[0].rank - 1];
+    tgi_rows_arguments arguments = {
+        .result = tgi_address_of(views[0].data),
+        .x = tgi_address_of(views[1].data),
+        .weight = operand_count > 1 ? tgi_address_of(call->operands[1]->data) : 0,
+        .bias = operand_count > 2 ? tgi_address_of(call->operands[2]->data) : 0,
+        .length = length,
+        .lanes = tgi_lanes_for(length / ELEMENTS_PER_THREAD),
+        .epsilon = operand_count > 1 ? (float)call->attrs[0].real : 0};
+    views[1].rank = --views[0].rank;
+    tgi_describe_walk(views, 2, &arguments.rows, arguments.strides);
+    return TGI_LAUNCH(call, call->step->prepared,
+                      tgi_groups_for(arguments.rows.count * arguments.lanes), arguments, length,
+                      err);
+}
+
+static bool run_rope(const tgi_call *call, tg_error *err) {
+    const tg_view *const *operands = call->operands;
+    const tgi_rope_arguments arguments = {.result = tgi_address_of(call->results[0]->data),
+                                          .x = tgi_address_of(operands[0]->data),
+                                          .cosines = tgi_address_of(operands[1]->data),
+                                          .sines = tgi_address_of(operands[2]->data),
+                                          .count = tgi_view_count(operands[0]),
+                                          .heads = operands[0]->shape[1],
+                                          .tokens = operands[0]->shape[2],
+                                          .size = operands[0]->shape[3],
+                                          .pairs = operands[1]->shape[2],
+                                          .is_interleaved = call->attrs[0].integer,
+                                          .result_strides = tgi_strides4_of(call->results[0]),
+                                          .x_strides = tgi_strides4_of(operands[0]),
+                                          .cosine_strides = tgi_strides4_of(operands[1]),
+                                          .sine_strides = tgi_strides4_of(operands[2])};
+    return TGI_LAUNCH(call, call->step->prepared, tgi_groups_for(arguments.count), arguments, count,
+                      err);
+}
+
+const tgi_kernel tgi_gpu_rows = {.name = "rows",
+                                 .operand_layout = TGI_ROWS,
+                                 .result_layout = TGI_ROWS,
+                                 .prepare = prepare,
+                                 .run = run_rows};
+const tgi_kernel tgi_gpu_rope = {.name = "rope",
+                                 .operand_layout = TGI_ROWS,
+                                 .result_layout = TGI_ROWS,
+                                 .prepare = prepare,
+                                 .run = run_rope};
