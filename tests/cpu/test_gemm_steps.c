@@ -142,7 +142,7 @@ static void run_project(tg_arena *arena, const project *given, tg_device *device
     assert_ok(&err);
     for (int i = 0; i < given->operand_count; i++)
         assert_int_equal(step.packed_operands >> i & 1,
-                         given->constants[i] && tgi_view_count(operands[i]));
+                         given->constants[i] && tgi_view_count(&given->operands[i]));
     tgi_call call = {.step = &step, .device = device, .operands = operands, .results = results};
     const size_t size = tgi_project_kernel.scratch_size(&call);
     assert_int_equal(posix_memalign(&call.scratch, TGI_ALIGNMENT, size), 0);
@@ -209,7 +209,7 @@ static tg_view expected_product(tg_arena *arena, tg_view x, const weight *w,
 static tg_view random_activations(tg_arena *arena, uint64_t *seed, int64_t rows, int64_t k) {
     const tg_view x = dirty_matrix(arena, TG_F32, rows, k);
     for (int64_t i = 0; i < rows * k; i++) {
-        const int64_t tenths = i % k % 32 == 5 ? -10 * STEPS
+        const int64_t tenths = i % k % 32 == 5 ? (int64_t)-10 * STEPS
                                                : 10 * random_between(seed, 1 - STEPS, STEPS - 1) +
                                                      random_between(seed, -4, 4);
         ((float *)x.data)[i] = (float)(tenths * (1 + (i / k + i % k / 128) % 3)) / 3000;

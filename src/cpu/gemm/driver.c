@@ -7,9 +7,10 @@
 enum {
     STRIP_PANELS = TGI_BLOCK_PANELS,
     BLOCK_ROWS = 22 * TGI_ROW_MULTIPLE,
+    SHORTEST_BLOCK = 2 * TGI_ROW_MULTIPLE,
     PASS_ROWS = 4 * BLOCK_ROWS, /* that are rounded at once */
     SPAN_SUMS = 2048,           /* a span of few rows has this many sums, or else one strip */
-    IN_PLACE_ROWS = 12,
+    IN_PLACE_ROWS = 12,         /* for more, it pays to pack a weight that has lines already */
 
     /* Estimates in nanoseconds. They decide how work is shared, and so change no result. */
     SHORTEST_TASK = 2000,
@@ -385,7 +386,7 @@ static void cut_work(pass *work, int64_t threads) {
     const int64_t strips = work->batches * tgi_ceil_div(work->panels, STRIP_PANELS);
     const int64_t blocks =
         tgi_max(tgi_ceil_div(work->rows, BLOCK_ROWS),
-                tgi_min(tgi_ceil_div(wanted, strips), work->rows / (2 * TGI_ROW_MULTIPLE)));
+                tgi_min(tgi_ceil_div(wanted, strips), work->rows / SHORTEST_BLOCK));
     work->block_rows = tgi_round_up(tgi_ceil_div(work->rows, blocks), TGI_ROW_MULTIPLE);
     work->blocks = tgi_ceil_div(work->rows, work->block_rows);
     work->unit = strips * work->blocks >= 8 * threads ? STRIP_PANELS : 1;
@@ -433,6 +434,8 @@ void tgi_gemm_run(const tgi_gemm *gemm, void *scratch) {
     work.panels = 0;
     for (int i = 0; i < gemm->output_count; i++)
         work.panels += tgi_ceil_div(gemm->outputs[i].n, TGI_PANEL);
+    if (!work.panels || !work.batches)
+        return;
     for (work.top = 0; work.top < gemm->rows; work.top += work.rows) {
         work.rows = tgi_min(work.roundings ? PASS_ROWS : gemm->rows, gemm->rows - work.top);
         run_pass(&work);

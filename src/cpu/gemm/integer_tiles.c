@@ -334,6 +334,7 @@ VEC_INLINE group_header round_group(const float *x, int64_t size, float limit, c
     terms = vec_select(vec_first_lanes((int64_t)4 * WINOGRAD_QUADS), terms, vec_zero());
     header.row_term = tgi_f32_bits(shifter) - tgi_f32_bits(shifter + vec_sum_lanes(terms));
 #endif
+    (void)terms;
     return header;
 }
 
