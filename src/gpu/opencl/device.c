@@ -7,7 +7,7 @@ enum { MAX_PLATFORMS = 16, MAX_DEVICES = 64, NEEDED_SHARED_MEMORY = 32768 };
 
 bool tgi_opencl_check(cl_int status, const char *action, tg_error *err) {
     if (status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_HOST_MEMORY)
-        return tg_fail(err, TG_ERROR_MEMORY, "OpenCL could not %s: out of %s memory", action,
+        return tg_fail(err, TG_ERROR_MEMORY, "OpenCL could not %s: out of memory on the %s", action,
                        status == CL_OUT_OF_HOST_MEMORY ? "host" : "device");
     return status == CL_SUCCESS ||
            tg_fail(err, TG_ERROR_DEVICE, "OpenCL could not %s: error %d", action, status);

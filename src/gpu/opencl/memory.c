@@ -25,12 +25,12 @@ static bool has_room(const tgi_opencl *opencl, size_t size, tg_error *err) {
     if (size > opencl->largest_buffer || size >= MIDDLE)
         return tg_fail(
             err, TG_ERROR_MEMORY,
-            "out of device memory: %zu bytes are needed in one buffer, and %s allows %llu", size,
-            device, (unsigned long long)opencl->largest_buffer);
+            "out of memory on the device: %zu bytes are needed in one buffer, and %s allows %llu",
+            size, device, (unsigned long long)opencl->largest_buffer);
     return opencl->memory_in_use + size <= opencl->memory_size ||
            tg_fail(err, TG_ERROR_MEMORY,
-                   "out of device memory: %zu bytes are needed, and %s has %llu left", size, device,
-                   (unsigned long long)(opencl->memory_size - opencl->memory_in_use));
+                   "out of memory on the device: %zu bytes are needed, and %s has %llu left", size,
+                   device, (unsigned long long)(opencl->memory_size - opencl->memory_in_use));
 }
 
 static tgi_address add_buffer(tgi_opencl *opencl, size_t size, tg_error *err) {
