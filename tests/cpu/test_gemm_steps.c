@@ -177,7 +177,18 @@ static tg_view multiply(tg_arena *arena, tg_view x, const weight *w, tg_device *
     return step.results[0];
 }
 
-/* The product in f64, of x rounded as the documentation says. */
+/* The larger of half the peak, and the largest magnitude outside the peak's four values. */
+static float group_limit(const float *group, int size) {
+    int peak = 0;
+    for (int i = 0; i < size; i++)
+        peak = fabsf(group[i]) > fabsf(group[peak]) ? i : peak;
+    float limit = fabsf(group[peak]) / 2;
+    for (int i = 0; i < size; i++)
+        limit = i / 4 == peak / 4 ? limit : fmaxf(limit, fabsf(group[i]));
+    return limit;
+}
+
+/* The product in f64, of x rounded as the kernels round it. */
 static tg_view expected_product(tg_arena *arena, tg_view x, const weight *w,
                                 tgi_rounding rounding) {
     const int64_t k = w->k;
@@ -191,8 +202,8 @@ static tg_view expected_product(tg_arena *arena, tg_view x, const weight *w,
                 rounding == TGI_ROUND_BF16 ? tgi_bf16_to_f32(tgi_f32_to_bf16(from[i])) : from[i];
             if (rounding < TGI_ROUND_INT8_32)
                 continue;
-            for (int64_t j = 0; i % w->format.group_size == 0 && j < w->format.group_size; j++)
-                limit = fmaxf(j ? limit : 0, fabsf(from[i + j]));
+            if (i % w->format.group_size == 0)
+                limit = group_limit(from + i, w->format.group_size);
             row[i] = limit ? rint(row[i] * STEPS / limit) * limit / STEPS : 0;
         }
         for (int64_t column = 0; column < w->n; column++) {
@@ -205,14 +216,26 @@ static tg_view expected_product(tg_arena *arena, tg_view x, const weight *w,
     return result;
 }
 
-/* No value lies near a tie between two int8 steps, so every tier rounds it the same way. */
-static tg_view random_activations(tg_arena *arena, uint64_t *seed, int64_t rows, int64_t k) {
-    const tg_view x = dirty_matrix(arena, TG_F32, rows, k);
-    for (int64_t i = 0; i < rows * k; i++) {
-        const int64_t tenths = i % k % 32 == 5 ? (int64_t)-10 * STEPS
-                                               : 10 * random_between(seed, 1 - STEPS, STEPS - 1) +
-                                                     random_between(seed, -4, 4);
-        ((float *)x.data)[i] = (float)(tenths * (1 + (i / k + i % k / 128) % 3)) / 3000;
+/*
+ * Each group has a value at the limit and, in another quad, an outlier. None lies near a tie
+ * between two int8 steps, so every tier rounds it the same way.
+ */
+static tg_view random_activations(tg_arena *arena, uint64_t *seed, int64_t rows, const weight *w) {
+    const tg_view x = dirty_matrix(arena, TG_F32, rows, w->k);
+    const int64_t size = w->format.bits ? w->format.group_size : 32;
+    int64_t peak = 0, unit = 0;
+    for (int64_t i = 0; i < rows * w->k; i++) {
+        if (i % size == 0) {
+            peak = random_between(seed, 0, size - 1);
+            unit = random_between(seed, 1, 3);
+        }
+        const int64_t reach = (i % size / 4 == peak / 4 ? 2 * STEPS : STEPS) - 1;
+        int64_t tenths = 10 * random_between(seed, -reach, reach) + random_between(seed, -4, 4);
+        if (i % size == peak)
+            tenths = 10 * (STEPS + random_between(seed, 1, STEPS - 1)) * (tenths < 0 ? -1 : 1);
+        if (i % size == (peak + 9) % size)
+            tenths = (int64_t)-10 * STEPS;
+        ((float *)x.data)[i] = (float)(tenths * unit) / 4000;
     }
     return x;
 }
@@ -246,7 +269,7 @@ static void every_format_matches_at_odd_sizes(void **state) {
         for (size_t i = 0; i < COUNT(sizes); i++) {
             const int64_t k = whole_groups(formats[f], sizes[i][2]);
             const weight w = random_weight(*state, &seed, formats[f], sizes[i][1], k);
-            const tg_view x = random_activations(*state, &seed, sizes[i][0], k);
+            const tg_view x = random_activations(*state, &seed, sizes[i][0], &w);
             check_product(*state, x, &w, TG_PRECISION_DEFAULT);
             check_product(*state, x, &w, TG_PRECISION_EXACT);
             tg_arena_reset(*state);
@@ -258,7 +281,7 @@ static void a_long_prompt_takes_several_passes(void **state) {
     uint64_t seed = 2;
     for (size_t f = 1; f < 4; f += 2) {
         const weight w = random_weight(*state, &seed, formats[f], 35, 64);
-        check_product(*state, random_activations(*state, &seed, 2203, 64), &w,
+        check_product(*state, random_activations(*state, &seed, 2203, &w), &w,
                       TG_PRECISION_DEFAULT);
     }
 }
@@ -320,6 +343,20 @@ static void extreme_codes_do_not_saturate(void **state) {
             }
         }
     }
+}
+
+/* With one scale for the whole group, the odd values would each be off by one. */
+static void an_outlier_does_not_coarsen_its_group(void **state) {
+    uint64_t seed = 10;
+    const weight w = random_weight(*state, &seed, (tgi_weight_format){TG_F32, 4, 64}, 33, 64);
+    const tg_view x = dirty_matrix(*state, TG_F32, 64, 64);
+    for (int64_t i = 0; i < tgi_view_count(&x); i++) {
+        const int64_t steps = i % 65 ? random_between(&seed, -99, 99) : (int64_t)2 * STEPS;
+        ((float *)x.data)[i] = (float)steps / 256;
+    }
+    for (int tier = 0; tier_at(tier); tier++)
+        assert_close(multiply(*state, x, &w, open_device(*state, tier_at(tier), 1), 0),
+                     expected_product(*state, x, &w, TGI_ROUND_NONE), TOLERANCE);
 }
 
 static void large_small_and_zero_activations_stay_finite(void **state) {
@@ -471,6 +508,7 @@ int main(void) {
         arena_test(a_row_does_not_depend_on_the_others),
         arena_test(the_variants_of_a_tier_agree),
         arena_test(extreme_codes_do_not_saturate),
+        arena_test(an_outlier_does_not_coarsen_its_group),
         arena_test(large_small_and_zero_activations_stay_finite),
         arena_test(nan_and_infinity_reach_their_own_rows_only),
         arena_test(projections_of_mixed_formats_share_a_step),

@@ -95,6 +95,14 @@ VEC_INLINE void store_low_bytes(char *to, vec_uint words) {
 
 typedef uint8_t vec_bytes __attribute__((vector_size(sizeof(vec))));
 
+/* Keeps a vector in a register, where gcc would load it again for each use. */
+VEC_INLINE vec_uint held(vec_uint words) {
+#if defined(TGI_BUILD_AVX2)
+    __asm__("" : "+x"(words));
+#endif
+    return words;
+}
+
 /* As `dot_add` of `a + b` and `c + d`, which are sums of bytes. Only for VNNI. */
 VEC_INLINE vec_int dot_add_sums(vec_int sums, vec_uint a, vec_uint b, vec_uint c, vec_uint d) {
     return dot_add(sums, (vec_uint)((vec_bytes)a + (vec_bytes)b),

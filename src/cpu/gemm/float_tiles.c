@@ -130,10 +130,18 @@ VEC_INLINE void multiply_block(const tgi_gemm_block *block, tg_dtype dtype, bool
         prefetch_upcoming(block, row, height);
         multiply_rows(kind, block, row, height, &ahead);
     }
-    VEC_UNROLL
-    for (int rows = 1; rows < height; rows++)
-        if (block->rows - row == rows)
-            multiply_rows(kind, block, row, rows, &ahead);
+    /* Spelled out, since clang unrolls a loop here too late to keep the sums in registers. */
+    const int64_t left = block->rows - row;
+    if (left == 1)
+        multiply_rows(kind, block, row, 1, &ahead);
+    if (left == 2 && height > 2)
+        multiply_rows(kind, block, row, 2, &ahead);
+    if (left == 3 && height > 3)
+        multiply_rows(kind, block, row, 3, &ahead);
+    if (left == 4 && height > 4)
+        multiply_rows(kind, block, row, 4, &ahead);
+    if (left == 5 && height > 5)
+        multiply_rows(kind, block, row, 5, &ahead);
 }
 
 static __attribute__((noinline)) void multiply_f32(const tgi_gemm_block *block) {

@@ -1,35 +1,24 @@
 /*
  * Quantized weights times int8 activations. Compiled once per tier.
  *
- * The rows of a tile are interleaved, so that it reads one stream. Each group has every row's
- * header, then for each chunk every row's 32 bytes.
- *
  * Winograd's inner product takes codes c and d below 16, and activations x and y half a chunk
- * apart, with one multiplication:
+ * apart, with one multiplication. With L for the limit,
  *
- *   x c + y d = (x + d + 120) (y + c - 8) - (d + 120) (c - 8) - (x (y - 8) + 120 y)
+ *   x c + y d = (x + d + L) (y + c) - (d + L) c - (x + L) y
  *
  * The first two factors fit an unsigned and a signed byte. The other terms belong to the column
  * alone and to the row alone, and are summed over the group beforehand. The last quad of each half
  * is multiplied plainly, which keeps the adders and the multipliers equally busy.
  */
-#include "cpu/gemm/dot.h"
-#include "cpu/gemm/panel.h"
+#include "cpu/gemm/activations.h"
 
 #if defined(TGI_BUILD_AVX512)
-enum { TILE_ROWS = 6, STREAM_ROWS = 6, DIRECT_ROWS = 12, DEPTH = 640 };
+enum { STREAM_ROWS = 6, DIRECT_ROWS = 12, DEPTH = 640 };
 #elif defined(TGI_BUILD_AVX2)
-enum { TILE_ROWS = 4, STREAM_ROWS = 1, DIRECT_ROWS = 12, DEPTH = 640 };
+enum { STREAM_ROWS = 1, DIRECT_ROWS = 12, DEPTH = 640 };
 #else
-enum { TILE_ROWS = 2, STREAM_ROWS = 0, DIRECT_ROWS = 4, DEPTH = 640 };
+enum { STREAM_ROWS = 0, DIRECT_ROWS = 4, DEPTH = 640 };
 #endif
-enum { HALF_QUADS = TGI_CHUNK_QUADS / 2, WINOGRAD_QUADS = HALF_QUADS - 1, CODE_MIDDLE = 8 };
-
-typedef struct group_header {
-    float scale, sum;
-    uint32_t row_term; /* negated */
-} group_header;
-_Static_assert(sizeof(group_header) == TGI_GROUP_HEADER, "the driver sizes rows by this");
 
 /* A constant wherever a tile is built. */
 typedef struct tile_kind {
@@ -46,7 +35,7 @@ VEC_INLINE void add_quad(tile_kind kind, const char *x, const char *codes, int q
     vec_uint weights[MAX_VECTORS];
     VEC_UNROLL
     for (int64_t v = 0; v < kind.vectors; v++)
-        weights[v] = load_quad(codes + v * sizeof(vec), kind.bits, quad);
+        weights[v] = held(load_quad(codes + v * sizeof(vec), kind.bits, quad));
     VEC_UNROLL
     for (int64_t r = 0; r < kind.rows; r++) {
         const vec_uint four = broadcast_word(x + r * TGI_CHUNK + (int64_t)quad * 4);
@@ -106,6 +95,14 @@ VEC_INLINE void add_chunk(tile_kind kind, const char *x, const char *codes, tile
     }
 }
 
+VEC_INLINE vec_uint load_peak(tile_kind kind, const char *codes, int64_t quad) {
+    if (kind.bits % 4 == 0)
+        return load_quad(codes + quad / (8 / kind.bits) * TGI_LINE, kind.bits,
+                         (int)(quad % (8 / kind.bits)));
+    return load_quad(codes + quad / TGI_CHUNK_QUADS * kind.bits * TGI_LINE, kind.bits,
+                     (int)(quad % TGI_CHUNK_QUADS));
+}
+
 VEC_INLINE void start_group(tile_kind kind, const group_header *headers, const char *column_terms,
                             tile_dots dots) {
     VEC_UNROLL
@@ -116,6 +113,23 @@ VEC_INLINE void start_group(tile_kind kind, const group_header *headers, const c
                 kind.winograd
                     ? (vec_int)(headers[r].row_term - load_words(column_terms + v * sizeof(vec)))
                     : (vec_int){0};
+    }
+}
+
+/* It comes last, since reading ahead in the codes would upset the hardware's prefetching. */
+VEC_INLINE void add_excess(tile_kind kind, const group_header *headers, const char *codes,
+                           tile_dots dots) {
+    VEC_UNROLL
+    for (int64_t r = 0; r < kind.rows; r++) {
+        const vec_uint excess = broadcast_word(headers[r].excess);
+        VEC_UNROLL
+        for (int64_t v = 0; v < kind.vectors; v++) {
+            const vec_uint weights = load_peak(kind, codes + v * sizeof(vec), headers[r].peak);
+            if (DOT_HAS_PARTIALS && kind.small)
+                dots[r][v] += dot_finish(dot_add((vec_int){0}, weights, excess, true));
+            else
+                dots[r][v] = dot_add(dots[r][v], weights, excess, kind.small);
+        }
     }
 }
 
@@ -159,9 +173,10 @@ VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, tg_dt
     for (int64_t left = tgi_group_count(block->format, block->depth); left > 0; left--) {
         const group_header *headers = (const group_header *)x;
         tile_dots dots;
-        start_group(kind, headers, panel + column * 4, dots);
         x += (int64_t)kind.rows * TGI_GROUP_HEADER;
+        start_group(kind, headers, panel + column * 4, dots);
         panel += kind.winograd ? TGI_LINE : 0;
+        const char *codes = panel + column * 4;
         int64_t chunk = 0;
         do {
             prefetch_share(ahead, kind.rows * kind.vectors);
@@ -171,6 +186,7 @@ VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, tg_dt
             x += (int64_t)kind.rows * TGI_CHUNK;
             panel += (int64_t)kind.bits * TGI_LINE;
         } while (++chunk < chunks);
+        add_excess(kind, headers, codes, dots);
         affine factors[MAX_VECTORS];
         if (dtype == TG_BF16)
             load_factors(kind, panel, TG_BF16, column, factors);
@@ -209,10 +225,18 @@ VEC_INLINE void multiply_block(tile_kind kind, const tgi_gemm_block *block, tg_d
         prefetch_upcoming(block, row, TILE_ROWS);
         multiply_rows(kind, block, dtype, row, TILE_ROWS, &ahead);
     }
-    VEC_UNROLL
-    for (int rows = 1; rows < TILE_ROWS; rows++)
-        if (block->rows - row == rows)
-            multiply_rows(kind, block, dtype, row, rows, &ahead);
+    /* Spelled out, since clang unrolls a loop here too late to keep the sums in registers. */
+    const int64_t left = block->rows - row;
+    if (left == 1)
+        multiply_rows(kind, block, dtype, row, 1, &ahead);
+    if (left == 2 && TILE_ROWS > 2)
+        multiply_rows(kind, block, dtype, row, 2, &ahead);
+    if (left == 3 && TILE_ROWS > 3)
+        multiply_rows(kind, block, dtype, row, 3, &ahead);
+    if (left == 4 && TILE_ROWS > 4)
+        multiply_rows(kind, block, dtype, row, 4, &ahead);
+    if (left == 5 && TILE_ROWS > 5)
+        multiply_rows(kind, block, dtype, row, 5, &ahead);
 }
 
 /* 8-bit codes, or narrower ones that have been expanded. */
@@ -228,10 +252,14 @@ static void multiply(const tgi_gemm_block *block) {
     if (block->format.bits == 4)
         multiply_block((tile_kind){.bits = 4, .small = true}, block, dtype);
     lookahead ahead = {block->x};
-    VEC_UNROLL
-    for (int bits = 2; bits <= 6; bits++)
-        if (bits != 4 && block->format.bits == bits)
-            multiply_rows((tile_kind){.bits = bits, .small = bits < 4}, block, dtype, 0, 1, &ahead);
+    if (block->format.bits == 2)
+        multiply_rows((tile_kind){.bits = 2, .small = true}, block, dtype, 0, 1, &ahead);
+    if (block->format.bits == 3)
+        multiply_rows((tile_kind){.bits = 3, .small = true}, block, dtype, 0, 1, &ahead);
+    if (block->format.bits == 5)
+        multiply_rows((tile_kind){.bits = 5}, block, dtype, 0, 1, &ahead);
+    if (block->format.bits == 6)
+        multiply_rows((tile_kind){.bits = 6}, block, dtype, 0, 1, &ahead);
 }
 
 static void multiply_expanded(const tgi_gemm_block *block) {
@@ -249,7 +277,6 @@ VEC_INLINE vec_int expand_chunk(int bits, bool winograd, const char *from, char 
         vec_uint c = load_quad(from, bits, quad);
         vec_uint d = load_quad(from, bits, quad + HALF_QUADS);
         if (winograd && quad < WINOGRAD_QUADS) {
-            c = (vec_uint)((vec_bytes)c - CODE_MIDDLE);
             d = (vec_uint)((vec_bytes)d + TGI_INT8_LIMIT);
             terms = dot_add(terms, d, c, false);
         }
@@ -293,77 +320,7 @@ static __attribute__((noinline)) void expand(tgi_weight_format format, const cha
             expand_codes(format, bits, false, from, to, depth);
 }
 
-VEC_INLINE float largest_magnitude(const float *x, int64_t size) {
-    vec largest = vec_zero();
-    for (const float *end = x + size; x < end; x += TGI_CHUNK) {
-        VEC_UNROLL
-        for (int64_t i = 0; i < TGI_CHUNK; i += VEC_LANES)
-            largest = vec_max(vec_abs(vec_load(x + i)), largest);
-    }
-    return vec_max_lanes(largest);
-}
-
-/*
- * The sum is that of the rounded values, whose errors then cancel against the bias. A NaN or an
- * infinity makes it NaN, and with it the row's results.
- */
-VEC_INLINE group_header round_group(const float *x, int64_t size, float limit, char *to,
-                                    int64_t chunk_stride) {
-    enum { HALF = TGI_CHUNK / 2 };
-    /* Adding this leaves the rounded integer in the low bits. */
-    const float shifter = 0x1.8p23F;
-    const vec inverse = vec_broadcast(limit > 0x1p-120F ? TGI_INT8_LIMIT / limit : 0);
-    vec sum = vec_zero();
-    vec terms = vec_zero();
-    for (const float *end = x + size; x < end; x += TGI_CHUNK, to += chunk_stride) {
-        VEC_UNROLL
-        for (int64_t i = 0; i < HALF; i += VEC_LANES) {
-            vec first = vec_fma(vec_load(x + i), inverse, vec_broadcast(shifter));
-            vec second = vec_fma(vec_load(x + HALF + i), inverse, vec_broadcast(shifter));
-            store_low_bytes(to + i, (vec_uint)first);
-            store_low_bytes(to + HALF + i, (vec_uint)second);
-            first -= shifter;
-            second -= shifter;
-            sum += first + second;
-            terms += vec_fma(first, second - (float)CODE_MIDDLE, second * (float)TGI_INT8_LIMIT);
-        }
-    }
-    const float scale = limit * (1.0F / TGI_INT8_LIMIT);
-    group_header header = {scale, scale * vec_sum_lanes(sum)};
-#if defined(TGI_BUILD_AVX512)
-    terms = vec_select(vec_first_lanes((int64_t)4 * WINOGRAD_QUADS), terms, vec_zero());
-    header.row_term = tgi_f32_bits(shifter) - tgi_f32_bits(shifter + vec_sum_lanes(terms));
-#endif
-    (void)terms;
-    return header;
-}
-
-/* The limits come first, in a loop of their own, so that no group waits for its own. */
-static void round_tile(const tgi_tile *x, int64_t top, int64_t height, int64_t k, int64_t size,
-                       char *to) {
-    const float *values = (const float *)x->data + top * x->row_stride;
-    const int64_t group_bytes = height * (TGI_GROUP_HEADER + size);
-    for (int64_t r = 0; r < height; r++, values += x->row_stride) {
-        char *group = to;
-        for (int64_t first = 0; first < k; first += size, group += group_bytes)
-            ((group_header *)group)[r].scale = largest_magnitude(values + first, size);
-        group = to;
-        for (int64_t first = 0; first < k; first += size, group += group_bytes) {
-            group_header *header = (group_header *)group + r;
-            *header =
-                round_group(values + first, size, header->scale,
-                            group + height * TGI_GROUP_HEADER + r * TGI_CHUNK, height * TGI_CHUNK);
-        }
-    }
-}
-
-static void round_rows(const tgi_tile *x, int64_t rows, int64_t k, int group_size, char *to,
-                       int64_t stride) {
-    for (int64_t top = 0; top < rows; top += TILE_ROWS)
-        round_tile(x, top, tgi_min(TILE_ROWS, rows - top), k, group_size, to + top * stride);
-}
-
-const tgi_gemm_method TGI_TIERED(tgi_gemm_int8) = {.round = round_rows,
+const tgi_gemm_method TGI_TIERED(tgi_gemm_int8) = {.round = TGI_TIERED(tgi_gemm_round_int8),
                                                    .multiply = multiply,
                                                    .expand = expand,
                                                    .multiply_expanded = multiply_expanded,
@@ -390,7 +347,7 @@ static void multiply_by_winograd(const tgi_gemm_block *block) {
         multiply_block((tile_kind){.bits = 8, .small = true, .winograd = true}, block, TG_F32);
 }
 
-const tgi_gemm_method tgi_gemm_int8_winograd_avx512 = {.round = round_rows,
+const tgi_gemm_method tgi_gemm_int8_winograd_avx512 = {.round = TGI_TIERED(tgi_gemm_round_int8),
                                                        .multiply = multiply,
                                                        .expand = expand_for_winograd,
                                                        .multiply_expanded = multiply_by_winograd,

@@ -58,8 +58,8 @@ typedef struct tgi_gemm_method {
 enum {
     TGI_BLOCK_PANELS = 2,
     TGI_BLOCK_LINES = 1024, /* at least any method's `panels * depth` */
-    TGI_GROUP_HEADER = 12,  /* bytes that come with each group of int8 activations */
-    TGI_INT8_LIMIT = 120,   /* which leaves room to add a 4-bit code to an activation */
+    TGI_GROUP_HEADER = 20,  /* bytes that come with each group of int8 activations */
+    TGI_INT8_LIMIT = 112,   /* which leaves room to add a 4-bit code to an activation */
 };
 
 /* Packs a panel from `depth` values of k of the first `rows` rows of plain `parts`. */

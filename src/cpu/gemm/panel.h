@@ -5,6 +5,11 @@
 #include "cpu/gemm/kernels.h"
 #include "cpu/vector/vector.h"
 
+/* Under a sanitizer, clang cannot unroll all that it is asked to. */
+#if defined(__clang__)
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+
 /* Keeps a loop of constant length from being unrolled, where that would only add code. */
 #if defined(__clang__)
 #define KEEP_LOOP _Pragma("clang loop unroll(disable)")
