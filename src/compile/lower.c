@@ -91,12 +91,8 @@ static const struct {
 static bool updates_state(const tgi_lowering *self, int index) {
     const tgi_program *program = self->graph->program;
     const int state = program->nodes[index].inputs[0].node;
-    if (self->exported[state] || program->nodes[state].outputs[0].successor_count != 1)
-        return false;
-    for (int i = 0; i < program->assignment_count; i++)
-        if (program->assignments[i].state == state)
-            return tgi_outlet_equal(program->assignments[i].value, (tg_outlet){index, 0});
-    return false;
+    return !self->exported[state] && program->nodes[state].outputs[0].successor_count == 1 &&
+           self->assigned[state] && tgi_outlet_equal(*self->assigned[state], (tg_outlet){index, 0});
 }
 
 /* A result that is only transposed is written so that the transpose is row-major. */
@@ -231,6 +227,9 @@ static void lower_nodes(tgi_lowering *self, tgi_pool *pool, const tgi_value *con
                         const tgi_value **outputs) {
     tg_error *err = self->emitter->err;
     const tgi_program *program = self->graph->program;
+    self->assigned = tgi_pool_alloc(pool, (size_t)program->node_count, sizeof *self->assigned, err);
+    for (int i = 0; self->assigned && i < program->assignment_count; i++)
+        self->assigned[program->assignments[i].state] = &program->assignments[i].value;
     self->values = tgi_pool_alloc(pool, (size_t)program->node_count, sizeof *self->values, err);
     for (int i = 0; !err->code && i < program->node_count; i++) {
         const tg_node *node = &program->nodes[i];

@@ -10,6 +10,7 @@ typedef struct tgi_lowering {
     const tg_graph *graph;
     const bool *exported;
     tgi_group **groups;
+    const tg_outlet **assigned; /* by node: a state's new value, or NULL */
     const tgi_value ***values; /* by node, then slot; NULL until the node is lowered */
 } tgi_lowering;
 

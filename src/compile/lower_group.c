@@ -3,6 +3,9 @@
 
 enum { MAX_OPERANDS = 1 + TGI_MAX_PROJECTIONS * (TGI_MAX_FORMULA_INPUTS + 2 * TGI_MAX_PRODUCTS) };
 
+/* Looking through all the readers of x for each of them would take quadratic time. */
+enum { NEARBY_READERS = 32 };
+
 static const tg_node *node_at(const tgi_lowering *self, int index) {
     return &self->graph->program->nodes[index];
 }
@@ -104,6 +107,19 @@ static bool is_ready(const tgi_lowering *self, const tgi_group *group) {
     return ready;
 }
 
+/* The place of `node` among the successors. */
+static int find_reader(const tg_node_output *output, int node) {
+    int low = 0;
+    for (int high = output->successor_count - 1; low < high;) {
+        const int middle = low + (high - low) / 2;
+        if (output->successors[middle].node < node)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 static void lower_projections(tgi_lowering *self, const tgi_group *first) {
     tgi_emitter *emitter = self->emitter;
     const tg_node *product = node_at(self, first->inputs[0].node);
@@ -128,7 +144,10 @@ static void lower_projections(tgi_lowering *self, const tgi_group *first) {
     write_ops(self, first, &writer);
 
     const tg_node_output *shared = &node_at(self, x.node)->outputs[x.slot];
-    for (int i = 0; i < shared->successor_count && step.result_count < TGI_MAX_PROJECTIONS; i++) {
+    const int place = find_reader(shared, first->inputs[0].node);
+    const int64_t end = tgi_min(shared->successor_count, (int64_t)place + NEARBY_READERS);
+    for (int64_t i = tgi_max(0, place - NEARBY_READERS);
+         i < end && step.result_count < TGI_MAX_PROJECTIONS; i++) {
         const tg_inlet reader = shared->successors[i];
         const tgi_group *group = self->groups[reader.node];
         if (reader.slot || node_at(self, reader.node)->op != &tgi_op_project || !group ||

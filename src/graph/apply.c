@@ -85,6 +85,8 @@ static bool check_call(tg_trace *trace, const tg_node *node) {
         return tg_fail(err, TG_ERROR_ARGUMENT, "a source is made by its own function");
     if (!op->infer || !(op->kernel || op->decompose || op == &tgi_op_cond))
         return tg_fail(err, TG_ERROR_ARGUMENT, "an op needs `infer`, and `kernel` or `decompose`");
+    if (op->flags & TG_OP_BARRIER && !op->kernel)
+        return tg_fail(err, TG_ERROR_ARGUMENT, "a barrier needs `kernel`");
     if (node->input_count < op->min_inputs ||
         (op->max_inputs >= 0 && node->input_count > op->max_inputs))
         return tg_fail(err, TG_ERROR_ARGUMENT, "it cannot take %d inputs", node->input_count);
@@ -149,7 +151,8 @@ tg_var tgi_trace_add(tg_trace *trace, const tg_node *node, const tg_tensor *bind
     const bool merges = may_merge(trace, node);
     const uint64_t hash = merges ? tgi_node_hash(node) : 0;
     for (size_t probe = 0, i = 0; merges && tgi_table_next(&trace->node_table, hash, &probe, &i);)
-        if (tgi_node_equal(&trace->records.items[i]->node, node))
+        if (tgi_node_equal(&trace->records.items[i]->node, node) &&
+            tgi_node_same_bindings(&trace->records.items[i]->node, node))
             return tgi_var_at(trace, (tg_outlet){(int32_t)i, 0});
 
     const size_t index = trace->records.count;
@@ -166,6 +169,20 @@ tg_var tgi_trace_add(tg_trace *trace, const tg_node *node, const tg_tensor *bind
     return tgi_var_at(trace, (tg_outlet){(int32_t)index, 0});
 }
 
+static bool is_intercepted(tg_trace *trace, const tg_node *node, const tg_var *inputs,
+                           tg_var *outputs) {
+    /* The caller may have given one array for both. */
+    const tg_var *own_inputs = tgi_pool_copy(&trace->pool, inputs, (size_t)node->input_count,
+                                             sizeof *inputs, &trace->error);
+    for (int i = 0; i < node->output_count; i++)
+        outputs[i] = tg_none();
+    if (own_inputs && !trace->intercept(trace->intercept_context, trace, node, own_inputs, outputs))
+        return false;
+    for (int i = 0; i < node->output_count; i++)
+        tgi_check_replacement(trace, node, &node->outputs[i].fact, outputs[i]);
+    return true;
+}
+
 static void apply(tg_trace *trace, tg_node *node, const tg_var *inputs, tg_var *outputs) {
     if (!check_operands(trace, node->op->name, inputs, node->input_count))
         return;
@@ -173,12 +190,8 @@ static void apply(tg_trace *trace, tg_node *node, const tg_var *inputs, tg_var *
         tgi_trace_blame(trace, node->op->name);
         return;
     }
-    if (trace->intercept &&
-        trace->intercept(trace->intercept_context, trace, node, inputs, outputs)) {
-        for (int i = 0; i < node->output_count; i++)
-            tgi_check_replacement(trace, node, &node->outputs[i].fact, outputs[i]);
+    if (trace->intercept && is_intercepted(trace, node, inputs, outputs))
         return;
-    }
     const tg_var first = tgi_trace_add(trace, node, NULL);
     for (int i = 0; i < node->output_count; i++)
         outputs[i] = tgi_var_at(trace, (tg_outlet){first.outlet.node, i});
@@ -208,6 +221,8 @@ tg_var tgi_apply(const tg_op *op, const tg_attr *attrs, const tg_var *inputs, in
 }
 
 void tgi_check_replacement(tg_trace *trace, const tg_node *node, const tg_fact *fact, tg_var var) {
+    if (tg_is_none(var))
+        tg_trace_fail(trace, TG_ERROR_ARGUMENT, node->op->name, "an output was left unwritten");
     if (!check_operands(trace, node->op->name, &var, 1))
         return;
     const tg_fact *given = tgi_var_fact(var);

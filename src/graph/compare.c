@@ -27,8 +27,9 @@ static bool attr_equal(tg_attr_type type, const tg_attr *a, const tg_attr *b) {
     return type == TG_ATTR_GRAPH ? tg_graph_equal(a->graph, b->graph) : a->integer == b->integer;
 }
 
+/* A bound tensor counts by all its paths, and not by the one that happened to name it. */
 static bool has_binding_name(const tg_node *node) {
-    return tgi_op_is_source(node->op) && node->op != &tgi_op_constant;
+    return node->op == &tgi_op_input || node->op == &tgi_op_state;
 }
 
 uint64_t tgi_node_hash(const tg_node *node) {
@@ -61,6 +62,20 @@ bool tgi_node_equal(const tg_node *a, const tg_node *b) {
                                             tg_tensor_bytes(left->constant)));
     }
     return equal;
+}
+
+bool tgi_node_same_bindings(const tg_node *a, const tg_node *b) {
+    for (int i = 0; i < a->op->attr_count; i++) {
+        if (a->op->attrs[i].type != TG_ATTR_GRAPH)
+            continue;
+        const tg_graph *left = a->attrs[i].graph;
+        const tg_graph *right = b->attrs[i].graph;
+        for (int node = 0; left != right && node < left->program->node_count; node++)
+            if (left->bindings[node] != right->bindings[node] ||
+                !tgi_node_same_bindings(&left->program->nodes[node], &right->program->nodes[node]))
+                return false;
+    }
+    return true;
 }
 
 uint64_t tgi_guard_hash(const tgi_guard *guard) {

@@ -23,7 +23,9 @@ bool tg_dim_is_known(tg_dim dim) {
 bool tg_dim_equal(tg_dim a, tg_dim b) {
     if (!a.form || !b.form)
         return a.form == b.form && a.value == b.value;
-    return a.form == b.form || (a.form->owner != b.form->owner && a.form->hash == b.form->hash);
+    if (!a.form->owner || !b.form->owner)
+        return false;
+    return a.form->owner == b.form->owner ? a.form == b.form : a.form->hash == b.form->hash;
 }
 
 /* Higher degrees come first, so that a constant is written last. */
@@ -37,6 +39,8 @@ static int compare_atoms(const tgi_monomial *a, const tgi_monomial *b) {
 }
 
 static void add_term(polynomial *sum, const tgi_monomial *term) {
+    if (!term->coefficient)
+        return;
     int at = 0;
     while (at < sum->count && compare_atoms(&sum->terms[at], term) < 0)
         at++;
@@ -49,7 +53,7 @@ static void add_term(polynomial *sum, const tgi_monomial *term) {
             sum->terms[at] = sum->terms[at + 1];
     } else if (sum->count == TGI_MAX_TERMS) {
         sum->overflowed = true;
-    } else if (term->coefficient) {
+    } else {
         for (int i = sum->count++; i > at; i--)
             sum->terms[i] = sum->terms[i - 1];
         sum->terms[at] = *term;
@@ -195,6 +199,8 @@ tg_dim tg_dim_div(tg_dim a, tg_dim b) {
     tg_dim failure;
     if (is_refused(a, b, &failure))
         return failure;
+    if (tgi_dim_is(b, -1)) /* the one division that can overflow */
+        return tg_dim_mul(a, b);
     if (!b.form && (!a.form || !b.value))
         return tg_dim_of(tgi_floor_div(a.value, b.value));
     polynomial rest;

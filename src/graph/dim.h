@@ -14,6 +14,14 @@ tgi_dims *tgi_dims_new(const tg_allocator *allocator, tg_error *err);
 tgi_dims *tgi_dims_retain(tgi_dims *dims);
 void tgi_dims_release(tgi_dims *dims);
 
+/*
+ * A result that is only compared or dropped cannot report that it found no memory. So work on
+ * dimensions starts by taking this count, and ends with `tgi_dims_check_memory`, which replaces any
+ * error that the failure led to.
+ */
+uint64_t tgi_dims_failures(const tgi_dims *dims);
+bool tgi_dims_check_memory(const tgi_dims *dims, uint64_t failures_before, tg_error *err);
+
 tg_dim tgi_dim_symbol(tgi_dims *dims, const char *name);
 /* The name, if `dim` is a lone symbol; else NULL. */
 const char *tgi_dim_symbol_name(tg_dim dim);

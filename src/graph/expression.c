@@ -11,6 +11,7 @@ enum { MAX_WEIGHT = 200 };
 
 struct tgi_dims {
     atomic_int references;
+    _Atomic uint64_t failures;
     tgi_mutex lock;
     tgi_pool pool;
     tgi_table table;
@@ -127,7 +128,20 @@ tg_dim tgi_dims_intern(tgi_dims *dims, tgi_expression wanted) {
     tgi_lock(&dims->lock);
     const tgi_expression *found = find_or_add(dims, &wanted);
     tgi_unlock(&dims->lock);
+    if (found == &out_of_memory)
+        dims->failures++;
     return (tg_dim){.form = found};
+}
+
+uint64_t tgi_dims_failures(const tgi_dims *dims) {
+    return dims->failures;
+}
+
+bool tgi_dims_check_memory(const tgi_dims *dims, uint64_t failures_before, tg_error *err) {
+    if (dims->failures == failures_before)
+        return !err->code;
+    err->code = TG_OK;
+    return tgi_dim_check(dims, (tg_dim){.form = &out_of_memory}, err);
 }
 
 tg_dim tgi_dim_symbol(tgi_dims *dims, const char *name) {

@@ -73,7 +73,7 @@ static int compare_assignments(const void *a, const void *b) {
     const tgi_assignment *left = a;
     const tgi_assignment *right = b;
     const int order = strcmp(left->name, right->name);
-    return order ? order : left->state - right->state;
+    return order ? order : left->turn - right->turn;
 }
 
 static int compare_guards(const void *a, const void *b) {
@@ -135,8 +135,8 @@ static void add_nodes(extractor *self) {
     const size_t captures = (size_t)self->capture_count;
     program->nodes =
         tgi_pool_alloc(&program->pool, captures + self->order.count, sizeof(tg_node), self->err);
-    program->inputs = tgi_pool_alloc(&program->pool, captures + self->trace->inputs.count,
-                                     sizeof(tg_port), self->err);
+    const size_t input_count = self->wanted->captures ? captures : self->trace->inputs.count;
+    program->inputs = tgi_pool_alloc(&program->pool, input_count, sizeof(tg_port), self->err);
     for (size_t i = 0; i < captures && !self->err->code; i++) {
         const tg_outlet outlet = self->wanted->captures->items[i];
         char name[32];

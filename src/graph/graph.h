@@ -20,6 +20,7 @@ typedef struct tgi_assignment {
     const char *name; /* the state's */
     int32_t state;    /* a node */
     tg_outlet value;
+    int turn; /* in the order of tracing, which is all that tells states without names apart */
 } tgi_assignment;
 
 /* A bound tensor has one for each place in a tree; a state has one. */
@@ -72,6 +73,8 @@ bool tgi_node_copy(tgi_pool *pool, const tg_node *node, tg_node *copy, tg_error 
 /* These look at the op, the attributes, the inputs, the facts, and a source's name or value. */
 uint64_t tgi_node_hash(const tg_node *node);
 bool tgi_node_equal(const tg_node *a, const tg_node *b);
+/* Whether the subgraphs of two equal nodes are bound to the same tensors too. */
+bool tgi_node_same_bindings(const tg_node *a, const tg_node *b);
 uint64_t tgi_guard_hash(const tgi_guard *guard);
 uint64_t tgi_program_fingerprint(const tgi_program *program);
 

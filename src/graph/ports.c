@@ -26,11 +26,16 @@ tg_var tgi_trace_add_source(tg_trace *trace, const tg_op *op, const char *name, 
     return var;
 }
 
-static bool check_port(tg_trace *trace, const char *function, const tgi_ports *ports,
-                       const char *name) {
-    if (!name)
+static bool check_port(tg_trace *trace, const char *function, tgi_ports *ports, const char *name) {
+    if (!name) {
         tg_trace_fail(trace, TG_ERROR_ARGUMENT, function, "the name is NULL");
-    for (size_t i = 0; name && i < ports->count; i++)
+        return false;
+    }
+    for (size_t i = ports->names.count; tgi_trace_ok(trace) && i < ports->count; i++)
+        tgi_table_add(&ports->names, &trace->allocator, tgi_hash_string(0, ports->items[i].name), i,
+                      &trace->error);
+    const uint64_t hash = tgi_hash_string(0, name);
+    for (size_t probe = 0, i = 0; tgi_table_next(&ports->names, hash, &probe, &i);)
         if (!strcmp(ports->items[i].name, name))
             tg_trace_fail(trace, TG_ERROR_ARGUMENT, function, "\"%s\" is declared twice", name);
     return tgi_trace_ok(trace);
@@ -229,13 +234,14 @@ void tg_assign(tg_var state, tg_var value) {
                       record->node.op->name, record->node.name);
         return;
     }
-    const tgi_assignment assignment = {.state = state.outlet.node, .value = value.outlet};
+    const tgi_assignment assignment = {
+        .state = state.outlet.node, .value = value.outlet, .turn = (int)trace->assignments.count};
     if (!tgi_guard_same_fact(trace, wanted, given))
         tg_trace_fail(trace, TG_ERROR_SHAPE, "assign", "%s is %s, but the value is %s",
                       *record->node.name ? record->node.name : "the state",
                       tgi_fact_name(wanted).text, tgi_fact_name(given).text);
     else if (record->assignment)
-        trace->assignments.items[record->assignment - 1] = assignment;
+        trace->assignments.items[record->assignment - 1].value = value.outlet;
     else if (TGI_PUSH(&trace->allocator, &trace->assignments, assignment, &trace->error))
         record->assignment = (int)trace->assignments.count;
 }

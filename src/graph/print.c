@@ -162,8 +162,9 @@ static void put_dot_graph(printer *out, const tg_graph *graph) {
         for (int i = 0; i < node->op->attr_count; i++) {
             if (node->op->attrs[i].type != TG_ATTR_GRAPH)
                 continue;
-            fprintf(out->file, "  subgraph cluster_%d {\n  label=\"%s of node %d\";\n", out->graphs,
-                    node->op->attrs[i].name, index);
+            fprintf(out->file, "  subgraph cluster_%d {\n  label=\"", out->graphs);
+            put_escaped(out, node->op->attrs[i].name);
+            fprintf(out->file, " of node %d\";\n", index);
             put_dot_graph(out, node->attrs[i].graph);
             fputs("  }\n", out->file);
         }

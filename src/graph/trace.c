@@ -8,10 +8,12 @@ tg_trace *tgi_trace_new(const tg_allocator *allocator, tgi_dims *dims, tg_error 
     trace->allocator = trace->pool.allocator = *allocator;
     trace->dims = dims ? tgi_dims_retain(dims) : tgi_dims_new(allocator, err);
     trace->heap = tgi_heap_new(&(tg_arena_options){.allocator = *allocator}, err);
-    if (trace->heap)
-        return trace;
-    tg_trace_free(trace);
-    return NULL;
+    if (!trace->heap) {
+        tg_trace_free(trace);
+        return NULL;
+    }
+    trace->dim_failures = tgi_dims_failures(trace->dims);
+    return trace;
 }
 
 tg_trace *tg_trace_new_with(tg_allocator allocator, tg_error *err) {
@@ -36,10 +38,10 @@ void tg_trace_free(tg_trace *trace) {
                             trace->scopes.items};
     for (size_t i = 0; i < TGI_COUNT(arrays); i++)
         tgi_free(&allocator, arrays[i]);
-    tgi_table_free(&trace->guard_table, &allocator);
-    tgi_table_free(&trace->path_table, &allocator);
-    tgi_table_free(&trace->tensor_table, &allocator);
-    tgi_table_free(&trace->node_table, &allocator);
+    tgi_table *const tables[] = {&trace->guard_table, &trace->path_table,   &trace->tensor_table,
+                                 &trace->node_table,  &trace->inputs.names, &trace->outputs.names};
+    for (size_t i = 0; i < TGI_COUNT(tables); i++)
+        tgi_table_free(tables[i], &allocator);
     tgi_pool_clear(&trace->pool);
     tgi_dims_release(trace->dims);
     if (trace->heap)
@@ -51,7 +53,7 @@ tg_graph *tg_trace_finish(tg_trace *trace, tg_error *err) {
     tg_error discarded = {0};
     err = err ? err : &discarded;
     tg_graph *graph = NULL;
-    if (!tgi_trace_ok(trace))
+    if (!trace || !tgi_dims_check_memory(trace->dims, trace->dim_failures, &trace->error))
         tg_fail(err, tg_trace_error(trace)->code, "%s", tg_trace_error(trace)->message);
     else if (!err->code)
         graph = tgi_trace_extract(trace,
@@ -85,7 +87,8 @@ tg_var tg_trace_fail(tg_trace *trace, tg_code code, const char *op, const char *
     tgi_writer writer = tgi_writer_on(trace->error.message, sizeof trace->error.message);
     va_list arguments;
     va_start(arguments, format);
-    tgi_write_list(&writer, format, arguments);
+    if (format)
+        tgi_write_list(&writer, format, arguments);
     va_end(arguments);
     return tgi_trace_blame(trace, op);
 }

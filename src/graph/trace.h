@@ -17,7 +17,12 @@ typedef struct tgi_record {
     int visit, number;
 } tgi_record;
 
-typedef TGI_ARRAY(tg_port) tgi_ports;
+typedef struct tgi_ports {
+    tg_port *items;
+    size_t count, capacity;
+    tgi_table names; /* of the first items; it catches up when a name is looked for */
+} tgi_ports;
+
 typedef TGI_ARRAY(tg_outlet) tgi_outlets;
 
 /* May answer for a node, whose facts are known, with other Vars. False lets it be added. */
@@ -30,6 +35,7 @@ struct tg_trace {
     tgi_pool pool;
     tgi_heap *heap; /* for constants */
     tgi_dims *dims;
+    uint64_t dim_failures; /* those that came before this trace */
 
     TGI_ARRAY(tgi_record *) records;
     tgi_ports inputs, outputs;
