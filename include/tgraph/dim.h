@@ -28,7 +28,8 @@ TG_API bool tg_dim_equal(tg_dim a, tg_dim b);
 TG_API tg_dim tg_dim_add(tg_dim a, tg_dim b);
 TG_API tg_dim tg_dim_sub(tg_dim a, tg_dim b);
 TG_API tg_dim tg_dim_mul(tg_dim a, tg_dim b);
-/** Rounds down. A divisor that cancels, as in `8*n / n`, is gone; dividing by any other 0 gives 0. */
+/** Rounds down. A divisor that cancels, as in `8*n / n`, is gone; dividing by any other 0 gives 0.
+ */
 TG_API tg_dim tg_dim_div(tg_dim a, tg_dim b);
 TG_API tg_dim tg_dim_min(tg_dim a, tg_dim b);
 TG_API tg_dim tg_dim_max(tg_dim a, tg_dim b);

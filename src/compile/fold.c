@@ -72,7 +72,7 @@ static bool run_kernel(tg_trace *trace, const tg_node *node, const tg_var *input
     /* A node that fails is left for the run to report, since it may lie in a branch not taken. */
     tg_error refusal = {0};
     const uint64_t float_mode = tgi_float_mode_enter();
-    const bool done = call.scratch && node->op->kernel(&call, &refusal);
+    const bool done = call.scratch && node->op->kernel(&call, &refusal) && !refusal.code;
     tgi_float_mode_leave(float_mode);
     tgi_heap_free(call.scratch);
     return done;

@@ -11,7 +11,7 @@ typedef struct tgi_lowering {
     const bool *exported;
     tgi_group **groups;
     const tg_outlet **assigned; /* by node: a state's new value, or NULL */
-    const tgi_value ***values; /* by node, then slot; NULL until the node is lowered */
+    const tgi_value ***values;  /* by node, then slot; NULL until the node is lowered */
 } tgi_lowering;
 
 static inline const tgi_value *tgi_lowered(const tgi_lowering *self, tg_outlet outlet) {

@@ -120,6 +120,27 @@ static int find_reader(const tg_node_output *output, int node) {
     return low;
 }
 
+/*
+ * Adds to `groups[0]` others of the same x, and gives the count. All are chosen before any is
+ * lowered, since a step's projections run side by side and cannot read each other's results.
+ */
+static int gather_groups(const tgi_lowering *self, tg_outlet x, const tgi_group **groups) {
+    const tg_node_output *shared = &node_at(self, x.node)->outputs[x.slot];
+    const int place = find_reader(shared, groups[0]->inputs[0].node);
+    const int64_t end = tgi_min(shared->successor_count, (int64_t)place + NEARBY_READERS);
+    int count = 1;
+    for (int64_t i = tgi_max(0, place - NEARBY_READERS); i < end && count < TGI_MAX_PROJECTIONS;
+         i++) {
+        const tg_inlet reader = shared->successors[i];
+        const tgi_group *group = self->groups[reader.node];
+        if (!reader.slot && group && group != groups[0] &&
+            group->project_kernel == groups[0]->project_kernel &&
+            group->inputs[0].node == reader.node && is_ready(self, group))
+            groups[count++] = group;
+    }
+    return count;
+}
+
 static void lower_projections(tgi_lowering *self, const tgi_group *first) {
     tgi_emitter *emitter = self->emitter;
     const tg_node *product = node_at(self, first->inputs[0].node);
@@ -140,22 +161,12 @@ static void lower_projections(tgi_lowering *self, const tgi_group *first) {
                                        tgi_operand_layout(step.kernel, 0));
     char ops[256];
     tgi_writer writer = tgi_writer_on(ops, sizeof ops);
-    add_projection(self, first, &step, &projections[0]);
-    write_ops(self, first, &writer);
-
-    const tg_node_output *shared = &node_at(self, x.node)->outputs[x.slot];
-    const int place = find_reader(shared, first->inputs[0].node);
-    const int64_t end = tgi_min(shared->successor_count, (int64_t)place + NEARBY_READERS);
-    for (int64_t i = tgi_max(0, place - NEARBY_READERS);
-         i < end && step.result_count < TGI_MAX_PROJECTIONS; i++) {
-        const tg_inlet reader = shared->successors[i];
-        const tgi_group *group = self->groups[reader.node];
-        if (reader.slot || node_at(self, reader.node)->op != &tgi_op_project || !group ||
-            group->project_kernel != step.kernel || !is_ready(self, group))
-            continue;
-        add_projection(self, group, &step, &projections[step.result_count]);
-        tgi_write(&writer, ", ");
-        write_ops(self, group, &writer);
+    const tgi_group *groups[TGI_MAX_PROJECTIONS] = {first};
+    const int count = gather_groups(self, x, groups);
+    for (int i = 0; i < count; i++) {
+        add_projection(self, groups[i], &step, &projections[i]);
+        tgi_write(&writer, "%s", i ? ", " : "");
+        write_ops(self, groups[i], &writer);
     }
     emit_named(self, step, ops);
 }
