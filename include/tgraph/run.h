@@ -44,7 +44,7 @@ TG_API void tg_runner_free(tg_runner *runner);
 
 /**
  * Sizes the workspace for symbols up to `bounds`, which names every symbol. After that, a run on
- * one CPU thread with row-major inputs makes no allocation, lock or system call.
+ * one CPU thread makes no allocation, lock or system call.
  */
 TG_API bool tg_runner_reserve(tg_runner *runner, const tg_size *bounds, tg_error *err);
 

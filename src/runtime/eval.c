@@ -3,15 +3,21 @@
 
 #include <tgraph/tree_ops.h>
 
-static tg_graph *graph_of_vars(const tg_leaf *leaves, size_t count, tg_error *err) {
+/* NULL, with an error, unless the first Var has a trace that has not failed. */
+static tg_trace *trace_of_vars(const tg_leaf *leaves, size_t count, tg_error *err) {
     tg_trace *trace = NULL;
     for (size_t i = 0; !trace && i < count; i++)
         trace = leaves[i].var.trace;
     if (!trace)
         tg_fail(err, TG_ERROR_ARGUMENT, "there is no Var to compute");
-    else if (trace->error.code)
+    else if (!tgi_dims_check_memory(trace->dims, trace->dim_failures, &trace->error))
         *err = trace->error;
-    tg_port *ports = err->code ? NULL : tgi_alloc(&trace->allocator, count, sizeof *ports, err);
+    return err->code ? NULL : trace;
+}
+
+static tg_graph *graph_of_vars(tg_trace *trace, const tg_leaf *leaves, size_t count,
+                               tg_error *err) {
+    tg_port *ports = tgi_alloc(&trace->allocator, count, sizeof *ports, err);
     if (!ports)
         return NULL;
     int port_count = 0;
@@ -35,9 +41,14 @@ static tg_graph *graph_of_vars(const tg_leaf *leaves, size_t count, tg_error *er
 
 /* Gives a tensor to each leaf that has a Var. */
 static bool compute_leaves(tg_arena *arena, tg_leaf *leaves, size_t count, tg_error *err) {
-    tg_graph *graph = graph_of_vars(leaves, count, err);
+    tg_trace *trace = trace_of_vars(leaves, count, err);
+    if (!trace)
+        return false;
+    tg_graph *graph = graph_of_vars(trace, leaves, count, err);
     tg_plan *plan =
         graph && !err->code ? tgi_compile(graph, (tgi_target){.runs_once = true}, err) : NULL;
+    /* What compiling failed to allocate is this call's error, and not the trace's. */
+    trace->dim_failures = tgi_dims_failures(trace->dims);
     tg_runner *runner = tg_runner_new(plan, NULL, err);
     int port = 0;
     for (size_t i = 0; !err->code && i < count; i++) {

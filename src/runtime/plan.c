@@ -12,7 +12,10 @@ tg_plan *tgi_compile(const tg_graph *graph, tgi_target target, tg_error *err) {
     else
         target.device = tg_device_new(&(tg_device_options){.allocator = *allocator}, err);
     plan->device = target.device;
-    if (plan->device && tgi_schedule_build(&plan->schedule, graph, &target, err))
+    const uint64_t failures = tgi_dims_failures(graph->program->dims);
+    if (plan->device)
+        tgi_schedule_build(&plan->schedule, graph, &target, err);
+    if (tgi_dims_check_memory(graph->program->dims, failures, err))
         return plan;
     tg_plan_free(plan);
     return NULL;

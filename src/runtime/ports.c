@@ -148,49 +148,111 @@ bool tg_set_state(tg_runner *runner, const char *name, const tg_tree *state, tg_
     return !err->code;
 }
 
-/* The index of a buffer of the caller's, other than `except`, that overlaps the bytes; or -1. */
-static int overlapping_output(const tg_runner *runner, const void *data, size_t size, int except) {
-    for (int i = 0; i < runner->program->output_count; i++) {
-        const tg_view *buffer = &runner->output_buffers[i];
-        if (i != except && buffer->data &&
-            overlaps(data, size, buffer->data, tgi_view_bytes(buffer)))
-            return i;
-    }
-    return -1;
+static uintptr_t start_of_buffer(const tg_runner *runner, int place) {
+    return (uintptr_t)runner->output_buffers[runner->buffer_order[place]].data;
 }
 
-static bool check_output_buffer(const tg_runner *runner, int index, tg_error *err) {
+/* Shell sort, since `qsort` may allocate. */
+static void sort_buffers(tg_runner *runner, int count) {
+    int *order = runner->buffer_order;
+    for (int gap = count / 2; gap > 0; gap = (gap + 1) / 3) {
+        for (int i = gap; i < count; i++) {
+            for (int j = i;
+                 j >= gap && start_of_buffer(runner, j - gap) > start_of_buffer(runner, j);
+                 j -= gap) {
+                const int moved = order[j];
+                order[j] = order[j - gap];
+                order[j - gap] = moved;
+            }
+        }
+    }
+}
+
+/* The output among the first `count` sorted, disjoint buffers that overlaps the bytes; or -1. */
+static int overlapping_output(const tg_runner *runner, int count, const void *data, size_t size) {
+    int low = 0;
+    for (int high = count; low < high;) {
+        const int middle = low + (high - low) / 2;
+        if (start_of_buffer(runner, middle) < (uintptr_t)data + size)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    if (!low)
+        return -1;
+    const int index = runner->buffer_order[low - 1];
     const tg_view *buffer = &runner->output_buffers[index];
-    const tg_view *output = &runner->views[runner->schedule->outputs[index]->index];
-    const char *name = runner->program->outputs[index].name;
-    if (!tgi_view_same_shape(buffer, output))
-        return tg_fail(err, TG_ERROR_SHAPE, "the output \"%s\" is %s, but its buffer is %s", name,
-                       tgi_view_name(output).text, tgi_view_name(buffer).text);
-    const size_t size = tgi_view_bytes(buffer);
-    bool is_shared = overlapping_output(runner, buffer->data, size, index) >= 0;
-    for (size_t i = 0; !is_shared && i < runner->schedule->states.count; i++)
-        is_shared = overlaps(buffer->data, size, runner->states[i]->data,
-                             tg_tensor_bytes(runner->states[i]));
-    return !is_shared ||
-           tg_fail(err, TG_ERROR_ARGUMENT,
-                   "the buffer for the output \"%s\" overlaps another, or a state", name);
+    return overlaps(data, size, buffer->data, tgi_view_bytes(buffer)) ? index : -1;
+}
+
+/* Lists the caller's buffers that hold anything in `buffer_order`, and gives their count. */
+static int list_buffers(tg_runner *runner, tg_error *err) {
+    int count = 0;
+    for (int i = 0; i < runner->program->output_count; i++) {
+        const tg_view *buffer = &runner->output_buffers[i];
+        if (!buffer->data)
+            continue;
+        const tg_view *output = &runner->views[runner->schedule->outputs[i]->index];
+        if (!tgi_view_same_shape(buffer, output))
+            tg_fail(err, TG_ERROR_SHAPE, "the output \"%s\" is %s, but its buffer is %s",
+                    runner->program->outputs[i].name, tgi_view_name(output).text,
+                    tgi_view_name(buffer).text);
+        if (tgi_view_count(buffer))
+            runner->buffer_order[count++] = i;
+    }
+    sort_buffers(runner, count);
+    return count;
+}
+
+static bool check_buffers_apart(const tg_runner *runner, int count, tg_error *err) {
+    int shared = -1;
+    for (int i = 1; shared < 0 && i < count; i++) {
+        const tg_view *buffer = &runner->output_buffers[runner->buffer_order[i]];
+        shared = overlapping_output(runner, i, buffer->data, tgi_view_bytes(buffer));
+    }
+    for (size_t i = 0; count && shared < 0 && i < runner->schedule->states.count; i++)
+        shared = overlapping_output(runner, count, runner->states[i]->data,
+                                    tg_tensor_bytes(runner->states[i]));
+    return shared < 0 || tg_fail(err, TG_ERROR_ARGUMENT,
+                                 "the buffer for the output \"%s\" overlaps another, or a state",
+                                 runner->program->outputs[shared].name);
 }
 
 bool tgi_prepare_ports(tg_runner *runner, tg_error *err) {
-    for (int i = 0; i < runner->program->output_count; i++)
-        if (runner->output_buffers[i].data && !check_output_buffer(runner, i, err))
-            return false;
+    const int buffers = list_buffers(runner, err);
+    if (err->code || !check_buffers_apart(runner, buffers, err))
+        return false;
     for (int i = 0; i < runner->program->input_count; i++) {
         tgi_input *input = &runner->inputs[i];
         const tg_view *given = &input->given;
         input->data = given->data;
         if (tgi_view_is_dense(given) &&
-            overlapping_output(runner, given->data, tgi_view_bytes(given), -1) < 0)
+            (!buffers ||
+             overlapping_output(runner, buffers, given->data, tgi_view_bytes(given)) < 0))
             continue;
         tg_view copy;
         if (!copy_input(runner, input, given, &copy, err))
             return false;
         input->data = copy.data;
+    }
+    return true;
+}
+
+bool tgi_reserve_input_copies(tg_runner *runner, tg_error *err) {
+    for (int i = 0; i < runner->program->input_count; i++) {
+        tgi_input *input = &runner->inputs[i];
+        const size_t size = tgi_view_bytes(&runner->views[runner->schedule->inputs[i]->index]);
+        tgi_block grown = {0};
+        if (input->copy.data && size <= input->copy.size)
+            continue;
+        if (!tgi_block_grow(runner, &grown, size, err))
+            return false;
+        memset(grown.data, 0, grown.size);
+        /* An output that was fed back lives only here. */
+        if (input->copy.data && input->given.data == input->copy.data)
+            input->given.data = memcpy(grown.data, input->copy.data, input->copy.size);
+        tgi_block_free(runner, &input->copy);
+        input->copy = grown;
     }
     return true;
 }

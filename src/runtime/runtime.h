@@ -56,6 +56,7 @@ struct tg_runner {
 
     tgi_input *inputs;
     tg_view *output_buffers;   /* the caller's; the dtype is 0 where there is none */
+    int *buffer_order;         /* the outputs that have one, by its address */
     const tg_tensor **states;  /* retained; NULL until set */
     const tg_tensor **matched; /* by node, for `tg_set_state` */
 
@@ -91,6 +92,8 @@ void tgi_point_outside_values(tg_runner *runner);
 
 /* Copies the inputs that a run cannot read in place, and checks the caller's output buffers. */
 bool tgi_prepare_ports(tg_runner *runner, tg_error *err);
+/* Makes room for such copies, at the sizes that the views have now. */
+bool tgi_reserve_input_copies(tg_runner *runner, tg_error *err);
 
 /* Runs the steps from `begin` up to `end`. Those before the commit can be cancelled. */
 bool tgi_run_steps(tg_runner *runner, size_t begin, size_t end, tg_error *err);

@@ -227,7 +227,8 @@ bool tg_runner_reserve(tg_runner *runner, const tg_size *bounds, tg_error *err) 
     if (!TGI_REQUIRE(runner, err))
         return false;
     runner->is_laid_out = runner->has_outputs = false;
-    if (!evaluate(runner, lookup_bound, bounds, err) || !size_workspace(runner, err))
+    if (!evaluate(runner, lookup_bound, bounds, err) || !size_workspace(runner, err) ||
+        !tgi_reserve_input_copies(runner, err))
         return tgi_error_prefix(err, "tg_runner_reserve");
     /* Touching the pages now spares a later run their faults. */
     if (!runner->remote)
