@@ -75,6 +75,9 @@ static void write_term(tgi_writer *writer, const tgi_formula *formula, int index
     const bool is_signed =
         tgi_dtype_is_signed(dtype) && !(tgi_elementwise_traits(term->op) & TGI_IGNORES_SIGN);
     const char *type = is_real || is_signed ? value_type(dtype) : "uint64_t";
+    /* Its formula rounds several times, which shows in f32 once the quotient is large. */
+    if (term->op == TGI_FLOOR_DIV && is_real)
+        type = "widest_real";
     const char *sign = dtype == TG_BOOL && term->op != TGI_CAST ? "-" : "";
     tgi_write(writer, "    type_%s r%d;\n    {\n", name, index);
     for (int i = 0; i < term->arity; i++)

@@ -122,7 +122,7 @@ enum { TGI_GPU_TEXT_SIZE = 16384 };
  */
 void tgi_gpu_write_formula(tgi_writer *writer, const char *name, const tgi_formula *formula);
 
-/* The shared kernels. They accept the layouts that the CPU's do, and pack nothing. */
+/* The shared kernels. They pack nothing. */
 extern const tgi_kernel tgi_gpu_map;
 const tgi_kernel *tgi_gpu_choose(const tg_device *device, const tg_op *op, const tg_attr *attrs,
                                  const tg_fact *const *inputs, int input_count);

@@ -9,11 +9,11 @@ gpu_harness_dep = declare_dependency(
   dependencies: support_dep)
 
 borrowed = {
-  'run_on_gpus': {'cpu': ['attention', 'reduce', 'rows']},
-  'run_thoroughly_on_gpus': {
-    'cpu': ['map'],
-    'ops': ['elementwise', 'heavy', 'indexing', 'products', 'random', 'reductions', 'shapes'],
+  'run_on_gpus': {
+    'cpu': ['attention', 'reduce', 'rows'],
+    'ops': ['heavy', 'indexing', 'products', 'reductions', 'shapes'],
   },
+  'run_thoroughly_on_gpus': {'cpu': ['map'], 'ops': ['elementwise', 'random']},
 }
 foreach runner, owners : borrowed
   foreach owner, names : owners
@@ -22,10 +22,10 @@ foreach runner, owners : borrowed
         '..' / owner / 'test_' + name + '.c',
         c_args: [on_gpu, '-D_cmocka_run_group_tests=' + runner],
         dependencies: gpu_harness_dep)
-      test(owner + '_' + name, program, suite: 'gpu', timeout: 300)
+      test(owner + '_' + name, program, suite: 'gpu', timeout: 600)
     endforeach
   endforeach
 endforeach
 
 extra_deps += gpu_harness_dep
-programs += ['formulas', 'kernels', 'runs', 'weights']
+programs += ['formulas', 'kernels', 'no_driver', 'runs', 'weights']

@@ -87,14 +87,7 @@ static void check_every_op(tg_arena *arena, tg_dtype dtype) {
     assert_gpu_matches(arena, &test);
 }
 
-static void every_op_matches_on_each_kind_of_dtype(void **state) {
-    static const tg_dtype dtypes[] = {TG_F32, TG_I8, TG_U64, TG_BOOL};
-    for (size_t i = 0; i < COUNT(dtypes); i++)
-        check_every_op(*state, dtypes[i]);
-}
-
 static void every_op_matches_on_every_dtype(void **state) {
-    only_if_thorough();
     for (tg_dtype dtype = TG_BOOL; dtype <= TG_F64; dtype++)
         check_every_op(*state, dtype);
 }
@@ -113,8 +106,7 @@ static void build_casts(tg_trace *trace, const tg_var *inputs, const void *conte
             wholes[whole_count++] = tg_cast(cast, TG_I64);
     }
     outputs[0] = select_among(fractions, fraction_count, inputs);
-    if (tg_dtype_is_float(tg_var_dtype(inputs[0])) || is_thorough)
-        outputs[1] = select_among(wholes, whole_count, inputs);
+    outputs[1] = select_among(wholes, whole_count, inputs);
 }
 
 static void casts_saturate_and_round_once(void **state) {
@@ -142,8 +134,6 @@ static void casts_saturate_and_round_once(void **state) {
     static const int64_t wide[] = {0,         -1,        2049,       16777217,
                                    INT64_MIN, INT64_MAX, 0x40400001, -0x4040000000000001};
     for (tg_dtype dtype = TG_BOOL; dtype <= TG_F64; dtype++) {
-        if (!is_thorough && dtype != TG_F32 && dtype != TG_F64 && dtype != TG_I64)
-            continue;
         const tg_view x = tg_dtype_is_float(dtype) ? TG_VIEW(edges, TG_F64, COUNT(edges), 1)
                                                    : TG_VIEW(wide, TG_I64, COUNT(wide), 1);
         kernel_case test = {
@@ -201,7 +191,6 @@ static void more_than_four_billion_elements_work(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        arena_test(every_op_matches_on_each_kind_of_dtype),
         arena_test(every_op_matches_on_every_dtype),
         arena_test(casts_saturate_and_round_once),
         arena_test(any_strides_work_up_to_the_highest_rank),

@@ -4,6 +4,7 @@
 #include "gpu/gpu.h"
 
 #include <pthread.h>
+#include <stdio.h>
 
 enum { VOCABULARY = 50, WIDTH = 64, HEADS = 4, KEY_HEADS = 2, LAYERS = 3, CAPACITY = 40 };
 
@@ -313,6 +314,31 @@ static void a_device_that_is_not_there_is_an_error(void **state) {
     assert_error(&err, TG_ERROR_DEVICE, "999");
 }
 
+/* Runs `x + x` on a device with fewer abilities than this one has. */
+static void add_on_small_device(tg_arena *arena, tg_view x, tg_error *err) {
+    tg_device *device = tg_device_new(&(tg_device_options){.name = gpu_name}, err);
+    assert_ok(err);
+    tgi_gpu_of(device)->has_f64 = false;
+    tgi_gpu_of(device)->max_groups = 1;
+    tg_trace *trace = tg_trace_new(err);
+    const tg_var input = tg_input(trace, "x", x.dtype, TG_SHAPE(x.shape[0]));
+    tg_output(trace, "y", tg_add(input, input));
+    tg_runner *runner = runner_on(arena, graph_of(arena, trace, err), device, err);
+    tg_device_free(device);
+    tg_set_input(runner, "x", random_view(arena, &(uint64_t){0}, x), err);
+    tg_run(runner, err);
+}
+
+static void work_past_a_devices_limits_is_refused(void **state) {
+    tg_error err = {0};
+    add_on_small_device(*state, TG_VIEW(NULL, TG_F32, TGI_GROUP_SIZE), &err);
+    assert_ok(&err);
+    add_on_small_device(*state, TG_VIEW(NULL, TG_F32, TGI_GROUP_SIZE + 1), &err);
+    assert_error(&err, TG_ERROR_LIMIT, "2 groups of threads");
+    add_on_small_device(*state, TG_VIEW(NULL, TG_F64, 1), &err);
+    assert_error(&err, TG_ERROR_UNSUPPORTED, "has no f64");
+}
+
 static void open_compile_and_run(tg_allocator allocator, void *context, tg_error *err) {
     tg_device *device =
         tg_device_new(&(tg_device_options){.name = gpu_name, .allocator = allocator}, err);
@@ -348,6 +374,7 @@ int main(void) {
         arena_test(branches_and_host_steps_mix_with_kernels),
         arena_test(too_little_memory_is_an_error),
         arena_test(a_device_that_is_not_there_is_an_error),
+        arena_test(work_past_a_devices_limits_is_refused),
         arena_test(any_allocation_of_a_device_can_fail),
     };
     return run_gpu_tests(tests);

@@ -157,8 +157,6 @@ static void build_lookup(tg_trace *trace, const tg_var *inputs, const void *cont
 static void lookups_are_exact(void **state) {
     static const int64_t ids[] = {0, 36, -1, -37, 5, 5};
     for (size_t i = 0; i < COUNT(formats); i++) {
-        if (!is_thorough && formats[i].dtype != TG_F32 && formats[i].bits != 5)
-            continue;
         tg_tree *model = tg_record(*state, NULL);
         add_layer(*state, model, "table", formats[i], 37, formats[i].bits ? 384 : 301);
         assert_gpu_matches(*state,

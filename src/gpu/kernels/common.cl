@@ -79,10 +79,14 @@ FUNCTION float narrow_int64_t(int64_t value) {
 }
 
 #if HAS_F64
+typedef double widest_real;
+
 FUNCTION float narrow_double(double value) {
     const float nearest = (float)value;
     if (nearest == value || isnan(value))
         return nearest;
     return f32_from_bits((f32_bits(nearest) - (fabs((double)nearest) > fabs(value))) | 1);
 }
+#else
+typedef float widest_real;
 #endif
