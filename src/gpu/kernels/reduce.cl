@@ -9,18 +9,24 @@ typedef struct partial {
 /* Adding in runs keeps a long sum accurate. */
 enum { RUN_LENGTH = 64 };
 
-FUNCTION partial merge(partial a, partial b, bool wants_smallest) {
-#if IS_SUM
-    a.value += b.value;
-    return a;
-#else
+/* The first NaN wins, or else the first extreme. */
+FUNCTION bool beats(partial b, partial a, bool wants_smallest) {
     if (a.index < 0 || b.index < 0)
-        return a.index < 0 ? b : a;
+        return a.index < 0;
     const bool a_is_nan = a.value != a.value, b_is_nan = b.value != b.value;
     if (a.value == b.value || (a_is_nan && b_is_nan))
-        return a.index < b.index ? a : b;
-    return a_is_nan || (wants_smallest ? a.value < b.value : a.value > b.value) ? a : b;
-#endif
+        return b.index < a.index;
+    return b_is_nan || (wants_smallest ? b.value < a.value : b.value > a.value);
+}
+
+FUNCTION partial merge(partial a, partial b, bool wants_smallest) {
+    if (IS_SUM) {
+        a.value += b.value;
+    } else if (beats(b, a, wants_smallest)) {
+        a.value = b.value;
+        a.index = b.index;
+    }
+    return a;
 }
 
 KERNEL(reduce, tgi_reduce_arguments) {
