@@ -172,18 +172,12 @@ def perplexity_ratio(logits):
     return ratio
 
 
-INT8_ROUNDING = pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="activations rounded to int8 in groups of 64 cost this model more than 0.5%",
-)
-
-
 @pytest.mark.parametrize(
     "words",
     [
         pytest.param([], id="bf16"),
-        pytest.param(["--bits=4"], id="4 bits", marks=INT8_ROUNDING),
+        pytest.param(["--bits=4"], id="4 bits"),
+        pytest.param(["--bits=8"], id="8 bits"),
     ],
 )
 def test_default_precision_costs_little_perplexity(words, perplexity_ratio):
