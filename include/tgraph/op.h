@@ -62,7 +62,7 @@ typedef struct tg_kernel_call {
 
 enum {
     TG_OP_EFFECT = 1 << 0,  /**< never dropped or merged, and run in the order it was traced */
-    TG_OP_BARRIER = 1 << 1, /**< never merged with an equal node or folded */
+    TG_OP_BARRIER = 1 << 1, /**< never merged with an equal node or folded; needs `kernel` */
 };
 
 /** An op. It must outlive every graph and plan that uses it, so make it `static const`. */

@@ -146,7 +146,7 @@ static void lower_node(tgi_lowering *self, int index) {
     const tgi_group *group = self->groups[index];
     self->emitter->name = node->name;
     if (group) {
-        if (group->root == index && !self->values[index][0])
+        if (group->root == index)
             tgi_lower_group(self, group);
         return;
     }

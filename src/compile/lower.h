@@ -18,7 +18,7 @@ static inline const tgi_value *tgi_lowered(const tgi_lowering *self, tg_outlet o
     return self->values[outlet.node][outlet.slot];
 }
 
-/* Lowers the group of a root. A projection takes along others of the same x that are ready. */
+/* Lowers a group, unless an earlier projection of the same x has taken it along. */
 void tgi_lower_group(tgi_lowering *self, const tgi_group *group);
 
 static inline tgi_layout tgi_operand_layout(const tgi_kernel *kernel, int operand) {

@@ -172,6 +172,8 @@ static void lower_projections(tgi_lowering *self, const tgi_group *first) {
 }
 
 void tgi_lower_group(tgi_lowering *self, const tgi_group *group) {
+    if (self->values[group->root][0])
+        return;
     if (group->product_count)
         lower_projections(self, group);
     else

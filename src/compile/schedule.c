@@ -3,12 +3,12 @@
 
 typedef struct collector {
     tgi_schedule *schedule;
-    TGI_ARRAY(bool) seen; /* by expression */
+    bool *seen; /* by expression */
     tg_error *err;
 } collector;
 
 static bool was_seen(const collector *self, tg_dim dim) {
-    return (size_t)tgi_dim_index(dim) < self->seen.count && self->seen.items[tgi_dim_index(dim)];
+    return tgi_dim_index(dim) >= 0 && self->seen[tgi_dim_index(dim)];
 }
 
 static void collect(collector *self, tg_dim dim) {
@@ -17,11 +17,7 @@ static void collect(collector *self, tg_dim dim) {
     if (!dim.form || !tgi_dim_check(schedule->graph->program->dims, dim, self->err) ||
         was_seen(self, dim))
         return;
-    const size_t index = (size_t)tgi_dim_index(dim);
-    while (self->seen.count <= index)
-        if (!TGI_PUSH(allocator, &self->seen, false, self->err))
-            return;
-    self->seen.items[index] = TGI_PUSH(allocator, &schedule->expressions, dim, self->err);
+    self->seen[tgi_dim_index(dim)] = TGI_PUSH(allocator, &schedule->expressions, dim, self->err);
 }
 
 static void collect_symbols(collector *self, const tgi_value *value) {
@@ -49,7 +45,12 @@ static void collect_bound(collector *self, const tg_dim *dims, int count) {
 
 static bool collect_expressions(tgi_schedule *schedule, tg_error *err) {
     const tgi_program *program = schedule->graph->program;
-    collector self = {.schedule = schedule, .err = err};
+    schedule->expression_limit = tgi_dims_count(program->dims);
+    bool *seen =
+        tgi_alloc(&schedule->pool.allocator, schedule->expression_limit, sizeof *seen, err);
+    if (!seen)
+        return false;
+    collector self = {schedule, seen, err};
     for (int i = 0; i < program->input_count; i++)
         collect_symbols(&self, schedule->inputs[i]);
     for (size_t i = 0; i < schedule->states.count; i++)
@@ -70,8 +71,7 @@ static bool collect_expressions(tgi_schedule *schedule, tg_error *err) {
             if (step->op->attrs[j].type == TG_ATTR_DIMS)
                 collect_bound(&self, step->attrs[j].dims.dims, step->attrs[j].dims.rank);
     }
-    schedule->expression_limit = self.seen.count;
-    tgi_free(&schedule->pool.allocator, self.seen.items);
+    tgi_free(&schedule->pool.allocator, seen);
     return !err->code;
 }
 

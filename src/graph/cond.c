@@ -72,9 +72,9 @@ void tg_cond(tg_var predicate, tg_branch *if_true, tg_branch *if_false, void *co
     tg_branch *const branches[] = {if_true, if_false};
     tg_attr attrs[2] = {{.graph = NULL}, {.graph = NULL}};
     tgi_outlets captures[2] = {{0}, {0}};
-    if (!if_true || !if_false || count < 0)
+    if (!trace || !if_true || !if_false || count < 0)
         tg_trace_fail(trace, TG_ERROR_ARGUMENT, "cond", "it needs two branches and a count");
-    else if (trace && trace->branch_depth == TGI_MAX_NESTING)
+    else if (trace->branch_depth == TGI_MAX_NESTING)
         tg_trace_fail(trace, TG_ERROR_LIMIT, "cond", "branches nest more than %d deep",
                       TGI_MAX_NESTING);
     else

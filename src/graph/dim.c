@@ -103,7 +103,7 @@ static tg_dim finish(const polynomial *sum) {
     if (!sum->count)
         return tg_dim_of(0);
     const tgi_monomial *first = &sum->terms[0];
-    if (!first->count)
+    if (!first->atoms[0])
         return tg_dim_of(first->coefficient);
     if (sum->count == 1 && first->count == 1 && first->coefficient == 1)
         return (tg_dim){.form = first->atoms[0]};

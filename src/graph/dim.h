@@ -47,6 +47,7 @@ void tgi_write_shape(tgi_writer *writer, const tg_shape *shape);
 
 /* Expressions are numbered from 0 within their `tgi_dims`. -1 for an integer. */
 int tgi_dim_index(tg_dim dim);
+size_t tgi_dims_count(tgi_dims *dims);
 
 /* From `low` to `high`. An exact value has both equal. */
 typedef struct tgi_range {

@@ -175,6 +175,13 @@ int tgi_dim_index(tg_dim dim) {
     return dim.form ? dim.form->index : -1;
 }
 
+size_t tgi_dims_count(tgi_dims *dims) {
+    tgi_lock(&dims->lock);
+    const size_t count = dims->all.count;
+    tgi_unlock(&dims->lock);
+    return count;
+}
+
 static void write_monomial(tgi_writer *writer, const tgi_monomial *term, bool first) {
     const bool negative = term->coefficient < 0;
     const uint64_t size = negative ? -(uint64_t)term->coefficient : (uint64_t)term->coefficient;

@@ -20,7 +20,7 @@ typedef enum tgi_expression_kind {
 typedef struct tgi_monomial {
     int64_t coefficient;
     int count;
-    const tgi_expression *atoms[TGI_MAX_FACTORS]; /* by hash */
+    const tgi_expression *atoms[TGI_MAX_FACTORS]; /* by hash; NULL past `count` */
 } tgi_monomial;
 
 struct tg_expression {

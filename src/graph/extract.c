@@ -124,10 +124,10 @@ static void add_node(extractor *self, const tg_node *node) {
         program->inputs[program->input_count++] = (tg_port){copy->name, {program->node_count, 0}};
     program->node_count++;
     program->has_effects = program->has_effects || tgi_node_is_effect(copy);
-    for (int i = 0; i < node->op->attr_count; i++)
-        if (node->op->attrs[i].type == TG_ATTR_GRAPH)
+    for (int i = 0; i < copy->op->attr_count; i++)
+        if (copy->op->attrs[i].type == TG_ATTR_GRAPH)
             program->nesting =
-                (int)tgi_max(program->nesting, node->attrs[i].graph->program->nesting + 1);
+                (int)tgi_max(program->nesting, copy->attrs[i].graph->program->nesting + 1);
 }
 
 static void add_nodes(extractor *self) {
@@ -137,7 +137,7 @@ static void add_nodes(extractor *self) {
         tgi_pool_alloc(&program->pool, captures + self->order.count, sizeof(tg_node), self->err);
     const size_t input_count = self->wanted->captures ? captures : self->trace->inputs.count;
     program->inputs = tgi_pool_alloc(&program->pool, input_count, sizeof(tg_port), self->err);
-    for (size_t i = 0; i < captures && !self->err->code; i++) {
+    for (size_t i = 0; self->wanted->captures && i < captures && !self->err->code; i++) {
         const tg_outlet outlet = self->wanted->captures->items[i];
         char name[32];
         snprintf(name, sizeof name, "%zu", i);

@@ -122,7 +122,7 @@ void tg_runner_free(tg_runner *runner) {
 }
 
 void tgi_block_free(const tg_runner *runner, tgi_block *block) {
-    if (block->space == TGI_HOST_SPACE)
+    if (!runner->remote || block->space == TGI_HOST_SPACE)
         tgi_free_aligned(&runner->pool.allocator, block->data);
     else if (block->data && block->space == TGI_DEVICE_SPACE)
         runner->remote->release(runner->plan->device, block->data);

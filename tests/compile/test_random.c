@@ -97,7 +97,7 @@ static void compare_runners(tg_runner *const *runners, const tg_graph *graph,
         for (int j = 0; i && j < tg_graph_output_count(graph); j++)
             compare(tg_get_output_at(runners[i], j, &err),
                     tg_get_output_at(runners[other], j, &err), bitwise);
-        for (size_t j = 0; i && j < states[i].count; j++)
+        for (size_t j = 0; i && j < states[i].count && j < states[other].count; j++)
             compare(tg_tensor_view(states[i].leaves[j].tensor, &err),
                     tg_tensor_view(states[other].leaves[j].tensor, &err), bitwise);
     }
