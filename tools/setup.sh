@@ -24,6 +24,8 @@ have() {
     libutf8proc-dev) pkg-config --exists libutf8proc ;;
     libcmocka-dev) pkg-config --exists cmocka ;;
     libclang-rt-dev) compgen -G "$(clang -print-runtime-dir)/libclang_rt.asan*" ;;
+    opencl-c-headers) "${CC:-cc}" -E - <<<'#include <CL/cl.h>' ;;
+    pocl-opencl-icd) [[ -f /etc/OpenCL/vendors/pocl.icd ]] ;;
     python3-venv) python3 -c 'import ensurepip' ;;
     ca-certificates) ! command -v apt-get || [[ -s /etc/ssl/certs/ca-certificates.crt ]] ;;
     *) command -v "$1" ;;

@@ -47,9 +47,9 @@ typedef enum tg_code {
 } tg_code;
 
 /**
- * The caller owns it and starts it zeroed. Whatever can fail takes one last, and on failure fills
- * it and returns false, NULL or a zeroed struct. A call given an error that is already set does
- * nothing, so one check after many calls is enough. NULL discards the message.
+ * The caller owns it and starts it as `{0}`, or `{}` in C++. Whatever can fail takes one last, and
+ * on failure fills it and returns false, NULL or a zeroed struct. A call given an error that is
+ * already set does nothing, so one check after many calls is enough. NULL discards the message.
  */
 typedef struct tg_error {
     tg_code code;

@@ -10,7 +10,7 @@ TG_BEGIN_DECLS
 typedef struct tg_device tg_device;
 
 typedef struct tg_device_options {
-    /** "cpu", the default, or "cuda", which may be followed by an index: "cuda:1". */
+    /** "cpu", the default, "cuda" or "opencl". An index may follow: "cuda:1". */
     const char *name;
     /** Threads that work on a run, the caller's included. Default: as many as the process may use.
      */
