@@ -37,7 +37,7 @@ static bool optimize_branches(void *context, tg_trace *trace, int index, const t
         /* Only the outermost graph's guards are checked. */
         for (int j = 0; attrs[i].graph && j < attrs[i].graph->program->guard_count; j++) {
             tgi_guard guard = attrs[i].graph->program->guards[j];
-            guard.origin = NULL;
+            guard.origin = tgi_pool_string(&trace->pool, guard.origin, &trace->error);
             tgi_trace_add_guard(trace, guard);
         }
     }

@@ -21,6 +21,8 @@ tg_trace *tgi_any_trace(const tg_var *vars, int count) {
 }
 
 static bool check_operands(tg_trace *trace, const char *op, const tg_var *vars, int count) {
+    if (trace)
+        trace->building = op;
     for (int i = 0; tgi_trace_ok(trace) && i < count; i++) {
         if (is_outlet_of(trace, vars[i]))
             continue;

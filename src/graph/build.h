@@ -10,7 +10,7 @@
 
 /*
  * The trace of `vars`, or NULL if nothing can be built. A none, a number or a Var of another trace
- * among them fails the trace in the name of `op`.
+ * among them fails the trace in the name of `op`. Guards take that name too, until the next op.
  */
 tg_trace *tgi_trace_of(const char *op, const tg_var *vars, int count);
 /* The first trace that any of `vars` has, failed or not; for `tgi_failed_var`. */

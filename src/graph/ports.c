@@ -12,6 +12,7 @@ tg_var tgi_trace_add_source(tg_trace *trace, const tg_op *op, const char *name, 
                             const tg_tensor *binding) {
     if (!tgi_trace_ok(trace))
         return tgi_failed_var(trace);
+    trace->building = op->name;
     if (!tgi_trace_check_fact(trace, &fact)) {
         tgi_error_prefix(&trace->error, "%s %s", op->name, name);
         return tgi_failed_var(trace);

@@ -135,9 +135,9 @@ void tgi_trace_add_guard(tg_trace *trace, tgi_guard guard) {
             return;
     }
     const char *scope = tgi_trace_scope(trace);
+    const char *op = trace->inferring ? trace->inferring : trace->building;
     if (!guard.origin)
-        guard.origin = tgi_pool_format(&trace->pool, &trace->error, "%s%s%s",
-                                       trace->inferring ? trace->inferring : "the graph",
+        guard.origin = tgi_pool_format(&trace->pool, &trace->error, "%s%s%s", op ? op : "the graph",
                                        *scope ? " in " : "", scope);
     if (guard.origin && TGI_PUSH(&trace->allocator, &trace->guards, guard, &trace->error))
         tgi_table_add(&trace->guard_table, &trace->allocator, hash, trace->guards.count - 1,
@@ -173,6 +173,8 @@ bool tgi_guard_same_fact(tg_trace *trace, const tg_fact *a, const tg_fact *b) {
 }
 
 static void require(tg_trace *trace, tg_dim a, tg_dim b, bool is_equality) {
+    if (trace)
+        trace->building = NULL;
     if (guard(trace, a, b, is_equality) || !tgi_trace_ok(trace))
         return;
     char left[200];

@@ -46,6 +46,7 @@ struct tg_trace {
 
     TGI_ARRAY(const char *) scopes;
     const char *inferring; /* the op whose facts are being inferred */
+    const char *building;  /* the op that last checked its operands, which other guards name */
     int branch_depth;
     int visits;
 

@@ -73,6 +73,8 @@ void tg_random_split(tg_var key, tg_var *keys, int count) {
 }
 
 static bool check_draw(const char *op, tg_var key, tg_dtype dtype, const tg_shape *shape) {
+    if (!tgi_operand(op, key))
+        return false;
     bool is_shape = shape->rank >= 0 && shape->rank <= TG_MAX_RANK;
     for (int axis = 0; is_shape && axis < shape->rank; axis++)
         is_shape = tgi_guard_at_most(key.trace, tg_dim_of(0), shape->dims[axis]);
@@ -81,7 +83,7 @@ static bool check_draw(const char *op, tg_var key, tg_dtype dtype, const tg_shap
                       tg_dtype_name(dtype));
     if (!is_shape)
         tg_trace_fail(key.trace, TG_ERROR_SHAPE, op, "the shape has a bad rank or a negative size");
-    return tgi_operand(op, key);
+    return is_shape && tg_dtype_is_float(dtype);
 }
 
 tg_var tg_random_uniform(tg_var key, tg_dtype dtype, tg_shape shape) {

@@ -74,7 +74,7 @@ static tg_var frequencies_for(tg_trace *trace, const tg_fact *x, const tg_rope_o
     if (tg_is_none(options->frequencies))
         return geometric_frequencies(trace, options->base != 0 ? options->base : 10000, dims.value);
     const tg_var given = tgi_as_dtype("rope", trace, options->frequencies, TG_F32);
-    const tg_fact *fact = tgi_var_fact(given);
+    const tg_fact *fact = tgi_operand("rope", given);
     if (fact && !tgi_guard_fact(trace, fact, TG_F32, TG_SHAPE(dims.value / 2)))
         return tg_trace_fail(trace, TG_ERROR_SHAPE, "rope", "needs %lld frequencies: %s",
                              (long long)(dims.value / 2), tgi_fact_name(fact).text);

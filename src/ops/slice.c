@@ -231,11 +231,11 @@ tg_var tg_pad(tg_var x, int axis, tg_dim before, tg_dim after, tg_var value) {
     const tg_fact *fact = tgi_operand_axis("pad", x, &axis);
     if (!fact)
         return tgi_failed_var(x.trace);
+    if (!tgi_guard_at_most(x.trace, tg_dim_of(0), tg_dim_min(before, after)))
+        return tg_trace_fail(x.trace, TG_ERROR_ARGUMENT, "pad", "a width is negative");
     value = tgi_as_dtype("pad", x.trace, value, fact->dtype);
     if (tg_var_rank(value))
         return tg_trace_fail(x.trace, TG_ERROR_SHAPE, "pad", "the value must be a scalar");
-    if (!tgi_guard_at_most(x.trace, tg_dim_of(0), tg_dim_min(before, after)))
-        return tg_trace_fail(x.trace, TG_ERROR_ARGUMENT, "pad", "a width is negative");
     tg_shape margin = fact->shape;
     tg_var parts[3];
     int count = 0;

@@ -152,6 +152,50 @@ static void errors(void **state) {
     assert_run_fails(tg_reshape(matrix(), TG_SHAPE(4, -1)), shape, "n2");
 }
 
+static tg_var first_part(tg_var x) {
+    tg_var parts[2];
+    tg_split(x, 1, parts, 2);
+    return parts[0];
+}
+
+static tg_dim below_zero(void) {
+    return tg_dim_sub(tg_var_dim(matrix(), 0), TG_DIM(5));
+}
+
+static tg_var required_empty(tg_var x) {
+    x = tg_neg(x);
+    tg_require_equal(trace, tg_var_dim(x, 0), TG_DIM(0));
+    return x;
+}
+
+static tg_var turned_by(tg_var frequencies) {
+    return tg_rope(fixed("f32[1,1,1,4]"), fixed("i32[1] 0"),
+                   &(tg_rope_options){.frequencies = frequencies});
+}
+
+static void guards_name_their_op(void **state) {
+    (void)state;
+    const tg_code shape = TG_ERROR_SHAPE;
+    assert_run_fails(first_part(matrix()), shape, "split requires");
+    assert_run_fails(tg_squeeze(matrix(), 0), shape, "squeeze requires");
+    assert_run_fails(tg_top_k(matrix(), 4, 1).values, shape, "top_k requires 4 <= ");
+    assert_run_fails(tg_reshape(matrix(), TG_SHAPE(4, -1)), shape, "reshape requires");
+    assert_run_fails(tg_stack((tg_var[]){matrix(), given("i16[2,2]")}, 2, 0), shape,
+                     "stack requires");
+    assert_run_fails(tg_greater(matrix(), given("i16[2,2]")), shape, "greater requires");
+    assert_run_fails(tg_einsum("ij,jk", (tg_var[]){matrix(), matrix()}, 2), shape,
+                     "einsum requires");
+    assert_run_fails(tg_matmul(given("f32[2,1,1]"), given("f32[3,1,1]")), shape, "matmul requires");
+    assert_run_fails(tg_scatter(matrix(), given("i64[3,1] 0 0 0"), tg_number(0), 1), shape,
+                     "scatter requires");
+    assert_run_fails(tg_pad(fixed("f32[9]"), 0, below_zero(), TG_DIM(0), tg_number(0)), shape,
+                     "pad requires");
+    assert_run_fails(tg_random_uniform(tg_random_key(trace, 0), TG_F32, TG_SHAPE(below_zero())),
+                     shape, "random_uniform requires");
+    assert_run_fails(turned_by(given("f64[3]")), shape, "rope requires");
+    assert_run_fails(required_empty(matrix()), shape, "the graph requires");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         op_test(reshaping),
@@ -164,6 +208,7 @@ int main(void) {
         cmocka_unit_test(what_changes_nothing_adds_no_node),
         cmocka_unit_test(sizes_are_64_bits),
         cmocka_unit_test(errors),
+        cmocka_unit_test(guards_name_their_op),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
