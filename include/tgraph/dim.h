@@ -65,10 +65,11 @@ template <typename... Dims> inline tg_shape tg_shape_of_dims(Dims... dims) {
 #define TG_SHAPE(...) tg_shape_of_dims(__VA_ARGS__)
 #else
 #define TG_DIM(x) _Generic((x), tg_dim : tg_dim_itself, default : tg_dim_of)(x)
-#define TG_SHAPE(...) TG_SHAPE_PADDED_(__VA_ARGS__, 8, 7, 6, 5, 4, 3, 2, 1, 0)
-/* The padding both counts the arguments and fills the unused dimensions. */
-#define TG_SHAPE_PADDED_(a, b, c, d, e, f, g, h, rank, ...)                                        \
-    tg_shape_of(rank, (const tg_dim[]){TG_DIM(a), TG_DIM(b), TG_DIM(c), TG_DIM(d), TG_DIM(e),      \
-                                       TG_DIM(f), TG_DIM(g), TG_DIM(h)})
+#define TG_SHAPE(...) TG_SHAPE_PADDED_(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0, 0)
+/* The padding fills the unused dimensions, and leaves as many arguments over as were given. */
+#define TG_SHAPE_PADDED_(a, b, c, d, e, f, g, h, ...)                                              \
+    tg_shape_of(TG_COUNT_OF(int64_t, __VA_ARGS__),                                                 \
+                (const tg_dim[]){TG_DIM(a), TG_DIM(b), TG_DIM(c), TG_DIM(d), TG_DIM(e), TG_DIM(f), \
+                                 TG_DIM(g), TG_DIM(h)})
 #endif
 #endif

@@ -128,6 +128,8 @@ static void errors(void **state) {
     assert_refused(tg_reshape(matrix(), TG_SHAPE(-1, -1)), shape, "no single size");
     assert_refused(tg_reshape(given("f32[0]"), TG_SHAPE(0, -1)), shape, "no single size");
     assert_refused(tg_reshape(matrix(), TG_SHAPE(-2, -3)), shape, "negative");
+    assert_refused(tg_reshape(matrix(), TG_SHAPE(2, 3, 1, 1, 1, 1, 1, 1, 2)), TG_ERROR_LIMIT,
+                   "rank");
     assert_refused(tg_flatten(matrix(), 1, 0), TG_ERROR_ARGUMENT, "axis 1 is after axis 0");
     assert_refused(tg_squeeze(matrix(), 0), shape, "squeeze: the size of axis 0 is not 1");
     assert_refused(tg_expand_dims(matrix(), 3), shape, "cannot add axis 3");
