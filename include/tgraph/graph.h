@@ -5,6 +5,9 @@
 #include "op.h"
 
 #include <stdio.h>
+#ifdef __cplusplus
+#include <initializer_list>
+#endif
 
 TG_BEGIN_DECLS
 
@@ -87,8 +90,12 @@ typedef struct tg_size {
     int64_t value;
 } tg_size;
 
-/** `TG_SIZES({"batch", 1}, {"capacity", 2048})`, in C. */
+/** `TG_SIZES({"batch", 1}, {"capacity", 2048})`, as an argument. */
+#ifdef __cplusplus
+#define TG_SIZES(...) (std::initializer_list<tg_size>{__VA_ARGS__, {NULL, 0}}.begin())
+#else
 #define TG_SIZES(...) ((const tg_size[]){__VA_ARGS__, {NULL, 0}})
+#endif
 
 /** A tree of zeroed mutable tensors for the state that `graph` declares under `name`. */
 TG_API tg_tree *tg_state_new(tg_arena *arena, const tg_graph *graph, const char *name,
