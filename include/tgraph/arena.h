@@ -23,6 +23,7 @@ typedef struct tg_arena_options {
 typedef struct tg_arena_usage {
     size_t used; /**< bytes in use, packed weights included */
     size_t peak; /**< the most that `used` has been */
+    size_t reserved[2];
 } tg_arena_usage;
 
 /** By default the arena grows as needed. */

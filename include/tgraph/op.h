@@ -12,6 +12,7 @@ typedef struct tg_fact {
     tg_shape shape;
     const tg_tensor *constant; /**< the value, for a constant of the program; else NULL */
     bool batched;              /**< the shape depends on the batch symbol */
+    void *reserved[2];
 } tg_fact;
 
 typedef enum tg_attr_type {

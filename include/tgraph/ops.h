@@ -216,6 +216,7 @@ typedef struct tg_weight {
     tg_var scales;
     tg_var biases;
     tg_quant quant;
+    void *reserved[4];
 } tg_weight;
 
 /** `x [..., k]` times the transpose of `weight [n, k]`. */
