@@ -176,6 +176,13 @@ static void prepare_subtree(loading *state, transfer *step) {
     step->subtree = tgi_outline_rebuild(
         &state->source, source_index(state, step->from), state->arena,
         tg_tree_find(state->source_tree, step->from->path, &scratch), state->err);
+    /* The variants and optionals around it come just before it, with the same path. */
+    for (const entry *inner = step->from;
+         source_index(state, inner) && !strcmp(inner[-1].path, inner->path); inner--)
+        step->subtree =
+            inner[-1].kind == TG_VARIANT
+                ? tg_variant(state->arena, inner[-1].value.string, step->subtree, state->err)
+                : tg_optional(state->arena, step->subtree, state->err);
 }
 
 static void prepare_tensor(loading *state, entry *to, transfer *step) {

@@ -178,6 +178,22 @@ static void loading_fills_null_pointers(void **state) {
     assert_true(!layer.weight && !layer.bias);
 }
 
+static void a_loaded_tree_keeps_its_tag(void **state) {
+    tg_error err = {0};
+    linear blocks[2];
+    network saved = full_network(*state, &blocks[0], &err);
+    saved.table = tg_optional(*state, tg_variant(*state, "shared", saved.table, &err), &err);
+    network loaded = empty_network(&blocks[1]);
+    const tg_tree source = tg_struct_view(&network_type, &saved);
+    tg_tree view = tg_struct_view(&network_type, &loaded);
+    linear head = {0};
+    loaded.head = saved.head ? &head : NULL;
+    tg_tree_load_into(*state, &view, &source, &err);
+    assert_ok(&err);
+    assert_non_null(strstr(events_of(&view), "shared"));
+    assert_true(tg_tree_same_structure(&view, &source, &err));
+}
+
 typedef struct experts {
     int count;
     const char *prefix;
@@ -239,6 +255,7 @@ int main(void) {
         arena_test(parts_know_their_paths),
         arena_test(structure_changes_only_in_owned_parts),
         arena_test(loading_fills_null_pointers),
+        arena_test(a_loaded_tree_keeps_its_tag),
         arena_test(a_callback_reports_fields),
         arena_test(faulty_structs_are_refused),
     };
