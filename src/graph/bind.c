@@ -1,5 +1,8 @@
 /* Matching trees to a graph's paths: new bindings, input defaults and fresh state. */
+#include "base/table.h"
 #include "graph/graph.h"
+
+#include <tgraph/visit.h>
 
 const char *tgi_path_below(const char *path, const char *name) {
     const size_t length = strlen(name);
@@ -60,6 +63,50 @@ static bool is_param(const tg_graph *graph, int node) {
     return graph->program->nodes[node].op == &tgi_op_param;
 }
 
+typedef struct traced_paths {
+    const tgi_program *program;
+    const char *name;
+    tgi_table table;
+    tg_error *err;
+} traced_paths;
+
+/* Numbers the paths that are read, and then those that are not. NULL for one of another tree. */
+static const char *traced_path(const traced_paths *traced, size_t index) {
+    const tgi_program *program = traced->program;
+    const size_t read = (size_t)program->path_count;
+    return tgi_path_below(index < read ? program->paths[index].path
+                                       : program->unread_paths[index - read],
+                          traced->name);
+}
+
+static tg_step check_traced(void *context, const char *path, const tg_leaf *leaf) {
+    const traced_paths *traced = context;
+    const uint64_t hash = tgi_hash_string(0, path);
+    for (size_t probe = 0, i = 0; tgi_table_next(&traced->table, hash, &probe, &i);)
+        if (!strcmp(traced_path(traced, i), path))
+            return TG_CONTINUE;
+    if (leaf->tensor)
+        tg_fail(traced->err, TG_ERROR_NOT_FOUND,
+                "%s%s%s was not in the tree that was traced (tg_tree_without can leave it out)",
+                traced->name, *traced->name ? "." : "", path);
+    return TG_CONTINUE;
+}
+
+/* The program would ignore a further bias or layer, and so give another model's results. */
+static void refuse_new_paths(const tg_graph *graph, const char *name, const tg_tree *tree,
+                             tg_error *err) {
+    const tgi_program *program = graph->program;
+    traced_paths traced = {program, name, .err = err};
+    for (size_t i = 0; i < (size_t)program->path_count + (size_t)program->unread_count; i++) {
+        const char *path = traced_path(&traced, i);
+        if (path)
+            tgi_table_add(&traced.table, tgi_graph_allocator(graph), tgi_hash_string(0, path), i,
+                          err);
+    }
+    tg_visit(tree, &(tg_visitor){.leaf = check_traced, .context = &traced}, err);
+    tgi_table_free(&traced.table, tgi_graph_allocator(graph));
+}
+
 tg_graph *tg_graph_rebind(const tg_graph *graph, const char *name, const tg_tree *tree,
                           tg_error *err) {
     TGI_ENTER(err, NULL);
@@ -70,6 +117,7 @@ tg_graph *tg_graph_rebind(const tg_graph *graph, const char *name, const tg_tree
         return NULL;
     tgi_graph_match_tree(graph, name, tree, is_param, copy->bindings, err);
     complete_bindings(copy, graph, -1);
+    refuse_new_paths(graph, name, tree, err);
     for (int i = 0; i < graph->program->assignment_count; i++) {
         const tgi_assignment *assignment = &graph->program->assignments[i];
         const tg_tensor *tensor = copy->bindings[assignment->state];

@@ -203,6 +203,7 @@ static void add_names(extractor *self) {
     tgi_program *program = self->program;
     const size_t path_count = self->wanted->captures ? 0 : trace->paths.count;
     program->paths = tgi_pool_alloc(&program->pool, path_count, sizeof(tgi_path), self->err);
+    program->unread_paths = tgi_pool_alloc(&program->pool, path_count, sizeof(char *), self->err);
     program->outputs = tgi_pool_alloc(&program->pool, (size_t)self->wanted->output_count,
                                       sizeof(tg_port), self->err);
     if (!program->outputs)
@@ -213,10 +214,11 @@ static void add_names(extractor *self) {
             tgi_pool_string(&program->pool, port->name, self->err), renumber(self, port->outlet)};
     for (size_t i = 0; i < path_count; i++) {
         const tgi_record *record = record_at(self, trace->paths.items[i].node);
+        const char *path = tgi_pool_string(&program->pool, trace->paths.items[i].path, self->err);
         if (record->visit == trace->visits)
-            program->paths[program->path_count++] =
-                (tgi_path){tgi_pool_string(&program->pool, trace->paths.items[i].path, self->err),
-                           record->number};
+            program->paths[program->path_count++] = (tgi_path){path, record->number};
+        else
+            program->unread_paths[program->unread_count++] = path;
     }
     for (int i = 0; i < program->assignment_count; i++) {
         tgi_assignment *assignment = &program->assignments[i];

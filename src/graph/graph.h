@@ -38,7 +38,9 @@ typedef struct tgi_program {
     tgi_assignment *assignments;
     tgi_guard *guards;
     tgi_path *paths;
+    const char **unread_paths; /* of used trees' tensors that no node reads */
     int node_count, input_count, output_count, assignment_count, guard_count, path_count;
+    int unread_count;
     int nesting; /* 0 without subgraphs */
     bool has_effects;
     uint64_t fingerprint;

@@ -66,6 +66,15 @@ tg_graph *tgi_rewrite(const tg_graph *graph, const tgi_rewriting *rewriting, tg_
     return tg_trace_finish(trace, err);
 }
 
+static bool copy_unread_paths(tgi_program *to, const tgi_program *from, tg_error *err) {
+    to->unread_paths = tgi_pool_alloc(&to->pool, (size_t)from->unread_count, sizeof(char *), err);
+    for (to->unread_count = 0; !err->code && to->unread_count < from->unread_count;
+         to->unread_count++)
+        to->unread_paths[to->unread_count] =
+            tgi_pool_string(&to->pool, from->unread_paths[to->unread_count], err);
+    return !err->code;
+}
+
 tg_graph *tg_graph_with_output(const tg_graph *graph, const char *name, tg_outlet outlet,
                                tg_error *err) {
     TGI_ENTER(err, NULL);
@@ -76,5 +85,10 @@ tg_graph *tg_graph_with_output(const tg_graph *graph, const char *name, tg_outle
                 outlet.node);
         return NULL;
     }
-    return tgi_rewrite(graph, &(tgi_rewriting){.added_output = &(tg_port){name, outlet}}, err);
+    tg_graph *extended =
+        tgi_rewrite(graph, &(tgi_rewriting){.added_output = &(tg_port){name, outlet}}, err);
+    if (extended && copy_unread_paths(extended->program, graph->program, err))
+        return extended;
+    tg_graph_free(extended);
+    return NULL;
 }

@@ -211,6 +211,19 @@ static void rebinding_keeps_the_program(void **state) {
     assert_error(&err, TG_ERROR_NOT_FOUND, "model.out");
 }
 
+static void rebinding_refuses_what_the_program_would_ignore(void **state) {
+    (void)state;
+    tg_tree *model = tied_model(FLOATS(2));
+    put(model, "spare", tg_tensor_constant(arena, FLOATS(1), &err));
+    tg_use(trace, "model", model);
+    tg_output(trace, "y", tg_mul(vector("x"), tg_param_at(trace, model, "in")));
+    const tg_graph *graph = keep_graph(tg_graph_with_output(finish(), "x", (tg_outlet){0}, &err));
+    assert_non_null(keep_graph(tg_graph_rebind(graph, "model", model, &err)));
+    put(model, "fc.bias", tg_tensor_constant(arena, FLOATS(1), &err));
+    assert_null(tg_graph_rebind(graph, "model", model, &err));
+    assert_error(&err, TG_ERROR_NOT_FOUND, "model.fc.bias was not in the tree that was traced");
+}
+
 static void defaults_and_outputs_can_be_added(void **state) {
     (void)state;
     tg_output(trace, "y", tg_square(tg_neg(vector("x"))));
@@ -306,6 +319,7 @@ int main(void) {
         workbench_test(equality_ignores_order_bindings_and_scopes),
         workbench_test(names_are_printed_as_plain_text),
         workbench_test(rebinding_keeps_the_program),
+        workbench_test(rebinding_refuses_what_the_program_would_ignore),
         workbench_test(defaults_and_outputs_can_be_added),
         workbench_test(adding_an_output_renumbers_nothing),
         workbench_test(vars_can_be_computed_while_tracing),
