@@ -13,7 +13,7 @@ typedef struct tg_arena_options {
     tg_allocator allocator;
     /**
      * Keeps the arena and all it holds inside `buffer`, which must outlive the arena and every
-     * graph, plan and runner that uses its tensors.
+     * tree, graph, plan and runner that uses its tensors. Compiling packs them there too.
      */
     void *buffer;
     size_t buffer_size;

@@ -57,8 +57,7 @@ TG_API int64_t tg_view_count(tg_view view);
 /** The element at a row-major `index`, as a double; NaN if there is none. */
 TG_API double tg_view_get(tg_view view, int64_t index);
 
-/** Copies between views of one shape that do not overlap, converting the dtype as `tg_cast` does.
- */
+/** Copies between views of one shape that do not overlap, and converts as `tg_cast` does. */
 TG_API bool tg_view_copy(tg_view destination, tg_view source, tg_error *err);
 
 /**

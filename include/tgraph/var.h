@@ -24,8 +24,7 @@ typedef struct tg_var {
     double number; /**< private to `tg_number` */
 } tg_var;
 
-/** A literal for an elementwise op, which takes the other operand's dtype: `tg_mul(x,
- * tg_number(2))`. */
+/** A literal that takes the other operand's dtype: `tg_mul(x, tg_number(2))`. */
 TG_API tg_var tg_number(double value);
 
 /** The zeroed Var. */
