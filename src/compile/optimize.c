@@ -38,6 +38,7 @@ static bool optimize_branches(void *context, tg_trace *trace, int index, const t
         for (int j = 0; attrs[i].graph && j < attrs[i].graph->program->guard_count; j++) {
             tgi_guard guard = attrs[i].graph->program->guards[j];
             guard.origin = tgi_pool_string(&trace->pool, guard.origin, &trace->error);
+            guard.turn = (int)trace->guards.count;
             tgi_trace_add_guard(trace, guard);
         }
     }

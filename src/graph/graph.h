@@ -14,6 +14,7 @@ typedef struct tgi_guard {
     tg_dim a, b;
     bool is_equality;
     const char *origin; /* the op and its scope */
+    int turn;           /* in the order of tracing: the first that fails is the cause of the rest */
 } tgi_guard;
 
 typedef struct tgi_assignment {

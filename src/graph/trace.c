@@ -136,9 +136,11 @@ void tgi_trace_add_guard(tg_trace *trace, tgi_guard guard) {
     }
     const char *scope = tgi_trace_scope(trace);
     const char *op = trace->inferring ? trace->inferring : trace->building;
-    if (!guard.origin)
+    if (!guard.origin) {
         guard.origin = tgi_pool_format(&trace->pool, &trace->error, "%s%s%s", op ? op : "the graph",
                                        *scope ? " in " : "", scope);
+        guard.turn = (int)trace->guards.count;
+    }
     if (guard.origin && TGI_PUSH(&trace->allocator, &trace->guards, guard, &trace->error))
         tgi_table_add(&trace->guard_table, &trace->allocator, hash, trace->guards.count - 1,
                       &trace->error);

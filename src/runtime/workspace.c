@@ -82,10 +82,21 @@ static bool check_ports(tg_runner *runner, port_check *check, tg_error *err) {
     return true;
 }
 
-static bool check_guard(const tg_runner *runner, const tgi_guard *guard, tg_error *err) {
-    const int64_t a = size_of(runner, guard->a);
-    const int64_t b = size_of(runner, guard->b);
-    if (guard->is_equality ? a == b : a <= b)
+static const tgi_guard *first_broken_guard(const tg_runner *runner) {
+    const tgi_guard *first = NULL;
+    for (int i = 0; i < runner->program->guard_count; i++) {
+        const tgi_guard *guard = &runner->program->guards[i];
+        const int64_t a = size_of(runner, guard->a);
+        const int64_t b = size_of(runner, guard->b);
+        if ((guard->is_equality ? a != b : a > b) && (!first || guard->turn < first->turn))
+            first = guard;
+    }
+    return first;
+}
+
+static bool check_guards(const tg_runner *runner, tg_error *err) {
+    const tgi_guard *guard = first_broken_guard(runner);
+    if (!guard)
         return true;
     char text[400];
     tgi_writer writer = tgi_writer_on(text, sizeof text);
@@ -93,7 +104,7 @@ static bool check_guard(const tg_runner *runner, const tgi_guard *guard, tg_erro
     tgi_write(&writer, guard->is_equality ? " == " : " <= ");
     tgi_write_dim(&writer, guard->b);
     return tg_fail(err, TG_ERROR_SHAPE, "%s requires %s, but these are %" PRId64 " and %" PRId64,
-                   guard->origin, text, a, b);
+                   guard->origin, text, size_of(runner, guard->a), size_of(runner, guard->b));
 }
 
 static void resolve_view(tg_runner *runner, const tgi_value *value) {
@@ -199,12 +210,8 @@ bool tgi_lay_out(tg_runner *runner, tg_error *err) {
         runner->sizes[tgi_dim_index(schedule->expressions.items[i])].bound_by = NULL;
     if (!check_ports(runner, bind_symbols, err) ||
         !evaluate(runner, lookup_bound_symbol, runner, err) ||
-        !check_ports(runner, check_sizes, err))
-        return false;
-    for (int i = 0; i < runner->program->guard_count; i++)
-        if (!check_guard(runner, &runner->program->guards[i], err))
-            return false;
-    if (!size_workspace(runner, err))
+        !check_ports(runner, check_sizes, err) || !check_guards(runner, err) ||
+        !size_workspace(runner, err))
         return false;
     for (size_t i = 0; i < schedule->values.count; i++)
         point(runner, (int)i);
