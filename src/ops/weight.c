@@ -80,7 +80,10 @@ static bool infer_project(const tg_inference *inference, tg_error *err) {
     tg_shape shape = x->shape;
     if (!shape.rank ||
         !tgi_guard_equal(inference->trace, shape.dims[shape.rank - 1], weight.dims[1]))
-        return tgi_refuse(err, "inner sizes differ");
+        return inference->attrs[TGI_WEIGHT_BITS].integer
+                   ? tg_fail(err, TG_ERROR_SHAPE, "inner sizes differ: the codes stand for %s",
+                             tgi_fact_name(&(tg_fact){TG_F32, weight}).text)
+                   : tgi_refuse(err, "inner sizes differ");
     shape.dims[shape.rank - 1] = weight.dims[0];
     return tgi_infer_result(inference, x->dtype, &shape);
 }

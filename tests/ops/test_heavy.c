@@ -138,6 +138,8 @@ static void errors(void **state) {
     assert_refused(tg_project(given("f32[2]"), (tg_weight){given("u32[2,2]")}), shape,
                    "without scales");
     assert_refused(tg_project(given("i32[2]"), four_bit_weight()), shape, "x must be floats");
+    assert_refused(tg_project(given("f32[4]"), four_bit_weight()), shape,
+                   "inner sizes differ: the codes stand for f32[2,32]");
     assert_refused(project_with((tg_quant){0}), shape, "not 4-bit codes in groups of 64");
     assert_refused(project_with((tg_quant){.bits = 7}), TG_ERROR_UNSUPPORTED, "7 bits");
     assert_refused(tg_normalize_rms(given("f32[2]"), given("f32[1]"), 0), shape, "the weight");
