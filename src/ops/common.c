@@ -65,10 +65,13 @@ static bool holds_exactly(tg_dtype dtype, double value) {
 tg_var tgi_literal(const char *op, tg_trace *trace, tg_dtype dtype, double value) {
     if (!tgi_dtype_is_valid(dtype))
         return tg_trace_fail(trace, TG_ERROR_ARGUMENT, op, "%d is not a dtype", (int)dtype);
-    if (!tg_dtype_is_float(dtype) && !holds_exactly(dtype, value))
-        return tg_trace_fail(trace, TG_ERROR_SHAPE, op, "%s cannot hold the number %.15g",
-                             tg_dtype_name(dtype), value);
-    return tg_scalar(trace, dtype, value);
+    if (tg_dtype_is_float(dtype) || holds_exactly(dtype, value))
+        return tg_scalar(trace, dtype, value);
+    char number[40];
+    tgi_writer writer = tgi_writer_on(number, sizeof number);
+    tgi_write_real(&writer, value);
+    return tg_trace_fail(trace, TG_ERROR_SHAPE, op, "%s cannot hold the number %s",
+                         tg_dtype_name(dtype), number);
 }
 
 /* Fails `trace` unless `var` is one of its outlets. */

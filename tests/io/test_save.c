@@ -6,6 +6,7 @@
 #include <locale.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const float six[] = {1, 2, 3, 4, 5, 6};
@@ -86,8 +87,13 @@ static void a_file_of_version_1_opens(void **state) {
 }
 
 static void a_decimal_comma_changes_nothing(void **state) {
+    setenv("LOCPATH", LOCALES, 1);
     if (!setlocale(LC_NUMERIC, "de_DE.UTF-8"))
-        skip(); /* that locale is not installed */
+        skip(); /* this machine has no definition of that locale */
+    tg_trace *trace = tg_trace_new(NULL);
+    tg_full(trace, TG_I32, TG_SCALAR, 0.5);
+    assert_non_null(strstr(tg_trace_error(trace)->message, "the number 0.5"));
+    tg_trace_free(trace);
     assert_is_everything(*state, save_everything(*state));
     assert_string_equal(localeconv()->decimal_point, ",");
     setlocale(LC_NUMERIC, "C");
