@@ -170,6 +170,9 @@ typedef struct tgi_remote {
     void (*free_recording)(tgi_queue *queue, tgi_recording *recording);
 } tgi_remote;
 
+struct tgi_schedule;
+struct tgi_target;
+
 typedef struct tgi_backend {
     const char *name;
     /* Returns zeroed memory from `options->allocator` that starts with a `tg_device`. */
@@ -182,6 +185,9 @@ typedef struct tgi_backend {
      */
     const tgi_kernel *(*choose)(const tg_device *device, const tg_op *op, const tg_attr *attrs,
                                 const tg_fact *const *inputs, int input_count);
+    /* Optional. It may join steps once they are lowered, before their memory is planned. */
+    bool (*merge_steps)(struct tgi_schedule *schedule, const struct tgi_target *target,
+                        tg_error *err);
     /* Runs every map step, with any strides on its operands and its result. */
     const tgi_kernel *map;
     const tgi_remote *remote; /* NULL for the CPU */

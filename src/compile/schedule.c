@@ -121,7 +121,9 @@ bool tgi_schedule_build(tgi_schedule *schedule, const tg_graph *graph, const tgi
     schedule->pool.allocator = *tgi_graph_allocator(graph);
     schedule->is_remote = target->device->backend->remote;
     schedule->graph = tgi_optimize(graph, target, err);
+    const tgi_backend *backend = target->device->backend;
     return schedule->graph && tgi_lower(schedule, target, err) &&
+           (!backend->merge_steps || backend->merge_steps(schedule, target, err)) &&
            collect_expressions(schedule, err) && tgi_plan_memory(schedule, err) &&
            prepare_kernels(schedule, target, false, err) &&
            prepare_kernels(schedule, target, true, err) &&
