@@ -1,5 +1,6 @@
 core_sources += files(
   'arena.c',
+  'cache.c',
   'cores.c',
   'error.c',
   'file.c',
