@@ -1,0 +1,29 @@
+# Nothing of CUDA's is needed to build: its libraries are opened at run time, by their Linux names.
+if not wanted.require(host_machine.system() == 'linux', error_message: 'CUDA needs Linux').allowed()
+  subdir_done()
+endif
+gpu_config.set('TGI_HAS_CUDA', 1)
+
+core_sources += files(
+  'attention.c',
+  'blas.c',
+  'bulk.c',
+  'compiler.c',
+  'device.c',
+  'gemv.c',
+  'matmul.c',
+  'merge.c',
+  'place.c',
+  'project.c',
+  'queue.c',
+)
+kernel_sources += files(
+  'kernels/cuda_abi.h',
+  'kernels/cuda_bulk.cu',
+  'kernels/cuda_flash.cu',
+  'kernels/cuda_gemv.cu',
+  'kernels/cuda_place.cu',
+  'kernels/cuda_prelude.cu',
+  'kernels/cuda_project.cu',
+  'kernels/cuda_warp.cu',
+)

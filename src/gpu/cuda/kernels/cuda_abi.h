@@ -1,0 +1,76 @@
+/* The arguments of the tuned kernels. Host and device both compile this. Strides are in elements.
+ */
+#ifndef TGI_GPU_CUDA_KERNELS_CUDA_ABI_H
+#define TGI_GPU_CUDA_KERNELS_CUDA_ABI_H
+
+enum { TGI_WARP = 32, TGI_TILE = 16, TGI_ROW_PADDING = 16 };
+enum { TGI_MAX_EXTRAS = 12, TGI_FINISH_ROWS = 8 };
+
+typedef struct tgi_projection_args {
+    /* For each product: the values, scales and biases. `finish_products` has the product here. */
+    tgi_address parts[2][3];
+    tgi_address result;
+    int32_t n, product_count;
+    int32_t end; /* of its tiles, which follow those of the projection before */
+} tgi_projection_args;
+
+typedef struct tgi_extra_args {
+    tgi_address data;
+    int64_t row_stride, column_stride;
+} tgi_extra_args;
+
+typedef struct tgi_project_args {
+    tgi_address x, norm;
+    tgi_address rounded, row_scales; /* in scratch */
+    int64_t x_stride, rows;
+    float epsilon;
+    int32_t block_rows, row_blocks;
+    tgi_projection_args projections[4];
+    tgi_extra_args extras[TGI_MAX_EXTRAS];
+} tgi_project_args;
+
+/* Eight weights are an octet. */
+typedef struct tgi_decode_args {
+    tgi_address parts[3], result;
+    int64_t first_octet, octets;
+} tgi_decode_args;
+
+typedef struct tgi_strided {
+    tgi_address data;
+    int64_t strides[4];
+} tgi_strided;
+
+/* The fewest keys that are worth a block of their own. */
+enum { TGI_SPLIT_KEYS = 256 };
+
+typedef struct tgi_flash_args {
+    tgi_strided queries, keys, values, positions, result;
+    tgi_address partials, counters;
+    /* Only for a kernel that places its one token. `queries` are then not yet turned. */
+    tgi_strided new_keys, new_values;
+    tgi_address cosines, sines, fault;
+    int64_t step;
+    int32_t rows; /* for one head of keys: tokens times `group` */
+    int32_t key_count, kv_heads, group, row_blocks, splits;
+    float scale;
+} tgi_flash_args;
+
+enum { TGI_MAX_PLACINGS = 4, TGI_PLACE_THREADS = 64 };
+enum { TGI_PLACE_F32, TGI_PLACE_F16, TGI_PLACE_BF16 };
+
+typedef struct tgi_placing_args {
+    tgi_strided source, result, cosines, sines;
+    tgi_strided positions; /* if set, `result` is a cache */
+    int64_t batch, heads, tokens, size, capacity, pairs;
+    int32_t source_type, result_type, is_interleaved;
+    int32_t token_blocks; /* blocks for each token */
+    int64_t end;          /* of its blocks */
+} tgi_placing_args;
+
+typedef struct tgi_place_args {
+    tgi_placing_args placings[TGI_MAX_PLACINGS];
+    tgi_address fault;
+    int64_t step;
+} tgi_place_args;
+
+#endif

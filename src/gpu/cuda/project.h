@@ -1,0 +1,62 @@
+/* Project steps: one launch of our own for a few rows, and cuBLASLt for many. */
+#ifndef TGI_GPU_CUDA_PROJECT_H
+#define TGI_GPU_CUDA_PROJECT_H
+
+#include "gpu/cuda/tuned.h"
+
+/* What all the weights of a step have in common. */
+typedef struct tgi_weight_kind {
+    int k;
+    int bits, group; /* 0 if dense */
+    tg_dtype dtype;  /* of the values, or of the scales and biases */
+    bool is_exact;
+} tgi_weight_kind;
+
+/* In the order of kernels/cuda_gemv.cu. */
+typedef enum tgi_gemv_rounding { TGI_GEMV_F32, TGI_GEMV_BF16, TGI_GEMV_I8 } tgi_gemv_rounding;
+
+typedef struct tgi_gemv {
+    tgi_gemv_rounding rounding;
+    int rows, warps, split, step_k, steps, stages, padded_k;
+    int group_stride, groups_offset, squares_offset, x_offset, x_stride; /* in shared memory */
+    int block_rows; /* the most that fit; 0 if the kernel cannot run */
+    tgi_gpu_function *function;
+} tgi_gemv;
+
+typedef struct tgi_bulk {
+    tg_dtype factor;    /* in which cuBLASLt multiplies */
+    int64_t least_rows; /* from which it is used; 0 for never */
+    bool may_use_tf32;
+    tgi_gpu_function *round_rows, *decode_weights, *finish_products;
+} tgi_bulk;
+
+typedef struct tgi_project {
+    tgi_weight_kind kind;
+    tgi_gemv one_row, several_rows;
+    tgi_bulk bulk;
+} tgi_project;
+
+static inline bool tgi_project_has_norm(const tgi_step *step) {
+    return step->attrs;
+}
+
+static inline int tgi_extra_count(const tgi_projection *projection) {
+    return projection->formula.input_count - projection->product_count;
+}
+
+/* The kernel `name` of `source`, for a step. `settings` are #defines for it. */
+tgi_gpu_function *tgi_project_compile(tg_device *device, const tgi_step *step, const char *settings,
+                                      const char *source, const char *name, tg_error *err);
+
+/* All but what concerns tiles, blocks and scratch. */
+tgi_project_args tgi_project_arguments(const tgi_call *call);
+
+bool tgi_gemv_fits(const tgi_cuda *cuda, const tgi_step *step, tgi_weight_kind kind);
+bool tgi_gemv_prepare(tg_device *device, tgi_step *step, tg_error *err);
+bool tgi_gemv_run(const tgi_call *call, tg_error *err);
+
+bool tgi_bulk_prepare(const tgi_preparation *preparation, tgi_step *step, tg_error *err);
+size_t tgi_bulk_scratch_size(const tgi_call *call);
+bool tgi_bulk_run(const tgi_call *call, tg_error *err);
+
+#endif
