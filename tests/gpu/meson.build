@@ -29,3 +29,26 @@ endforeach
 
 extra_deps += gpu_harness_dep
 programs += ['formulas', 'kernels', 'no_driver', 'runs', 'weights']
+
+if gpu_config.has('TGI_HAS_CUDA')
+  cuda_graphs = static_library('cuda-graphs', 'cuda_graphs.c', dependencies: support_dep)
+  cuda_mocks = [shared_library('cuda', 'cuda_mock.c',
+    soversion: 1, include_directories: [private_include, '..'])]
+  cuda_mocks += shared_library('cublasLt', 'cuda_mock_blas.c',
+    soversion: 13, include_directories: [private_include, '..'], link_with: cuda_mocks)
+
+  toolkit_args = []
+  nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)
+  if nvcc.found()
+    toolkit_args = ['-DHAS_TOOLKIT', '-isystem' + fs.parent(fs.parent(nvcc.full_path())) / 'include']
+    if not cc.has_header('cublasLt.h', args: toolkit_args)
+      toolkit_args = []
+    endif
+  endif
+
+  foreach name, mocks : {'api': [], 'driver': cuda_mocks, 'kernels': []}
+    program = executable('test_gpu_cuda_' + name, 'test_cuda_' + name + '.c',
+      c_args: toolkit_args, link_with: [cuda_graphs, mocks], dependencies: support_dep)
+    test('cuda_' + name, program, suite: 'gpu', timeout: 600)
+  endforeach
+endif
