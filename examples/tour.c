@@ -47,7 +47,7 @@ static tg_tree *build_tree(tg_arena *arena, tg_error *err) {
 }
 
 /* A visitor's callbacks are all optional. */
-static tg_step print_leaf(void *context, const char *path, const tg_leaf *leaf) {
+static tg_visit_action print_leaf(void *context, const char *path, const tg_leaf *leaf) {
     size_t *total = context;
     const tg_view info = tg_tensor_info(leaf->tensor);
     printf("%-18s %s[%lld,%lld]\n", path, tg_dtype_name(info.dtype), (long long)info.shape[0],

@@ -44,7 +44,7 @@ tg_graph *language_model_trace(const language_model *model, tg_error *err) {
     const tg_var positions = tg_input(trace, "positions", TG_I32, shape);
 
     const tg_var hidden = model->body(model, ids, positions); /* [batch, tokens, width] */
-    const tg_var last = tg_select(hidden, 1, -1);             /* [batch, width] */
+    const tg_var last = tg_index(hidden, 1, -1);              /* [batch, width] */
     tg_output(trace, "logits", model->head(model, last));     /* [batch, vocabulary] */
     return tg_trace_finish(trace, err);
 }

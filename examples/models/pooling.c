@@ -9,7 +9,7 @@ tg_var pool(pooling how, tg_var hidden, tg_var mask) {
     tg_var sum = tg_sum(tg_where(mask, hidden, tg_number(0)), TG_AXES(1));
     tg_var mean = tg_div(sum, tg_sum(mask, TG_AXES(1))); /* [batch, width] */
 
-    tg_var x = how.first_token ? tg_select(hidden, 1, 0) : mean;
+    tg_var x = how.first_token ? tg_index(hidden, 1, 0) : mean;
     tg_var length = tg_sqrt(tg_sum(tg_square(x), TG_KEEP_AXES(-1))); /* [batch, 1] */
     return how.normalize ? tg_div(x, tg_maximum(length, tg_number(1e-12))) : x;
 }

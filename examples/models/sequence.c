@@ -13,8 +13,8 @@ sequence sequence_start(tg_arena *arena, const language_model *model, const engi
         .runner = engine_start(arena, engine, graph, options, err),
         .vocabulary = (int)logits->shape.dims[1].value,
     };
-    const tg_size *sizes = TG_SIZES({"batch", 1}, {"capacity", capacity});
-    tg_set_state(self.runner, "cache", tg_state_new(arena, graph, "cache", sizes, err), err);
+    const tg_symbol_size *sizes = TG_SIZES({"batch", 1}, {"capacity", capacity});
+    tg_set_state(self.runner, "cache", tg_graph_make_state(arena, graph, "cache", sizes, err), err);
     tg_graph_free(graph);
     return self;
 }

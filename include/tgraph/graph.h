@@ -85,21 +85,21 @@ TG_API bool tg_graph_print(const tg_graph *graph, FILE *file, tg_error *err);
 TG_API bool tg_graph_print_dot(const tg_graph *graph, FILE *file, tg_error *err);
 
 /** A symbol's value. A list of them ends with a zeroed entry. */
-typedef struct tg_size {
+typedef struct tg_symbol_size {
     const char *symbol;
     int64_t value;
-} tg_size;
+} tg_symbol_size;
 
 /** `TG_SIZES({"batch", 1}, {"capacity", 2048})`, as an argument. */
 #ifdef __cplusplus
-#define TG_SIZES(...) (std::initializer_list<tg_size>{__VA_ARGS__, {NULL, 0}}.begin())
+#define TG_SIZES(...) (std::initializer_list<tg_symbol_size>{__VA_ARGS__, {NULL, 0}}.begin())
 #else
-#define TG_SIZES(...) ((const tg_size[]){__VA_ARGS__, {NULL, 0}})
+#define TG_SIZES(...) ((const tg_symbol_size[]){__VA_ARGS__, {NULL, 0}})
 #endif
 
 /** A tree of zeroed mutable tensors for the state that `graph` declares under `name`. */
-TG_API tg_tree *tg_state_new(tg_arena *arena, const tg_graph *graph, const char *name,
-                             const tg_size *sizes, tg_error *err);
+TG_API tg_tree *tg_graph_make_state(tg_arena *arena, const tg_graph *graph, const char *name,
+                                    const tg_symbol_size *sizes, tg_error *err);
 
 TG_END_DECLS
 #endif

@@ -80,17 +80,19 @@ TG_API tg_var tg_where(tg_var condition, tg_var if_true, tg_var if_false);
 /** A float becomes an integer by truncating and saturating, and NaN becomes 0. Integers wrap. */
 TG_API tg_var tg_cast(tg_var x, tg_dtype dtype);
 
-/** A set of axes, or an order of them. A zeroed one means all axes. */
+/** A set of axes, or an order of them. As in NumPy, reducing over none changes nothing. */
 typedef struct tg_axes {
     int count;
     int axes[TG_MAX_RANK];
     bool keep; /**< a reduction leaves these axes in place, with size 1 */
+    bool all;  /**< every axis, in place of the list */
 } tg_axes;
 
 TG_API tg_axes tg_axes_of(int count, const int *axes, bool keep);
+TG_API tg_axes tg_all_axes(bool keep);
 
 /* `tg_sum(x, TG_AXES(0, 2))`, `tg_mean(x, TG_KEEP_AXES(-1))`, `tg_max(x, TG_ALL_AXES)`. */
-#define TG_ALL_AXES tg_axes_of(0, NULL, false)
+#define TG_ALL_AXES tg_all_axes(false)
 #ifdef __cplusplus
 #define TG_AXES(...) tg_axes_of_list(false, __VA_ARGS__)
 #define TG_KEEP_AXES(...) tg_axes_of_list(true, __VA_ARGS__)
@@ -160,7 +162,7 @@ TG_API tg_var tg_slice(tg_var x, int axis, int64_t start, int64_t stop, int64_t 
 /** `length` elements from `start`, which must all exist. A negative integer counts from the end. */
 TG_API tg_var tg_narrow(tg_var x, int axis, tg_dim start, tg_dim length);
 /** The elements at `index` along `axis`, without that axis. */
-TG_API tg_var tg_select(tg_var x, int axis, int64_t index);
+TG_API tg_var tg_index(tg_var x, int axis, int64_t index);
 TG_API tg_var tg_flip(tg_var x, int axis);
 TG_API tg_var tg_concat(const tg_var *parts, int count, int axis);
 /** Joins Vars of one shape along a new axis. */

@@ -46,7 +46,7 @@ TG_API void tg_runner_free(tg_runner *runner);
  * Sizes the workspace for symbols up to `bounds`, which names every symbol. After that, a run on
  * one CPU thread makes no allocation, lock or system call.
  */
-TG_API bool tg_runner_reserve(tg_runner *runner, const tg_size *bounds, tg_error *err);
+TG_API bool tg_runner_reserve(tg_runner *runner, const tg_symbol_size *bounds, tg_error *err);
 
 /**
  * Each run reads `values` in place until the input is set again, so keep that memory alive.
@@ -82,7 +82,7 @@ TG_API tg_view tg_get_output_at(const tg_runner *runner, int index, tg_error *er
  * Makes the run in progress, or else the next one, end with TG_ERROR_CANCELLED before its next
  * step. Safe from any thread and from a signal handler.
  */
-TG_API void tg_cancel(tg_runner *runner);
+TG_API void tg_runner_cancel(tg_runner *runner);
 
 /** One step of a plan: a node, or several fused. */
 typedef struct tg_profile_entry {

@@ -16,8 +16,13 @@ typedef struct tg_graph tg_graph;
  */
 
 TG_API tg_trace *tg_trace_new(tg_error *err);
-/** The trace's graph, plans and runners use `allocator` too. */
-TG_API tg_trace *tg_trace_new_with(tg_allocator allocator, tg_error *err);
+
+typedef struct tg_trace_options {
+    tg_allocator allocator; /**< the trace's graph, plans and runners use it too */
+    void *reserved[4];
+} tg_trace_options;
+
+TG_API tg_trace *tg_trace_new_with(const tg_trace_options *options, tg_error *err);
 
 /** Makes the graph, and frees the trace whether or not that works, even if `*err` was set. */
 TG_API tg_graph *tg_trace_finish(tg_trace *trace, tg_error *err);
@@ -66,11 +71,12 @@ TG_API const tg_tree *tg_subtree(tg_trace *trace, const tg_tree *tree, const cha
 
 /** A copy of `values`. */
 TG_API tg_var tg_constant(tg_trace *trace, tg_view values);
+/** An integer or bool dtype must hold `value` exactly. */
 TG_API tg_var tg_scalar(tg_trace *trace, tg_dtype dtype, double value);
 
 /**
  * Declares a mutable tensor that each runner supplies, at a path such as "cache.0.keys". Its shape
- * can be symbolic. `tg_state_new` makes a tree for all the state under one name.
+ * can be symbolic. `tg_graph_make_state` makes a tree for all the state under one name.
  */
 TG_API tg_var tg_state(tg_trace *trace, tg_dtype dtype, tg_shape shape, const char *path_format,
                        ...) TG_PRINTF(4, 5);

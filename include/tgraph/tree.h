@@ -78,7 +78,7 @@ typedef tg_tree tg_quantized;
  */
 
 TG_API tg_tree *tg_record(tg_arena *arena, tg_error *err);
-TG_API tg_tree *tg_map(tg_arena *arena, tg_error *err);
+TG_API tg_tree *tg_sorted_map(tg_arena *arena, tg_error *err);
 TG_API tg_tree *tg_list(tg_arena *arena, tg_error *err);
 TG_API tg_tree *tg_tuple(tg_arena *arena, tg_tree *const *items, size_t count, tg_error *err);
 /** `value` is NULL for an absent optional. */

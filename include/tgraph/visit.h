@@ -6,22 +6,22 @@
 
 TG_BEGIN_DECLS
 
-typedef enum tg_step {
+typedef enum tg_visit_action {
     TG_CONTINUE = 0,
     TG_SKIP, /**< from `enter` or `variant`: pass over the children; a skipped `enter` has no `exit`
               */
     TG_STOP, /**< end the walk; it is no error */
-} tg_step;
+} tg_visit_action;
 
 /** Every callback is optional. `enter` and `exit` bracket records, maps, lists, tuples and
  * optionals. */
 typedef struct tg_visitor {
-    tg_step (*leaf)(void *context, const char *path, const tg_leaf *leaf);
-    tg_step (*enter)(void *context, const char *path, tg_kind kind, size_t count);
-    tg_step (*exit)(void *context, const char *path, tg_kind kind);
-    tg_step (*variant)(void *context, const char *path, const char *tag);
-    tg_step (*mode)(void *context, const char *path, bool training);
-    tg_step (*static_field)(void *context, const char *path, const tg_static *value);
+    tg_visit_action (*leaf)(void *context, const char *path, const tg_leaf *leaf);
+    tg_visit_action (*enter)(void *context, const char *path, tg_kind kind, size_t count);
+    tg_visit_action (*exit)(void *context, const char *path, tg_kind kind);
+    tg_visit_action (*variant)(void *context, const char *path, const char *tag);
+    tg_visit_action (*mode)(void *context, const char *path, bool training);
+    tg_visit_action (*static_field)(void *context, const char *path, const tg_static *value);
     void *context;
     void *reserved[4];
 } tg_visitor;

@@ -79,7 +79,7 @@ static const char *traced_path(const traced_paths *traced, size_t index) {
                           traced->name);
 }
 
-static tg_step check_traced(void *context, const char *path, const tg_leaf *leaf) {
+static tg_visit_action check_traced(void *context, const char *path, const tg_leaf *leaf) {
     const traced_paths *traced = context;
     const uint64_t hash = tgi_hash_string(0, path);
     for (size_t probe = 0, i = 0; tgi_table_next(&traced->table, hash, &probe, &i);)
@@ -153,7 +153,7 @@ tg_graph *tg_graph_with_default(const tg_graph *graph, const char *input, const 
 
 bool tgi_lookup_size(const void *sizes, tg_dim symbol, tgi_range *range, tg_error *err) {
     const char *name = tgi_dim_symbol_name(symbol);
-    for (const tg_size *size = sizes; size && size->symbol; size++) {
+    for (const tg_symbol_size *size = sizes; size && size->symbol; size++) {
         if (strcmp(size->symbol, name) != 0)
             continue;
         *range = (tgi_range){size->value, size->value};
@@ -162,7 +162,7 @@ bool tgi_lookup_size(const void *sizes, tg_dim symbol, tgi_range *range, tg_erro
     return tg_fail(err, TG_ERROR_NOT_FOUND, "no size is given for the symbol %s", name);
 }
 
-static tg_tree *zeroed_leaf(tg_arena *arena, const tg_fact *fact, const tg_size *sizes,
+static tg_tree *zeroed_leaf(tg_arena *arena, const tg_fact *fact, const tg_symbol_size *sizes,
                             tg_error *err) {
     int64_t shape[TG_MAX_RANK] = {0};
     for (int axis = 0; axis < fact->shape.rank; axis++) {
@@ -175,8 +175,8 @@ static tg_tree *zeroed_leaf(tg_arena *arena, const tg_fact *fact, const tg_size 
     return tg_buffer(arena, tg_tensor_mutable(arena, zeros, err), err);
 }
 
-tg_tree *tg_state_new(tg_arena *arena, const tg_graph *graph, const char *name,
-                      const tg_size *sizes, tg_error *err) {
+tg_tree *tg_graph_make_state(tg_arena *arena, const tg_graph *graph, const char *name,
+                             const tg_symbol_size *sizes, tg_error *err) {
     TGI_ENTER(err, NULL);
     if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(graph, err) || !TGI_REQUIRE(name, err))
         return NULL;

@@ -26,6 +26,9 @@ tg_var tgi_apply(const tg_op *op, const tg_attr *attrs, const tg_var *inputs, in
 bool tgi_guard_equal(tg_trace *trace, tg_dim a, tg_dim b);
 bool tgi_guard_at_most(tg_trace *trace, tg_dim a, tg_dim b);
 
+/* A constant of `value`, converted as `tg_cast` would. */
+tg_var tgi_rounded_scalar(tg_trace *trace, tg_dtype dtype, double value);
+
 /* Zeroed memory that lives as long as the trace. On failure the trace fails. */
 void *tgi_trace_alloc(tg_trace *trace, size_t count, size_t size);
 

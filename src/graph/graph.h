@@ -102,7 +102,7 @@ tg_fact tgi_fact_of(const tg_view *view);
 /* False if a size is symbolic. */
 bool tgi_fact_view(const tg_fact *fact, tg_view *view);
 
-/* A `tgi_symbol_lookup` over a list of `tg_size`. */
+/* A `tgi_symbol_lookup` over a list of `tg_symbol_size`. */
 bool tgi_lookup_size(const void *sizes, tg_dim symbol, tgi_range *range, tg_error *err);
 
 #endif

@@ -108,7 +108,7 @@ typedef struct used_tree {
     const char *name;
 } used_tree;
 
-static tg_step bind_leaf(void *context, const char *path, const tg_leaf *leaf) {
+static tg_visit_action bind_leaf(void *context, const char *path, const tg_leaf *leaf) {
     const used_tree *used = context;
     tg_trace *trace = used->trace;
     if (leaf->tensor) {
@@ -203,7 +203,7 @@ tg_var tg_constant(tg_trace *trace, tg_view values) {
     return converted_constant(trace, values.dtype, &values);
 }
 
-tg_var tg_scalar(tg_trace *trace, tg_dtype dtype, double value) {
+tg_var tgi_rounded_scalar(tg_trace *trace, tg_dtype dtype, double value) {
     const tg_view view = tg_view_of(&value, TG_F64, 0, NULL);
     return converted_constant(trace, dtype, &view);
 }

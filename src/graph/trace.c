@@ -16,13 +16,13 @@ tg_trace *tgi_trace_new(const tg_allocator *allocator, tgi_dims *dims, tg_error 
     return trace;
 }
 
-tg_trace *tg_trace_new_with(tg_allocator allocator, tg_error *err) {
+tg_trace *tg_trace_new_with(const tg_trace_options *options, tg_error *err) {
     TGI_ENTER(err, NULL);
-    return tgi_trace_new(&allocator, NULL, err);
+    return tgi_trace_new(options ? &options->allocator : &(tg_allocator){0}, NULL, err);
 }
 
 tg_trace *tg_trace_new(tg_error *err) {
-    return tg_trace_new_with((tg_allocator){0}, err);
+    return tg_trace_new_with(NULL, err);
 }
 
 void tg_trace_free(tg_trace *trace) {

@@ -161,7 +161,7 @@ static void note_weight(survey *s, tg_tree *layer, const char *path, const tg_te
         its->kept_at = tgi_pool_string(&s->pool, path, s->err);
 }
 
-static tg_step survey_leaf(void *context, const char *path, const tg_leaf *leaf) {
+static tg_visit_action survey_leaf(void *context, const char *path, const tg_leaf *leaf) {
     survey *s = context;
     tg_tree *layer = layer_of(s, path);
     const tg_view info = tg_tensor_info(leaf->tensor);

@@ -61,26 +61,27 @@ static void add_string(writer *w, const char *string) {
     write_string(w, string);
 }
 
-static tg_step close_node(writer *w, const char *path) {
+static tg_visit_action close_node(writer *w, const char *path) {
     if (!tgi_json_append(w->text, w->err, "]"))
         tgi_error_prefix(w->err, "%.300s", tgi_path_name(path));
     return TG_CONTINUE;
 }
 
-static tg_step write_container(void *context, const char *path, tg_kind kind, size_t count) {
+static tg_visit_action write_container(void *context, const char *path, tg_kind kind,
+                                       size_t count) {
     writer *w = context;
     open_node(w, path, kind, 0);
     tgi_json_append(w->text, w->err, ",%zu", count);
     return close_node(w, path);
 }
 
-static tg_step write_variant(void *context, const char *path, const char *tag) {
+static tg_visit_action write_variant(void *context, const char *path, const char *tag) {
     open_node(context, path, TG_VARIANT, 0);
     add_string(context, tag);
     return close_node(context, path);
 }
 
-static tg_step write_mode(void *context, const char *path, bool training) {
+static tg_visit_action write_mode(void *context, const char *path, bool training) {
     writer *w = context;
     open_node(w, path, TG_MODE, 0);
     tgi_json_append(w->text, w->err, training ? ",true" : ",false");
@@ -97,7 +98,7 @@ static void add_real(writer *w, double value) {
         tgi_json_append(w->text, w->err, ",%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
 }
 
-static tg_step write_static(void *context, const char *path, const tg_static *value) {
+static tg_visit_action write_static(void *context, const char *path, const tg_static *value) {
     writer *w = context;
     open_node(w, path, TG_STATIC, (int)value->type);
     switch (value->type) {
@@ -136,7 +137,7 @@ static const char *name_tensor(writer *w, const char *path, tg_tensor *tensor) {
     return name;
 }
 
-static tg_step write_leaf(void *context, const char *path, const tg_leaf *leaf) {
+static tg_visit_action write_leaf(void *context, const char *path, const tg_leaf *leaf) {
     writer *w = context;
     if (!leaf->tensor)
         tg_fail(w->err, TG_ERROR_ARGUMENT, "it holds a Var, and only tensors can be saved");
@@ -231,7 +232,7 @@ static tg_tree *read_container(reader *r, const node *at, int depth) {
         return tg_optional(arena, count ? read_node(r, at->path, depth + 1, NULL) : NULL, r->err);
     if (kind == TG_LIST || kind == TG_TUPLE)
         return read_items(r, at, count, depth);
-    tg_tree *tree = (kind == TG_MAP ? tg_map : tg_record)(arena, r->err);
+    tg_tree *tree = (kind == TG_MAP ? tg_sorted_map : tg_record)(arena, r->err);
     read_fields(r, tree, at, count, depth);
     return tree;
 }

@@ -66,7 +66,7 @@ tg_var tgi_literal(const char *op, tg_trace *trace, tg_dtype dtype, double value
     if (!tgi_dtype_is_valid(dtype))
         return tg_trace_fail(trace, TG_ERROR_ARGUMENT, op, "%d is not a dtype", (int)dtype);
     if (tg_dtype_is_float(dtype) || holds_exactly(dtype, value))
-        return tg_scalar(trace, dtype, value);
+        return tgi_rounded_scalar(trace, dtype, value);
     char number[40];
     tgi_writer writer = tgi_writer_on(number, sizeof number);
     tgi_write_real(&writer, value);

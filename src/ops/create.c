@@ -40,6 +40,10 @@ tg_var tg_dim_value(tg_trace *trace, tg_dim dim) {
     return tg_reshape(tgi_count_from(trace, dim, tg_dim_of(1)), TG_SCALAR);
 }
 
+tg_var tg_scalar(tg_trace *trace, tg_dtype dtype, double value) {
+    return tgi_literal("scalar", trace, dtype, value);
+}
+
 tg_var tg_full(tg_trace *trace, tg_dtype dtype, tg_shape shape, double value) {
     return tg_broadcast(tgi_literal("full", trace, dtype, value), shape);
 }

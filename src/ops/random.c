@@ -69,7 +69,7 @@ void tg_random_split(tg_var key, tg_var *keys, int count) {
     }
     const tg_var words = tg_random_bits(key, TG_SHAPE(count, 2));
     for (int i = 0; i < count; i++)
-        keys[i] = tg_select(words, 0, i);
+        keys[i] = tg_index(words, 0, i);
 }
 
 static bool check_draw(const char *op, tg_var key, tg_dtype dtype, const tg_shape *shape) {
@@ -98,7 +98,7 @@ tg_var tg_random_uniform(tg_var key, tg_dtype dtype, tg_shape shape) {
     } else {
         const tg_var words =
             tg_cast(tg_random_bits(key, TG_SHAPE(tg_shape_count(&shape), 2)), TG_U64);
-        bits = tg_or(tg_shift_left(tg_select(words, 1, 0), tg_number(32)), tg_select(words, 1, 1));
+        bits = tg_or(tg_shift_left(tg_index(words, 1, 0), tg_number(32)), tg_index(words, 1, 1));
         bits = tg_reshape(tg_shift_right(bits, tg_number(64 - precision)), shape);
     }
     return tg_mul(tg_cast(bits, dtype), tg_number(ldexp(1, -precision)));
@@ -110,8 +110,8 @@ tg_var tg_random_normal(tg_var key, tg_dtype dtype, tg_shape shape) {
         return tgi_failed_var(key.trace);
     const tg_var pairs =
         tg_random_uniform(key, tgi_wide(dtype), TG_SHAPE(tg_shape_count(&shape), 2));
-    const tg_var radius = tg_sqrt(tg_mul(tg_log1p(tg_neg(tg_select(pairs, 1, 0))), tg_number(-2)));
-    const tg_var angle = tg_mul(tg_select(pairs, 1, 1), tg_number(2 * M_PI));
+    const tg_var radius = tg_sqrt(tg_mul(tg_log1p(tg_neg(tg_index(pairs, 1, 0))), tg_number(-2)));
+    const tg_var angle = tg_mul(tg_index(pairs, 1, 1), tg_number(2 * M_PI));
     return tg_reshape(tg_cast(tg_mul(radius, tg_cos(angle)), dtype), shape);
 }
 

@@ -152,9 +152,9 @@ static const tg_fact *operand_axes(const char *op, tg_var x, tg_axes *axes) {
     const tg_fact *fact = tgi_operand(op, x);
     if (!fact)
         return NULL;
-    unsigned chosen = axes->count ? 0 : ~0U;
+    unsigned chosen = axes->all ? ~0U : 0;
     bool distinct = axes->count >= 0 && axes->count <= TG_MAX_RANK;
-    for (int i = 0; distinct && i < axes->count; i++) {
+    for (int i = 0; distinct && !axes->all && i < axes->count; i++) {
         if (!tgi_operand_axis(op, x, &axes->axes[i]))
             return NULL;
         distinct = !(chosen >> axes->axes[i] & 1);
@@ -166,6 +166,7 @@ static const tg_fact *operand_axes(const char *op, tg_var x, tg_axes *axes) {
         return NULL;
     }
     axes->count = 0;
+    axes->all = false;
     for (int axis = 0; axis < fact->shape.rank; axis++)
         if (chosen >> axis & 1)
             axes->axes[axes->count++] = axis;

@@ -191,18 +191,22 @@ tg_axes tg_axes_of(int count, const int *axes, bool keep) {
     return result;
 }
 
+tg_axes tg_all_axes(bool keep) {
+    return (tg_axes){.keep = keep, .all = true};
+}
+
 tg_var tg_transpose(tg_var x, tg_axes order) {
     const tg_fact *fact = tgi_operand("transpose", x);
     if (!fact)
         return tgi_failed_var(x.trace);
     const int rank = fact->shape.rank;
-    if (order.count && order.count != rank)
+    if (!order.all && order.count != rank)
         return tg_trace_fail(x.trace, TG_ERROR_SHAPE, "transpose",
                              "the order must name each axis once: %s", tgi_fact_name(fact).text);
     tg_attr attr = {.dims = {.rank = rank}};
     bool moves = false;
     for (int axis = 0; axis < rank; axis++) {
-        int from = order.count ? order.axes[axis] : rank - 1 - axis;
+        int from = order.all ? rank - 1 - axis : order.axes[axis];
         if (!tgi_operand_axis("transpose", x, &from))
             return tgi_failed_var(x.trace);
         attr.dims.dims[axis] = tg_dim_of(from);

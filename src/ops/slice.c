@@ -120,13 +120,13 @@ tg_var tg_narrow(tg_var x, int axis, tg_dim start, tg_dim length) {
     return tgi_slice(x, axis, start, length, 1);
 }
 
-tg_var tg_select(tg_var x, int axis, int64_t index) {
-    const tg_fact *fact = tgi_operand_axis("select", x, &axis);
+tg_var tg_index(tg_var x, int axis, int64_t index) {
+    const tg_fact *fact = tgi_operand_axis("index", x, &axis);
     if (!fact)
         return tgi_failed_var(x.trace);
     const tg_dim size = fact->shape.dims[axis];
     if (tg_dim_is_known(size) && (index < -size.value || index >= size.value))
-        return tg_trace_fail(x.trace, TG_ERROR_SHAPE, "select",
+        return tg_trace_fail(x.trace, TG_ERROR_SHAPE, "index",
                              "axis %d has no index %" PRId64 ": %s", axis, index,
                              tgi_fact_name(fact).text);
     return tg_squeeze(tg_narrow(x, axis, tg_dim_of(index), tg_dim_of(1)), axis);

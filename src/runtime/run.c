@@ -104,7 +104,7 @@ bool tg_run(tg_runner *runner, tg_error *err) {
     return runner->has_outputs;
 }
 
-void tg_cancel(tg_runner *runner) {
+void tg_runner_cancel(tg_runner *runner) {
     if (runner)
         atomic_store(&runner->cancelled, true);
 }

@@ -229,7 +229,7 @@ static bool lookup_bound(const void *bounds, tg_dim symbol, tgi_range *range, tg
     return found;
 }
 
-bool tg_runner_reserve(tg_runner *runner, const tg_size *bounds, tg_error *err) {
+bool tg_runner_reserve(tg_runner *runner, const tg_symbol_size *bounds, tg_error *err) {
     TGI_ENTER(err, false);
     if (!TGI_REQUIRE(runner, err))
         return false;

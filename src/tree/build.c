@@ -13,7 +13,7 @@ tg_tree *tg_record(tg_arena *arena, tg_error *err) {
     return container(arena, TG_RECORD, __func__, err);
 }
 
-tg_tree *tg_map(tg_arena *arena, tg_error *err) {
+tg_tree *tg_sorted_map(tg_arena *arena, tg_error *err) {
     return container(arena, TG_MAP, __func__, err);
 }
 

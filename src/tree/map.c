@@ -45,7 +45,7 @@ tg_tree *tg_tree_without(tg_arena *arena, const tg_tree *tree, const char *patte
                : NULL;
 }
 
-static tg_step count_leaf(void *count, const char *path, const tg_leaf *leaf) {
+static tg_visit_action count_leaf(void *count, const char *path, const tg_leaf *leaf) {
     (void)path, (void)leaf;
     ++*(size_t *)count;
     return TG_CONTINUE;
@@ -64,7 +64,7 @@ typedef struct flattening {
     tg_error *err;
 } flattening;
 
-static tg_step collect_leaf(void *context, const char *path, const tg_leaf *leaf) {
+static tg_visit_action collect_leaf(void *context, const char *path, const tg_leaf *leaf) {
     flattening *state = context;
     tg_flat *flat = &state->flat;
     flat->paths[flat->count] = tgi_pool_string(tgi_arena_pool(state->arena), path, state->err);

@@ -13,7 +13,7 @@ typedef struct outlining {
     tg_error *err;
 } outlining;
 
-static tg_step add(outlining *state, const char *path, tgi_outline_entry entry) {
+static tg_visit_action add(outlining *state, const char *path, tgi_outline_entry entry) {
     tgi_outline *outline = state->outline;
     const tg_allocator *allocator = &outline->pool.allocator;
     entry.path = tgi_pool_string(&outline->pool, path, state->err);
@@ -28,24 +28,24 @@ static tg_step add(outlining *state, const char *path, tgi_outline_entry entry) 
     return TGI_PUSH(allocator, &outline->entries, entry, state->err) ? TG_CONTINUE : TG_STOP;
 }
 
-static tg_step add_leaf(void *context, const char *path, const tg_leaf *leaf) {
+static tg_visit_action add_leaf(void *context, const char *path, const tg_leaf *leaf) {
     return add(context, path, (tgi_outline_entry){.leaf = *leaf});
 }
 
-static tg_step add_container(void *context, const char *path, tg_kind kind, size_t count) {
+static tg_visit_action add_container(void *context, const char *path, tg_kind kind, size_t count) {
     (void)kind, (void)count;
     return add(context, path, (tgi_outline_entry){0});
 }
 
-static tg_step add_static(void *context, const char *path, const tg_static *value) {
+static tg_visit_action add_static(void *context, const char *path, const tg_static *value) {
     return add(context, path, (tgi_outline_entry){.value = *value});
 }
 
-static tg_step add_variant(void *context, const char *path, const char *tag) {
+static tg_visit_action add_variant(void *context, const char *path, const char *tag) {
     return add_static(context, path, &(tg_static){TG_STATIC_STRING, .string = tag});
 }
 
-static tg_step add_mode(void *context, const char *path, bool training) {
+static tg_visit_action add_mode(void *context, const char *path, bool training) {
     return add_static(context, path, &(tg_static){TG_STATIC_BOOL, .boolean = training});
 }
 

@@ -16,7 +16,7 @@ static bool keeps(const rebuilding *state, const char *path) {
     return !state->rebuilder.keeps || state->rebuilder.keeps(state->rebuilder.context, path);
 }
 
-static tg_step open_node(rebuilding *state, tgi_subtree *node, bool is_kept) {
+static tg_visit_action open_node(rebuilding *state, tgi_subtree *node, bool is_kept) {
     if (!node)
         return TG_STOP;
     node->parent = state->open;
@@ -34,7 +34,7 @@ static tgi_subtree *close_node(rebuilding *state) {
 }
 
 /* `node` is NULL for what is left out. */
-static tg_step deliver(rebuilding *state, const char *path, tgi_subtree *node) {
+static tg_visit_action deliver(rebuilding *state, const char *path, tgi_subtree *node) {
     /* A variant has no exit event: it ends with its content. */
     while (state->open && state->open->kind == TG_VARIANT) {
         tgi_subtree *variant = close_node(state);
@@ -62,19 +62,19 @@ static tg_step deliver(rebuilding *state, const char *path, tgi_subtree *node) {
     return TG_CONTINUE;
 }
 
-static tg_step on_enter(void *context, const char *path, tg_kind kind, size_t count) {
+static tg_visit_action on_enter(void *context, const char *path, tg_kind kind, size_t count) {
     rebuilding *state = context;
     return open_node(state, tgi_subtree_new(state->arena, kind, state->err),
                      !count && keeps(state, path));
 }
 
-static tg_step on_variant(void *context, const char *path, const char *tag) {
+static tg_visit_action on_variant(void *context, const char *path, const char *tag) {
     (void)path;
     rebuilding *state = context;
     return open_node(state, tgi_subtree_of_tag(state->arena, tag, state->err), false);
 }
 
-static tg_step on_exit_event(void *context, const char *path, tg_kind kind) {
+static tg_visit_action on_exit_event(void *context, const char *path, tg_kind kind) {
     (void)kind;
     rebuilding *state = context;
     /* A container that lost all it held goes too, unless it is the root. */
@@ -83,7 +83,7 @@ static tg_step on_exit_event(void *context, const char *path, tg_kind kind) {
     return deliver(state, path, kept ? node : NULL);
 }
 
-static tg_step on_leaf(void *context, const char *path, const tg_leaf *old) {
+static tg_visit_action on_leaf(void *context, const char *path, const tg_leaf *old) {
     rebuilding *state = context;
     if (!keeps(state, path))
         return deliver(state, path, NULL);
@@ -98,17 +98,18 @@ static tg_step on_leaf(void *context, const char *path, const tg_leaf *old) {
     return deliver(state, path, node);
 }
 
-static tg_step deliver_value(rebuilding *state, const char *path, tg_kind kind, tg_static value) {
+static tg_visit_action deliver_value(rebuilding *state, const char *path, tg_kind kind,
+                                     tg_static value) {
     return deliver(state, path,
                    keeps(state, path) ? tgi_subtree_of_value(state->arena, kind, value, state->err)
                                       : NULL);
 }
 
-static tg_step on_mode(void *context, const char *path, bool training) {
+static tg_visit_action on_mode(void *context, const char *path, bool training) {
     return deliver_value(context, path, TG_MODE, (tg_static){TG_STATIC_BOOL, .boolean = training});
 }
 
-static tg_step on_static(void *context, const char *path, const tg_static *value) {
+static tg_visit_action on_static(void *context, const char *path, const tg_static *value) {
     return deliver_value(context, path, TG_STATIC, *value);
 }
 

@@ -18,7 +18,7 @@ typedef struct walk {
 static bool walk_part(walk *state, const tgi_part *part);
 
 /* Whether the walk goes on after a callback gave `step`. */
-static inline bool goes_on(walk *state, tg_step step) {
+static inline bool goes_on(walk *state, tg_visit_action step) {
     if (step != TG_STOP && !state->err->code)
         return true;
     state->stopped = true;
@@ -154,7 +154,7 @@ static bool walk_part(walk *state, const tgi_part *part) {
                        "the tree is more than %d deep, or holds itself, at %s", TG_MAX_TREE_DEPTH,
                        state->path);
     const tgi_subtree *node = tgi_part_node(part);
-    tg_step step = TG_CONTINUE;
+    tg_visit_action step = TG_CONTINUE;
     if (kind == TG_VARIANT && node && visitor->variant) {
         step = visitor->variant(visitor->context, state->path, node->tag);
     } else if (kind != TG_VARIANT && visitor->enter) {
@@ -210,7 +210,7 @@ typedef struct allocator_search {
     tg_allocator found;
 } allocator_search;
 
-static tg_step find_arena(void *context, const char *path, tg_kind kind, size_t count) {
+static tg_visit_action find_arena(void *context, const char *path, tg_kind kind, size_t count) {
     (void)path, (void)kind, (void)count;
     allocator_search *search = context;
     const tgi_subtree *node = tgi_part_node(search->current);
@@ -219,7 +219,7 @@ static tg_step find_arena(void *context, const char *path, tg_kind kind, size_t 
     return node ? TG_STOP : TG_CONTINUE;
 }
 
-static tg_step find_heap(void *context, const char *path, const tg_leaf *leaf) {
+static tg_visit_action find_heap(void *context, const char *path, const tg_leaf *leaf) {
     (void)path;
     allocator_search *search = context;
     if (leaf->tensor)

@@ -317,7 +317,7 @@ static void grow(generator *g, int steps) {
 }
 
 tg_graph *random_graph(tg_arena *tensors, uint64_t seed, tg_allocator allocator, tg_error *error) {
-    tg_trace *t = tg_trace_new_with(allocator, error);
+    tg_trace *t = tg_trace_new_with(&(tg_trace_options){allocator}, error);
     generator g = {.tensors = tensors, .trace = t, .seed = seed};
     const tg_dim batch = tg_batch(t);
     const tg_dim tokens = tg_symbol(t, "tokens");

@@ -122,7 +122,7 @@ static void slices_move_before_the_work(void **state) {
     for (int keeps_all = 0; keeps_all < 2; keeps_all++) {
         const tg_var x = rows();
         const tg_var y = tg_add(projected(tg_normalize_rms(x, tg_none(), 1e-5)), x);
-        tg_output(trace, "last", tg_select(y, 0, -1));
+        tg_output(trace, "last", tg_index(y, 0, -1));
         if (keeps_all)
             tg_output(trace, "all", y);
         const tg_graph *graph =
@@ -143,7 +143,7 @@ static void a_cache_is_appended_to_in_place_unless_its_old_value_is_read(void **
         tg_runner *runner = runner_for(graph);
         assert_string_equal(steps_of(runner),
                             reads_old ? "copy | cache_append | neg | copy" : "cache_append | neg");
-        const tg_tree *tree = tg_state_new(arena, graph, "cache", NULL, &err);
+        const tg_tree *tree = tg_graph_make_state(arena, graph, "cache", NULL, &err);
         tg_set_state(runner, "cache", tree, &err);
         assert_values(run_on(runner, TG_VIEW(&(float){5}, TG_F32, 1, 1, 1, 1)), 0, 0,
                       reads_old ? 0 : -5, 0);

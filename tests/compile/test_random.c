@@ -55,9 +55,9 @@ static void every_pass_leaves_a_sound_graph(void **state) {
 }
 
 /* Runs twice, so that the second run reads what the first assigned. Gives the state's leaves. */
-static tg_flat run_twice(tg_runner *runner, const tg_graph *graph, const tg_size *sizes) {
+static tg_flat run_twice(tg_runner *runner, const tg_graph *graph, const tg_symbol_size *sizes) {
     uint64_t seed = current_seed;
-    tg_tree *state = tg_state_new(arena, graph, "state", sizes, NULL);
+    tg_tree *state = tg_graph_make_state(arena, graph, "state", sizes, NULL);
     if (state)
         tg_set_state(runner, "state", state, &err);
     for (int turn = 0; turn < 2; turn++) {
@@ -88,7 +88,7 @@ enum { RUNNERS = 1 + 2 * COUNT(tiers) };
 
 /* The reference comes first, and then each tier with one thread and with three. */
 static void compare_runners(tg_runner *const *runners, const tg_graph *graph,
-                            const tg_size *sizes) {
+                            const tg_symbol_size *sizes) {
     tg_flat states[RUNNERS];
     for (int i = 0; i < RUNNERS; i++) {
         states[i] = run_twice(runners[i], graph, sizes);

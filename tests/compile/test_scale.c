@@ -75,7 +75,7 @@ static void *trace_compile_and_run(void *context) {
     tg_plan *plan = tg_compile(graph, NULL, &err);
     tg_runner *runner = tg_runner_new(plan, NULL, &err);
     if (self->build == many_caches)
-        tg_set_state(runner, "state", tg_state_new(arena, graph, "state", NULL, &err), &err);
+        tg_set_state(runner, "state", tg_graph_make_state(arena, graph, "state", NULL, &err), &err);
     const float one = 1;
     for (int i = 0; i < tg_graph_input_count(graph); i++)
         tg_set_input_at(runner, i, TG_VIEW(&one, TG_F32, 1), &err);

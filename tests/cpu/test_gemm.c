@@ -211,7 +211,7 @@ static void lookup_gives_the_same_rows_plain_and_packed(void **state) {
 
 /* An embedding and the projection that is tied to it. */
 static tg_trace *trace_tied(const tg_tree *model, tg_allocator allocator, tg_error *err) {
-    tg_trace *trace = tg_trace_new_with(allocator, err);
+    tg_trace *trace = tg_trace_new_with(&(tg_trace_options){allocator}, err);
     tg_use(trace, "model", model);
     const tg_var ids = tg_input(trace, "ids", TG_I64, TG_SHAPE(tg_batch(trace)));
     tg_output(trace, "logits", tg_linear(tg_embedding(ids, model, "table"), model, "table"));

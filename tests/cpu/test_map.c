@@ -152,7 +152,7 @@ static void build_chain(tg_trace *trace, const tg_var *inputs, const void *conte
                         tg_var *outputs) {
     (void)trace, (void)context;
     const tg_var x = inputs[0], transposed = tg_swap_axes(inputs[1], 1, 2);
-    const tg_var row = tg_select(tg_select(x, 0, 0), 0, 0);
+    const tg_var row = tg_index(tg_index(x, 0, 0), 0, 0);
     const tg_var column = tg_slice(x, 2, 0, 1, 1), reversed = tg_flip(x, 2);
     tg_var y = tg_sub(tg_mul(tg_add(x, transposed), row), tg_mul(column, tg_number(3)));
     const tg_var whole = tg_add(tg_cast(tg_mul(y, tg_number(10)), TG_I32), inputs[2]);

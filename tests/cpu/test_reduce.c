@@ -63,8 +63,9 @@ static void searches_find_the_first_extreme(void **state) {
 static void nan_wins(void **state) {
     const tg_view x = TG_VIEW(((float[]){3, NAN, 1, 5}), TG_F32, 4);
     for (int tier = 0; tier_at(tier); tier++) {
-        const case_outputs extremes = run_case(
-            *state, (&(kernel_case){build_reductions, &(tg_axes){0}, {x}}), tier_at(tier), 1);
+        const case_outputs extremes =
+            run_case(*state, (&(kernel_case){build_reductions, &(tg_axes){.all = true}, {x}}),
+                     tier_at(tier), 1);
         const case_outputs indices =
             run_case(*state, (&(kernel_case){build_searches, NULL, {x}}), tier_at(tier), 1);
         for (int i = 0; i < 2; i++) {

@@ -114,7 +114,8 @@ static void attention_places_a_lone_token_itself(void **state) {
     tg_device_free(device);
     tg_set_state(
         runner, "cache",
-        tg_state_new(*state, graph, "cache", TG_SIZES({"batch", 1}, {"capacity", 9}), &err), &err);
+        tg_graph_make_state(*state, graph, "cache", TG_SIZES({"batch", 1}, {"capacity", 9}), &err),
+        &err);
     static const int32_t zeros[2 * 8 * 64];
     int launches[2];
     for (int tokens = 1; tokens <= 2; tokens++) {

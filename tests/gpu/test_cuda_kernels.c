@@ -288,8 +288,8 @@ static conversation start_conversation(tg_arena *arena, head_shape shape, int ba
     assert_true(count_steps(self.both.tuned, "cuda place"));
     tg_error err = {0};
     for (int i = 0; i < 2; i++) {
-        self.caches[i] = tg_state_new(arena, graph, "cache",
-                                      TG_SIZES({"batch", batch}, {"capacity", capacity}), &err);
+        self.caches[i] = tg_graph_make_state(
+            arena, graph, "cache", TG_SIZES({"batch", batch}, {"capacity", capacity}), &err);
         for (size_t part = 0; part < COUNT(cache_paths); part++) {
             tg_tensor *tensor = cache_part(&self, i, part);
             tg_tensor_write(tensor, random_view(arena, &(uint64_t){part}, tg_tensor_info(tensor)),

@@ -171,7 +171,7 @@ static void build_huge(tg_trace *trace, const tg_var *inputs, const void *contex
     (void)trace, (void)context;
     const tg_var square = tg_add(tg_expand_dims(inputs[0], 1), inputs[0]);
     outputs[0] = tg_argmax(tg_reshape(square, TG_SHAPE(-1)), 0);
-    outputs[1] = tg_select(square, 0, -1);
+    outputs[1] = tg_index(square, 0, -1);
 }
 
 static void more_than_four_billion_elements_work(void **state) {

@@ -11,7 +11,7 @@ static void build_indexing(tg_trace *trace, const tg_var *inputs, const void *co
         outputs[axis] = tg_take(x, tg_swap_axes(indices, 0, 2), axis);
     outputs[3] = tg_gather(x, indices, 2);
     outputs[4] = tg_gather(tg_flip(tg_slice(x, 0, 0, 1, 1), 1), indices, 1);
-    outputs[5] = tg_take(x, tg_select(tg_reshape(indices, TG_SHAPE(-1)), 0, 1), 1);
+    outputs[5] = tg_take(x, tg_index(tg_reshape(indices, TG_SHAPE(-1)), 0, 1), 1);
 }
 
 static void take_and_gather_move_elements_of_every_size(void **state) {

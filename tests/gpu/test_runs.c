@@ -62,8 +62,9 @@ typedef struct session {
 
 static session session_on(tg_arena *arena, const tg_graph *graph, tg_device *device) {
     tg_error err = {0};
-    const session s = {runner_on(arena, graph, device, &err),
-                       tg_state_new(arena, graph, "cache", TG_SIZES({"capacity", CAPACITY}), &err)};
+    const session s = {
+        runner_on(arena, graph, device, &err),
+        tg_graph_make_state(arena, graph, "cache", TG_SIZES({"capacity", CAPACITY}), &err)};
     tg_set_state(s.runner, "cache", s.cache, &err);
     assert_ok(&err);
     return s;
@@ -185,7 +186,7 @@ static void a_failed_or_cancelled_run_loses_nothing(void **state) {
         own.positions[0] = failures[turn].position ? failures[turn].position : turn;
         tg_run(own.runner, &err);
         assert_error(&err, TG_ERROR_INDEX, failures[turn].text);
-        tg_cancel(own.runner);
+        tg_runner_cancel(own.runner);
         feed(&own, turn, 1, &err);
         assert_error(&err, TG_ERROR_CANCELLED, "cancelled");
         assert_same_step(&own, &reference, turn, 1);
@@ -243,13 +244,13 @@ static void threads_share_a_device_while_another_compiles_and_cancels(void **sta
     worker workers[] = {{session_on(*state, graph, gpu)}, {session_on(*state, graph, gpu)}};
     pthread_t threads[COUNT(workers)];
     decode(&reference);
-    tg_cancel(workers[0].own.runner);
+    tg_runner_cancel(workers[0].own.runner);
     for (size_t i = 0; i < COUNT(workers); i++)
         assert_int_equal(pthread_create(&threads[i], NULL, decode, &workers[i]), 0);
     tg_error err = {0};
     for (int turn = 0; turn < 10; turn++) {
         runner_on(*state, graph, gpu, &err);
-        tg_cancel(workers[0].own.runner);
+        tg_runner_cancel(workers[0].own.runner);
     }
     for (size_t i = 0; i < COUNT(workers); i++)
         pthread_join(threads[i], NULL);
@@ -276,7 +277,7 @@ static void branches_and_host_steps_mix_with_kernels(void **state) {
     tg_error err = {0};
     tg_trace *trace = tg_trace_new(&err);
     tg_var x = tg_input(trace, "x", TG_I64, TG_SHAPE(3)), y = tg_none();
-    tg_cond(tg_less(tg_select(x, 0, 0), tg_select(x, 0, 1)), add_to_itself, sort, &x, &y, 1);
+    tg_cond(tg_less(tg_index(x, 0, 0), tg_index(x, 0, 1)), add_to_itself, sort, &x, &y, 1);
     tg_output(trace, "y", tg_add(y, x));
     tg_runner *runner = runner_on(*state, graph_of(*state, trace, &err), gpu, &err);
     static const int64_t inputs[][3] = {{1, 2, 4}, {5, 2, 3}};

@@ -13,7 +13,7 @@ static captured begin(void) {
 }
 
 static tg_var is_positive(tg_var x, int index) {
-    return tg_greater(tg_select(x, 0, index), tg_number(0));
+    return tg_greater(tg_index(x, 0, index), tg_number(0));
 }
 
 static tg_var choose(tg_var predicate, tg_branch *if_true, tg_branch *if_false, captured *context) {
@@ -109,7 +109,7 @@ static void branches_that_differ_only_in_folded_values_stay_apart(void **state) 
 static void misbehave(tg_trace *t, void *context, tg_var *results) {
     captured *outer = context;
     if (outer->number == 0)
-        results[0] = tg_select(outer->x, 0, 0);
+        results[0] = tg_index(outer->x, 0, 0);
     else if (outer->number == 1)
         tg_assign(tg_state(t, TG_F32, TG_SHAPE(2), "s"), outer->x);
     else if (outer->number == 2)

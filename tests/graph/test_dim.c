@@ -173,7 +173,7 @@ static void limits_are_errors(void **state) {
 
 static void drop_results(tg_allocator allocator, void *context, tg_error *error) {
     (void)context;
-    tg_trace *t = tg_trace_new_with(allocator, error);
+    tg_trace *t = tg_trace_new_with(&(tg_trace_options){allocator}, error);
     const tg_dim batch = tg_batch(t);
     for (int i = 0; i < 100; i++)
         tg_dim_add(batch, TG_DIM(i));

@@ -293,7 +293,7 @@ static void vars_can_be_computed_while_tracing(void **state) {
 }
 
 static void change_a_graph(tg_allocator allocator, void *model, tg_error *error) {
-    tg_trace *t = tg_trace_new_with(allocator, error);
+    tg_trace *t = tg_trace_new_with(&(tg_trace_options){allocator}, error);
     tg_use(t, "model", model);
     const tg_var weight = tg_exp(tg_param_at(t, model, "in"));
     tg_output(t, "y", tg_mul(tg_input(t, "x", TG_F32, TG_SHAPE(tg_batch(t))), weight));

@@ -74,7 +74,7 @@ static void write_key(tgi_writer *text, const char *path) {
         tgi_write(text, "%s:", dot ? dot + 1 : path);
 }
 
-static tg_step on_leaf(void *text, const char *path, const tg_leaf *leaf) {
+static tg_visit_action on_leaf(void *text, const char *path, const tg_leaf *leaf) {
     static const char *const kinds[] = {"array", "parameter", "buffer"};
     write_key(text, path);
     tgi_write(text, "%s ", leaf->frozen ? "frozen" : kinds[leaf->kind - TG_ARRAY]);
@@ -86,31 +86,31 @@ static const char *brackets(tg_kind kind) {
     return pairs[kind - TG_RECORD];
 }
 
-static tg_step on_enter(void *text, const char *path, tg_kind kind, size_t count) {
+static tg_visit_action on_enter(void *text, const char *path, tg_kind kind, size_t count) {
     (void)count;
     write_key(text, path);
     tgi_write(text, "%c", brackets(kind)[0]);
     return TG_CONTINUE;
 }
 
-static tg_step on_leave(void *text, const char *path, tg_kind kind) {
+static tg_visit_action on_leave(void *text, const char *path, tg_kind kind) {
     tgi_write(text, "%c%s", brackets(kind)[1], *path ? " " : "");
     return TG_CONTINUE;
 }
 
-static tg_step on_variant(void *text, const char *path, const char *tag) {
+static tg_visit_action on_variant(void *text, const char *path, const char *tag) {
     (void)path;
     tgi_write(text, "%s|", tag);
     return TG_CONTINUE;
 }
 
-static tg_step on_mode(void *text, const char *path, bool training) {
+static tg_visit_action on_mode(void *text, const char *path, bool training) {
     write_key(text, path);
     tgi_write(text, training ? "train " : "eval ");
     return TG_CONTINUE;
 }
 
-static tg_step on_static(void *text, const char *path, const tg_static *value) {
+static tg_visit_action on_static(void *text, const char *path, const tg_static *value) {
     write_key(text, path);
     if (value->type == TG_STATIC_BOOL)
         tgi_write(text, value->boolean ? "true" : "false");

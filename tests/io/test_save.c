@@ -31,7 +31,7 @@ static tg_tree *make_everything(tg_arena *arena, tg_error *err) {
     tg_tree_set(tree, "z", tg_parameter(arena, matrix, err), err);
     tg_tree_set(tree, "tied", tg_leaf_node(arena, (tg_leaf){TG_PARAMETER, true, matrix}, err), err);
     tg_tree_set(tree, "bytes", tg_array(arena, bytes, err), err);
-    tg_tree_set(tree, "map", tg_map(arena, err), err);
+    tg_tree_set(tree, "map", tg_sorted_map(arena, err), err);
     tg_tree_set(tree, "map.b", tg_mode(arena, false, err), err);
     tg_tree_set(tree, "map.a", tg_mode(arena, true, err), err);
     tg_tree *pair[] = {tg_list(arena, err), tg_record(arena, err)};

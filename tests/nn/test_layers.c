@@ -116,8 +116,8 @@ static void the_cache_carries_over_and_rewinds(void **state) {
         tg_graph *graph = running_mean_graph(&err);
         tg_plan *plan = tg_compile(graph, &(tg_compile_options){.reference = reference}, &err);
         tg_runner *runner = tg_runner_new(plan, NULL, &err);
-        tg_tree *cache =
-            tg_state_new(*state, graph, "cache", TG_SIZES({"batch", 2}, {"capacity", 4}), &err);
+        tg_tree *cache = tg_graph_make_state(*state, graph, "cache",
+                                             TG_SIZES({"batch", 2}, {"capacity", 4}), &err);
         tg_set_state(runner, "cache", cache, &err);
         const tg_view unused = {&(float){NAN}, TG_F32, 4, {2, 1, 4, 1}};
         tg_tensor_write(tg_tree_tensor(cache, "0.keys", &err), unused, &err);

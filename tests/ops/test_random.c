@@ -48,7 +48,7 @@ static void draws_have_their_distributions(void) {
     const tg_var drawn = tg_random_categorical(key, tg_broadcast(logits, TG_SHAPE(20000, 1, 4)));
     const tg_var shares = tg_mean(tg_equal(drawn, tg_iota(trace, TG_I64, TG_DIM(4))), TG_AXES(0));
     expect_close(shares, array("f32[4] 0 0.1 0.2 0.7"), 0.01);
-    expect(tg_select(shares, 0, 0), "f32[] 0");
+    expect(tg_index(shares, 0, 0), "f32[] 0");
 }
 
 static void errors(void **state) {

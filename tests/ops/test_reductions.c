@@ -9,6 +9,8 @@ static void sums_and_products(void) {
     expect(tg_mean(x, TG_AXES(0, 1)), "f32[3] 5.5 6.5 7.5");
     expect(tg_variance(x, TG_AXES(0, 1)), "f32[3] 11.25 11.25 11.25");
     expect(tg_sum(given("f64[] 3"), TG_ALL_AXES), "f64[] 3");
+    expect(tg_sum(given("f32[2] 1 2"), tg_axes_of(0, NULL, false)), "f32[2] 1 2");
+    expect(tg_sum(x, tg_all_axes(true)), "f32[1,1,1] 78");
     expect(tg_cumsum(x, 1), "f32[2,2,3] 1 2 3 5 7 9 7 8 9 17 19 21");
 }
 
@@ -30,7 +32,7 @@ static void narrow_floats_accumulate_wide(void) {
     const tg_var ones = tg_broadcast(given("bf16[] 1"), TG_SHAPE(70000));
     expect(tg_sum(ones, TG_ALL_AXES), "bf16[] 70144");
     expect(tg_mean(ones, TG_ALL_AXES), "bf16[] 1");
-    expect(tg_select(tg_cumsum(ones, 0), 0, -1), "bf16[] 70144");
+    expect(tg_index(tg_cumsum(ones, 0), 0, -1), "bf16[] 70144");
     expect(tg_mean(tg_cast(ones, TG_F16), TG_ALL_AXES), "f16[] 1");
 }
 
@@ -105,6 +107,8 @@ static void long_sorts_are_stable(void) {
 }
 
 static void errors(void **state) {
+    assert_refused(tg_scalar(given("i32[] 1").trace, TG_I32, 0.5), TG_ERROR_SHAPE,
+                   "hold the number 0.5");
     (void)state;
     assert_refused(tg_sum(given("f32[2]"), TG_AXES(1)), TG_ERROR_SHAPE,
                    "sum: there is no axis 1: f32[2]");

@@ -91,7 +91,7 @@ static void any_node_is_refused_or_runs(void **state) {
 
 /* Calls each builder that has logic of its own. It works for an f32[2,2,2,2]. */
 static tg_var call_builders(tg_trace *t, tg_var x) {
-    const tg_var matrix = tg_select(tg_select(x, 0, 0), 0, -1);
+    const tg_var matrix = tg_index(tg_index(x, 0, 0), 0, -1);
     const tg_var indices = tg_argmax(matrix, 0);
     const tg_var start = tg_argmin(indices, 0);
     const tg_var places = tg_sort(x, 1, false).indices;
@@ -133,7 +133,7 @@ static void builders_are_harmless_after_an_error(void **state) {
 }
 
 static tg_graph *trace_builders(tg_allocator allocator, bool batched, tg_error *err) {
-    tg_trace *t = tg_trace_new_with(allocator, err);
+    tg_trace *t = tg_trace_new_with(&(tg_trace_options){allocator}, err);
     const tg_shape shape = TG_SHAPE(batched ? tg_batch(t) : tg_dim_of(2), 2, 2, 2);
     tg_output(t, "y", call_builders(t, tg_input(t, "x", TG_F32, shape)));
     return tg_trace_finish(t, err);

@@ -64,7 +64,7 @@ static void cutting(void) {
     expect(tg_slice(x, 0, -1, TG_END, INT64_MIN), "i16[1,3] 4 5 6");
     expect(tg_sub(tg_slice(x, 1, 1, TG_END, 1), tg_slice(x, 1, 0, -1, 1)), "i16[2,2] 1 1 1 1");
     expect(tg_narrow(x, -1, TG_DIM(-2), TG_DIM(2)), "i16[2,2] 2 3 5 6");
-    expect(tg_select(x, 1, -1), "i16[2] 3 6");
+    expect(tg_index(x, 1, -1), "i16[2] 3 6");
     expect(tg_flip(x, 1), "i16[2,3] 3 2 1 6 5 4");
     expect(tg_flip(given("f32[0,2]"), 0), "f32[0,2]");
     tg_var parts[2];
@@ -140,7 +140,7 @@ static void errors(void **state) {
     assert_refused(tg_slice(matrix(), 0, 0, 1, 0), TG_ERROR_ARGUMENT, "the step is 0");
     assert_refused(tg_narrow(matrix(), 1, TG_DIM(2), TG_DIM(2)), shape, "length 2 from 2");
     assert_refused(tg_narrow(matrix(), 1, TG_DIM(-4), TG_DIM(1)), shape, "no range");
-    assert_refused(tg_select(matrix(), 0, 2), shape, "select: axis 0 has no index 2");
+    assert_refused(tg_index(matrix(), 0, 2), shape, "index: axis 0 has no index 2");
     assert_refused(tg_split(matrix(), 1, parts, 2), shape, "axis 1 has no 2 equal parts");
     assert_refused(tg_concat((tg_var[]){matrix(), given("i16[2,2]")}, 2, 0), shape,
                    "concat: the sizes of axis 1 differ: i16[2,3], i16[2,2]");
@@ -149,8 +149,8 @@ static void errors(void **state) {
     assert_refused(tg_pad(matrix(), 0, TG_DIM(-1), TG_DIM(0), tg_number(0)), TG_ERROR_ARGUMENT,
                    "negative");
     assert_refused(tg_full(trace, TG_U8, TG_SCALAR, -1), shape, "full: u8 cannot hold");
-    assert_run_fails(tg_select(matrix(), 0, 2), shape, "n2");
-    assert_run_fails(tg_select(given("f32[0]"), 0, -1), shape, "n0");
+    assert_run_fails(tg_index(matrix(), 0, 2), shape, "n2");
+    assert_run_fails(tg_index(given("f32[0]"), 0, -1), shape, "n0");
     assert_run_fails(tg_reshape(matrix(), TG_SHAPE(4, -1)), shape, "n2");
 }
 

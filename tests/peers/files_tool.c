@@ -11,14 +11,14 @@ static const char usage[] = "usage: files_tool list MODEL\n"
                             "       files_tool dequantize MODEL LAYER OUT.npy\n"
                             "       files_tool npy IN.npy OUT.npy\n";
 
-static tg_step print_leaf(void *context, const char *path, const tg_leaf *leaf) {
+static tg_visit_action print_leaf(void *context, const char *path, const tg_leaf *leaf) {
     (void)context;
     printf("%s %s %s\n", path, leaf->kind == TG_PARAMETER ? "parameter" : "buffer",
            tg_dtype_name(tg_tensor_info(leaf->tensor).dtype));
     return TG_CONTINUE;
 }
 
-static tg_step print_quant(void *context, const char *path, const tg_static *value) {
+static tg_visit_action print_quant(void *context, const char *path, const tg_static *value) {
     (void)context;
     if (value->type == TG_STATIC_QUANT)
         printf("%s %d %d\n", path, value->quant.bits, value->quant.group_size);

@@ -34,8 +34,8 @@ int main(int argc, char **argv) {
     const tg_view ids = tg_tensor_view(tg_load_npy(arena, argv[0], &err), &err);
     tg_graph *graph = err.code ? NULL : trace_all_logits(&model, ids, &err);
     tg_runner *runner = engine_start(arena, &engine, graph, NULL, &err);
-    const tg_size *sizes = TG_SIZES({"capacity", ids.shape[1]});
-    tg_set_state(runner, "cache", tg_state_new(arena, graph, "cache", sizes, &err), &err);
+    const tg_symbol_size *sizes = TG_SIZES({"capacity", ids.shape[1]});
+    tg_set_state(runner, "cache", tg_graph_make_state(arena, graph, "cache", sizes, &err), &err);
     tg_set_input(runner, "ids", ids, &err);
     tg_run(runner, &err);
     tg_save_npy(tg_get_output(runner, "logits", &err), argv[1], &err);

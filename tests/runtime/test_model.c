@@ -170,8 +170,8 @@ static void advance(pipeline *p, tg_allocator allocator, tg_error *error) {
     if (!p->runner)
         p->runner = tg_runner_new(p->plan, NULL, error);
     if (!p->cache)
-        p->cache = tg_state_new(p->arena, p->graph, "cache",
-                                TG_SIZES({"batch", 1}, {"capacity", 4}), error);
+        p->cache = tg_graph_make_state(p->arena, p->graph, "cache",
+                                       TG_SIZES({"batch", 1}, {"capacity", 4}), error);
     tg_set_state(p->runner, "cache", p->cache, error);
     tg_set_output(p->runner, "logits", TG_VIEW(p->logits, TG_F32, 1, VOCABULARY), error);
     set_tokens(p->runner, &(passage){0, 0}, 1, 1, error);

@@ -131,7 +131,7 @@ static void free_in_order(int order) {
     counting_allocator counter = {0};
     const tg_allocator allocator = allocator_of(&counter);
     tg_arena *own = tg_arena_new(&(tg_arena_options){.allocator = allocator}, &err);
-    tg_trace *t = tg_trace_new_with(allocator, &err);
+    tg_trace *t = tg_trace_new_with(&(tg_trace_options){allocator}, &err);
     const tg_view twos = TG_VIEW(((float[]){2, 2}), TG_F32, 1, 2);
     const tg_var x = tg_input(t, "x", TG_F32, TG_SHAPE(2));
     const tg_var y = tg_project(x, (tg_weight){tg_param(t, tg_tensor_constant(own, twos, &err))});
@@ -140,7 +140,7 @@ static void free_in_order(int order) {
     tg_device *device = tg_device_new(&(tg_device_options){.allocator = allocator}, &err);
     tg_plan *plan = tg_compile(graph, &(tg_compile_options){.device = device}, &err);
     tg_runner *runner = tg_runner_new(plan, NULL, &err);
-    tg_set_state(runner, "zero", tg_state_new(own, graph, "zero", NULL, &err), &err);
+    tg_set_state(runner, "zero", tg_graph_make_state(own, graph, "zero", NULL, &err), &err);
     int left[] = {ARENA, GRAPH, DEVICE, PLAN, RUNNER};
     for (int count = OBJECTS; count > 0; order /= count--) {
         const int next = left[order % count];

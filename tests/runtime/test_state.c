@@ -23,7 +23,7 @@ static const tg_op pause_op = {.name = "pause",
 
 static void start(const tg_graph *graph) {
     runner = runner_for(graph);
-    tree = tg_state_new(arena, graph, "state", TG_SIZES({"n", 2}), &err);
+    tree = tg_graph_make_state(arena, graph, "state", TG_SIZES({"n", 2}), &err);
     tg_set_state(runner, "state", tree, &err);
     assert_ok(&err);
 }
@@ -63,11 +63,11 @@ static void fail_now(tg_error *error) {
 
 static void cancel_now(tg_error *error) {
     (void)error;
-    tg_cancel(runner);
+    tg_runner_cancel(runner);
 }
 
 static void *cancel_thread(void *unused) {
-    tg_cancel(runner);
+    tg_runner_cancel(runner);
     return unused;
 }
 
@@ -81,7 +81,7 @@ static void cancel_from_a_thread(tg_error *error) {
 static void failed_and_cancelled_runs_change_nothing(void **state) {
     (void)state;
     start_counters();
-    tg_cancel(runner);
+    tg_runner_cancel(runner);
     assert_run_is_lost_harmlessly(TG_ERROR_CANCELLED, "cancelled");
     in_the_middle = cancel_now;
     assert_run_is_lost_harmlessly(TG_ERROR_CANCELLED, "cancelled");
@@ -148,7 +148,7 @@ static void every_op_sees_the_old_values(void **state) {
 static void bad_state_is_refused_and_changes_nothing(void **state) {
     (void)state;
     const tg_graph *graph = start_counters();
-    tg_tree *other = tg_state_new(arena, graph, "state", TG_SIZES({"n", 3}), &err);
+    tg_tree *other = tg_graph_make_state(arena, graph, "state", TG_SIZES({"n", 3}), &err);
     tg_runner *fresh = runner_for(graph);
     const tg_view x = FLOATS(1, 2);
     tg_set_input(fresh, "x", x, &err);
@@ -172,7 +172,7 @@ static void bad_state_is_refused_and_changes_nothing(void **state) {
     assert_values(run_on(runner, x), 0, 2, 4);
     assert_values(values_at(tree, "runs"), 0, 2);
 
-    assert_null(tg_state_new(arena, graph, "state", NULL, &err));
+    assert_null(tg_graph_make_state(arena, graph, "state", NULL, &err));
     assert_error(&err, TG_ERROR_NOT_FOUND, "no size is given for the symbol n");
 }
 

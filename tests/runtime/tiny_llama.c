@@ -56,14 +56,14 @@ tg_graph *tiny_llama_trace(tg_tree *weights, bool only_last, tg_allocator alloca
         .epsilon = 1e-5,
         .cache.dtype = tg_tensor_info(table).dtype == TG_F32 ? TG_F32 : TG_F16,
     };
-    tg_trace *t = tg_trace_new_with(allocator, error);
+    tg_trace *t = tg_trace_new_with(&(tg_trace_options){allocator}, error);
     if (!t)
         return NULL;
     tg_use(t, "model", weights);
     const tg_shape shape = TG_SHAPE(tg_batch(t), tg_symbol(t, "tokens"));
     const tg_var ids = tg_input(t, "ids", TG_I32, shape);
     const tg_var hidden = llama_body(&model, ids, tg_input(t, "positions", TG_I32, shape));
-    tg_output(t, "logits", llama_head(&model, only_last ? tg_select(hidden, 1, -1) : hidden));
+    tg_output(t, "logits", llama_head(&model, only_last ? tg_index(hidden, 1, -1) : hidden));
     return tg_trace_finish(t, error);
 }
 
@@ -73,8 +73,8 @@ tg_graph *tiny_llama(weight_format format, bool only_last) {
 }
 
 tg_tree *new_cache(tg_runner *runner, const tg_graph *graph, int batch) {
-    const tg_size *sizes = TG_SIZES({"batch", batch}, {"capacity", CAPACITY});
-    tg_tree *cache = tg_state_new(arena, graph, "cache", sizes, &err);
+    const tg_symbol_size *sizes = TG_SIZES({"batch", batch}, {"capacity", CAPACITY});
+    tg_tree *cache = tg_graph_make_state(arena, graph, "cache", sizes, &err);
     tg_set_state(runner, "cache", cache, &err);
     assert_ok(&err);
     return cache;

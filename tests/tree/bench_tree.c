@@ -6,7 +6,7 @@
 
 enum { LAYERS = 1000, KEYS = 100000 };
 
-static tg_step count_leaf(void *count, const char *path, const tg_leaf *leaf) {
+static tg_visit_action count_leaf(void *count, const char *path, const tg_leaf *leaf) {
     (void)leaf;
     *(size_t *)count += path[0] != '\0';
     return TG_CONTINUE;
@@ -55,7 +55,7 @@ int main(void) {
     tg_arena *arena = tg_arena_new(NULL, &err);
     time_walk(arena, &err);
     time_keys("record", tg_record(arena, &err), arena, &err);
-    time_keys("map", tg_map(arena, &err), arena, &err);
+    time_keys("map", tg_sorted_map(arena, &err), arena, &err);
     tg_arena_free(arena);
     if (err.code)
         fprintf(stderr, "%s\n", err.message);

@@ -45,7 +45,7 @@ tg_tree *sample_model(tg_arena *arena, tg_error *err) {
     add_parameter(arena, model, "layers.1.weight", 4, 4, err);
     tg_tree_set(model, "layers.1.bias", tg_optional(arena, NULL, err), err);
 
-    tg_tree *norm = tg_map(arena, err);
+    tg_tree *norm = tg_sorted_map(arena, err);
     tg_tree_set(norm, "training", tg_mode(arena, true, err), err);
     tg_tree_set(norm, "mean", tg_buffer(arena, filled(arena, 2, 5, err), err), err);
     tg_tree_set(model, "norm", tg_variant(arena, "batch", norm, err), err);
@@ -64,42 +64,42 @@ double first_value(const tg_tree *tree, const char *path) {
     return tg_view_get(view, 0);
 }
 
-static tg_step note(void *context, const char *path, const char *what, const char *detail) {
+static tg_visit_action note(void *context, const char *path, const char *what, const char *detail) {
     tgi_writer *writer = context;
     tgi_write(writer, "%s%s%s%s%s", writer->length ? " " : "", path, *path && *what ? ":" : "",
               what, detail);
     return TG_CONTINUE;
 }
 
-static tg_step note_leaf(void *context, const char *path, const tg_leaf *leaf) {
+static tg_visit_action note_leaf(void *context, const char *path, const tg_leaf *leaf) {
     return note(context, path, leaf->frozen ? "frozen" : tgi_kind_name(leaf->kind), "");
 }
 
-static tg_step note_path(void *context, const char *path, const tg_leaf *leaf) {
+static tg_visit_action note_path(void *context, const char *path, const tg_leaf *leaf) {
     (void)leaf;
     return note(context, path, "", "");
 }
 
-static tg_step note_enter(void *context, const char *path, tg_kind kind, size_t count) {
+static tg_visit_action note_enter(void *context, const char *path, tg_kind kind, size_t count) {
     note(context, path, tgi_kind_name(kind), "");
     tgi_write(context, "%zu{", count);
     return TG_CONTINUE;
 }
 
-static tg_step note_exit(void *context, const char *path, tg_kind kind) {
+static tg_visit_action note_exit(void *context, const char *path, tg_kind kind) {
     (void)path, (void)kind;
     return note(context, "", "}", "");
 }
 
-static tg_step note_variant(void *context, const char *path, const char *tag) {
+static tg_visit_action note_variant(void *context, const char *path, const char *tag) {
     return note(context, path, "#", tag);
 }
 
-static tg_step note_mode(void *context, const char *path, bool training) {
+static tg_visit_action note_mode(void *context, const char *path, bool training) {
     return note(context, path, training ? "train" : "eval", "");
 }
 
-static tg_step note_static(void *context, const char *path, const tg_static *value) {
+static tg_visit_action note_static(void *context, const char *path, const tg_static *value) {
     (void)value;
     return note(context, path, "static", "");
 }

@@ -154,7 +154,7 @@ typedef struct order_check {
     size_t count;
 } order_check;
 
-static tg_step check_order(void *context, const char *path, bool training) {
+static tg_visit_action check_order(void *context, const char *path, bool training) {
     (void)training;
     order_check *check = context;
     assert_true(strcmp(check->last, path) < 0);
@@ -169,7 +169,7 @@ static void a_large_map_stays_sorted(void **state) {
     tg_error err = {0};
     uint64_t seed = 1;
     size_t count = 0;
-    tg_tree *map = tg_map(*state, &err);
+    tg_tree *map = tg_sorted_map(*state, &err);
     for (int step = 0; step < 2 * KEYS; step++) {
         const int64_t number = step < KEYS ? KEYS - 1 - step : random_between(&seed, 0, KEYS - 1);
         char key[16];

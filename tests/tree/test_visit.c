@@ -23,7 +23,7 @@ typedef struct tally {
     tg_error *err;
 } tally;
 
-static tg_step count_leaf(void *context, const char *path, const tg_leaf *leaf) {
+static tg_visit_action count_leaf(void *context, const char *path, const tg_leaf *leaf) {
     (void)leaf;
     tally *seen = context;
     seen->longest = strlen(path) > seen->longest ? strlen(path) : seen->longest;
@@ -34,18 +34,18 @@ static tg_step count_leaf(void *context, const char *path, const tg_leaf *leaf) 
     return seen->err ? TG_CONTINUE : TG_STOP;
 }
 
-static tg_step count_exit(void *context, const char *path, tg_kind kind) {
+static tg_visit_action count_exit(void *context, const char *path, tg_kind kind) {
     (void)path, (void)kind;
     ((tally *)context)->exits++;
     return TG_CONTINUE;
 }
 
-static tg_step skip_lists(void *context, const char *path, tg_kind kind, size_t count) {
+static tg_visit_action skip_lists(void *context, const char *path, tg_kind kind, size_t count) {
     (void)context, (void)path, (void)count;
     return kind == TG_LIST ? TG_SKIP : TG_CONTINUE;
 }
 
-static tg_step skip_variants(void *context, const char *path, const char *tag) {
+static tg_visit_action skip_variants(void *context, const char *path, const char *tag) {
     (void)context, (void)path, (void)tag;
     return TG_SKIP;
 }
