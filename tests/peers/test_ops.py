@@ -25,7 +25,7 @@ Error = struct(code=c.c_int, message=c.c_char * 1020)
 Var = struct(trace=c.c_void_p, node=c.c_int32, slot=c.c_int32, number=c.c_double)
 Sizes = c.c_int64 * 8
 View = struct(data=c.c_void_p, dtype=c.c_int, rank=c.c_int, shape=Sizes, strides=Sizes)
-Axes = struct(count=c.c_int, axes=c.c_int * 8, keep=c.c_bool)
+Axes = struct(count=c.c_int, axes=c.c_int * 8, keep=c.c_bool, all=c.c_bool)
 Attention = struct(
     scale=c.c_double, causal=c.c_bool, positions=Var, mask=Var, bias=Var, reserved=c.c_void_p * 4
 )
