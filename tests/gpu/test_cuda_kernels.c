@@ -12,8 +12,8 @@ static tg_device *cuda;
 static char no_device[sizeof((tg_error){0}).message];
 static char label[200];
 
-/* Errors as a share of a row's norm. Rounding x to 8 bits costs 0.4%, and SwiGLU doubles that. */
-static const double exact_error = 1e-5, rounded_error = 2e-2;
+/* Errors as a share of a row's norm: with f32 activations, 16-bit integers, and bf16 or tf32. */
+static const double exact_error = 1e-5, integer_error = 2e-4, rounded_error = 2e-2;
 
 static void need_device(void) {
     if (cuda)
@@ -125,6 +125,8 @@ static void check_block(tg_arena *arena, tg_device *device, weight_format format
         snprintf(label, sizeof label, "%s, %d bits in %d, %d x %d x %d, precision %d",
                  tg_dtype_name(format.dtype), format.bits, format.group_size, *rows, (int)width,
                  (int)inner, precision);
+        if (rounds && format.bits)
+            self.share = *rows <= 32 ? integer_error : rounded_error;
         const tg_view x = random_floats(arena, TG_VIEW(NULL, TG_F32, *rows, width));
         compare(arena, &self, &x);
     }
@@ -178,10 +180,10 @@ static void blocks_match_without_cublaslt(void **state) {
     tg_device_free(device);
 }
 
-/* Small enough for a race checker. */
+/* For a race checker: small, and clear of cuBLASLt, in whose kernels it reports hazards. */
 static void small_blocks_match(void **state) {
     need_device();
-    static const int row_counts[] = {1, 3, 33, 0};
+    static const int row_counts[] = {1, 3, 8, 0};
     check_block(*state, cuda, (weight_format){TG_BF16}, 40, 4104, 0, row_counts);
     check_block(*state, cuda, (weight_format){TG_BF16, 4, 64}, 64, 576, 0, row_counts);
 }

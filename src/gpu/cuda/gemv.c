@@ -45,9 +45,9 @@ static void lay_out(tgi_gemv *gemv, const tgi_cuda *cuda, tgi_weight_kind kind) 
     gemv->squares_offset = gemv->groups_offset + gemv->warps * 2 * TGI_TILE * gemv->group_stride *
                                                      (int)tg_dtype_size(kind.dtype);
     gemv->x_offset = gemv->squares_offset + 128;
-    if (gemv->rounding == TGI_GEMV_I8)
+    if (gemv->rounding == TGI_GEMV_I16)
         gemv->x_stride =
-            (int)tgi_round_up(gemv->padded_k + gemv->padded_k / kind.group * 8, 128) + 32;
+            (int)tgi_round_up(2 * gemv->padded_k + gemv->padded_k / kind.group * 8, 128) + 32;
     else
         gemv->x_stride = gemv->padded_k * (gemv->rounding == TGI_GEMV_BF16 ? 2 : 4) + 16;
     gemv->block_rows =
@@ -61,7 +61,7 @@ static tgi_gemv plan(const tgi_cuda *cuda, const tgi_step *step, tgi_weight_kind
                      .step_k = kind.bits ? 256 : 256 / (int)tg_dtype_size(kind.dtype)};
     /* Activations can overflow f16, so those weights are widened instead. */
     if (!kind.is_exact)
-        gemv.rounding = kind.bits               ? TGI_GEMV_I8
+        gemv.rounding = kind.bits               ? TGI_GEMV_I16
                         : kind.dtype == TG_BF16 ? TGI_GEMV_BF16
                                                 : TGI_GEMV_F32;
     split_k(&gemv, cuda, step, kind);

@@ -13,7 +13,7 @@ typedef struct tgi_weight_kind {
 } tgi_weight_kind;
 
 /* In the order of kernels/cuda_gemv.cu. */
-typedef enum tgi_gemv_rounding { TGI_GEMV_F32, TGI_GEMV_BF16, TGI_GEMV_I8 } tgi_gemv_rounding;
+typedef enum tgi_gemv_rounding { TGI_GEMV_F32, TGI_GEMV_BF16, TGI_GEMV_I16 } tgi_gemv_rounding;
 
 typedef struct tgi_gemv {
     tgi_gemv_rounding rounding;

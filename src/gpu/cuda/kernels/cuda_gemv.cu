@@ -10,7 +10,7 @@
 
 #define ROUND_NONE 0
 #define ROUND_BF16 1
-#define ROUND_I8 2
+#define ROUND_I16 2
 
 constexpr int THREADS = WARPS * TGI_WARP;
 constexpr int WEIGHT_BITS = BITS ? BITS : 8 * sizeof(TYPE(WEIGHT));
@@ -114,43 +114,55 @@ FUNCTION void store_groups(const warp_work &work, int first, const group_batch &
             work.groups[work.g * GROUP_STRIDE + 4 * (first + i) + work.t] = batch.at[i];
 }
 
-/* A staged row of x holds PADDED_K values, and then for ROUND_I8 a scale and a sum for each group.
+/* A staged row of x holds PADDED_K values, and then for ROUND_I16 a scale and a sum for each group.
  */
 FUNCTION char *staged_row(int row) {
     return shared_memory + X_OFFSET + row * X_STRIDE;
 }
 
-#if ROUNDING == ROUND_I8
-FUNCTION uint32_t pack_bytes(int a, int b, int c, int d) {
-    return __byte_perm(__byte_perm(a, b, 0x40), __byte_perm(c, d, 0x40), 0x5410);
+#if ROUNDING == ROUND_I16
+/* Eight bytes of x, in the order in which `load_codes` finds the codes. */
+FUNCTION void stage_bytes(char *plane, int index, uint32_t low, uint32_t high) {
+    if (BITS == 8) {
+        uint32_t *words = (uint32_t *)plane + index % 2 * 4 + index / 2;
+        words[0] = low, words[2] = high;
+    } else if (BITS == 4) {
+        ((uint2 *)plane)[index] = {__byte_perm(low, high, 0x6420), __byte_perm(low, high, 0x7531)};
+    } else {
+        ((uint2 *)plane)[index] = {low, high};
+    }
 }
 
+/*
+ * One byte is too coarse for a group with an outlier, so a value is 256 times one signed byte plus
+ * another. Each 32 values are a plane of the first bytes and then a plane of the second.
+ */
 FUNCTION void stage_octet(char *row, int index, const octet &x) {
+    constexpr float LIMIT = 127 * 256;
     const float peak = f32_from_bits(lanes_max<GROUP / 8>(peak_bits(x)));
-    const float inverse = peak > 1e-30F ? __fdividef(127, fminf(peak, 8e37F)) : 0;
-    /* Adding 1.5 * 2^23 rounds to an integer, in the low bits. */
-    int q[8];
-    int sum = 0;
+    const float inverse = peak > 1e-30F ? __fdividef(LIMIT, fminf(peak, 8e37F)) : 0;
+    /* Adding 1.5 * 2^23 leaves an integer in the low bits, and 128 more rounds its high byte. */
+    constexpr uint32_t ZERO = 0x4b400080;
+    uint32_t pairs[4];
+    uint32_t sum = -8 * ZERO;
     UNROLL
-    for (int i = 0; i < 8; i++) {
-        q[i] = (int)f32_bits(fma(x.at[i], inverse, 12582912.0F)) - 0x4b400000;
-        sum += q[i];
+    for (int i = 0; i < 4; i++) {
+        const uint32_t even = f32_bits(fma(x.at[2 * i], inverse, f32_from_bits(ZERO)));
+        const uint32_t odd = f32_bits(fma(x.at[2 * i + 1], inverse, f32_from_bits(ZERO)));
+        pairs[i] = __byte_perm(even, odd, 0x4051) ^ 0x80800000;
+        sum += even + odd;
     }
     sum = lanes_sum<GROUP / 8>(sum);
-    /* x goes in the order in which `load_codes` finds the codes. */
-    const uint32_t low = pack_bytes(q[0], q[1], q[2], q[3]),
-                   high = pack_bytes(q[4], q[5], q[6], q[7]);
-    if (BITS == 8) {
-        uint32_t *words = (uint32_t *)row + index / 4 * 8 + index % 2 * 4 + index / 2 % 2;
-        words[0] = low, words[2] = high;
-    } else {
-        ((uint2 *)row)[index] =
-            BITS == 4 ? make_uint2(__byte_perm(low, high, 0x6420), __byte_perm(low, high, 0x7531))
-                      : make_uint2(low, high);
+    UNROLL
+    for (int plane = 0; plane < 2; plane++) {
+        const uint32_t halves = plane ? 0x7632 : 0x5410;
+        stage_bytes(row + index / 4 * 64 + plane * 32, index % 4,
+                    __byte_perm(pairs[0], pairs[1], halves),
+                    __byte_perm(pairs[2], pairs[3], halves));
     }
-    const float scale = peak > 8e37F ? INFINITY : peak * (1.0F / 127);
+    const float scale = peak > 8e37F ? INFINITY : peak * (1 / LIMIT);
     if (index % (GROUP / 8) == 0)
-        ((float2 *)(row + PADDED_K))[index / (GROUP / 8)] = make_float2(scale, (float)sum);
+        ((float2 *)(row + 2 * PADDED_K))[index / (GROUP / 8)] = {scale, (float)(int)sum};
 }
 #elif ROUNDING == ROUND_BF16
 FUNCTION void stage_octet(char *row, int index, const octet &x) {
@@ -208,7 +220,7 @@ FUNCTION const char *matrix_rows(const warp_work &work, const char *stage) {
     return stage + work.lane % 16 * STAGE_STRIDE + work.lane / 16 * 16;
 }
 
-#if ROUNDING == ROUND_I8
+#if ROUNDING == ROUND_I16
 struct sums {
     float at[4];
 };
@@ -252,37 +264,36 @@ FUNCTION void load_codes(const warp_work &work, const char *stage, int k, uint4 
     }
 }
 
+/* Columns 2t and 2t + 1 of right factor j are the two planes of row 2t + j of x. */
 FUNCTION void multiply_step(const warp_work &work, const char *stage, int step, int rows,
                             sums &total) {
+    constexpr int FACTORS = ROWS == 1 ? 1 : 2;
     const int first_k = (step * SPLIT + work.split) * STEP_K;
-    const uint2 *x = (const uint2 *)(staged_row(min(work.g, rows - 1)) + first_k) + work.t;
-    /* From 1.5 * 2^23, the sums read as floats. They stay below 2^22. */
-    int dots[STEP_GROUPS][4];
-    UNROLL
-    for (int i = 0; i < 4 * STEP_GROUPS; i++)
-        dots[i / 4][i % 4] = 0x4b400000;
+    int dots[STEP_GROUPS][FACTORS][4] = {};
     UNROLL
     for (int k = 0; k < STEP_K; k += 64) {
-        uint4 factors[2];
-        load_codes(work, stage, k, factors);
+        uint4 codes[2];
+        load_codes(work, stage, k, codes);
         UNROLL
-        for (int i = 0; i < 2; i++) {
-            const uint2 b = x[k / 8 + 4 * i];
-            multiply_bytes(dots[(k + 32 * i) / GROUP], factors[i], b.x, b.y);
+        for (int i = 0; i < 2 * FACTORS; i++) {
+            const int own_k = k + i % 2 * 32;
+            const char *row = staged_row(min(work.g / 2 * 2 + i / 2, rows - 1));
+            const uint2 b = ((const uint2 *)(row + 2 * (first_k + own_k)))[work.lane % 8];
+            multiply_bytes(dots[own_k / GROUP][i / 2], codes[i % 2], b.x, b.y);
         }
     }
     UNROLL
     for (int group = 0; group < STEP_GROUPS; group++) {
         const group_pair w = work.groups[work.g * GROUP_STRIDE + step * STEP_GROUPS + group];
         UNROLL
-        for (int j = 0; j < (ROWS == 1 ? 1 : 2); j++) {
+        for (int j = 0; j < FACTORS; j++) {
             const char *row = staged_row(min(2 * work.t + j, rows - 1));
-            const float2 x_group = ((const float2 *)(row + PADDED_K))[first_k / GROUP + group];
+            const float2 x_group = ((const float2 *)(row + 2 * PADDED_K))[first_k / GROUP + group];
             UNROLL
             for (int half = 0; half < 2; half++) {
-                const float dot = f32_from_bits(dots[group][2 * half + j]) - 12582912.0F;
-                const float sum =
-                    fma(dot, LOAD(WEIGHT)(w.scale[half]), x_group.y * LOAD(WEIGHT)(w.bias[half]));
+                const int dot = dots[group][j][2 * half] * 256 + dots[group][j][2 * half + 1];
+                const float sum = fma((float)dot, LOAD(WEIGHT)(w.scale[half]),
+                                      x_group.y * LOAD(WEIGHT)(w.bias[half]));
                 total.at[2 * half + j] = fma(sum, x_group.x, total.at[2 * half + j]);
             }
         }
