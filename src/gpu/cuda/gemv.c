@@ -40,9 +40,9 @@ static void split_k(tgi_gemv *gemv, const tgi_cuda *cuda, const tgi_step *step,
 /* The paddings keep a warp's reads on different banks. */
 static void lay_out(tgi_gemv *gemv, const tgi_cuda *cuda, tgi_weight_kind kind) {
     const int stage_bytes = TGI_TILE * (gemv->step_k / 8 * weight_bits(kind) + TGI_ROW_PADDING);
-    gemv->group_stride = kind.bits ? gemv->steps * gemv->step_k / kind.group | 1 : 0;
+    const int warp_groups = kind.bits ? gemv->steps * gemv->step_k / kind.group : 0;
     gemv->groups_offset = gemv->warps * gemv->stages * stage_bytes;
-    gemv->squares_offset = gemv->groups_offset + gemv->warps * 2 * TGI_TILE * gemv->group_stride *
+    gemv->squares_offset = gemv->groups_offset + gemv->warps * 2 * TGI_TILE * warp_groups *
                                                      (int)tg_dtype_size(kind.dtype);
     gemv->x_offset = gemv->squares_offset + 128;
     if (gemv->rounding == TGI_GEMV_I16)
@@ -94,11 +94,11 @@ static tgi_gemv compile(tg_device *device, const tgi_step *step, int rows, tg_er
     snprintf(settings, sizeof settings,
              "#define ROWS %d\n#define ROUNDING %d\n#define WARPS %d\n#define SPLIT %d\n"
              "#define STEP_K %d\n#define STEPS %d\n#define STAGES %d\n#define PADDED_K %d\n"
-             "#define GROUP_STRIDE %d\n#define GROUPS_OFFSET %d\n#define SQUARES_OFFSET %d\n"
+             "#define GROUPS_OFFSET %d\n#define SQUARES_OFFSET %d\n"
              "#define X_OFFSET %d\n#define X_STRIDE %d\n#define IS_CONSTANT %d\n",
              rows, (int)gemv.rounding, gemv.warps, gemv.split, gemv.step_k, gemv.steps, gemv.stages,
-             gemv.padded_k, gemv.group_stride, gemv.groups_offset, gemv.squares_offset,
-             gemv.x_offset, gemv.x_stride, are_weights_constant(step));
+             gemv.padded_k, gemv.groups_offset, gemv.squares_offset, gemv.x_offset, gemv.x_stride,
+             are_weights_constant(step));
     gemv.function = tgi_project_compile(device, step, settings, tgi_source_cuda_gemv, "gemv", err);
     return gemv;
 }

@@ -18,7 +18,7 @@ typedef enum tgi_gemv_rounding { TGI_GEMV_F32, TGI_GEMV_BF16, TGI_GEMV_I16 } tgi
 typedef struct tgi_gemv {
     tgi_gemv_rounding rounding;
     int rows, warps, split, step_k, steps, stages, padded_k;
-    int group_stride, groups_offset, squares_offset, x_offset, x_stride; /* in shared memory */
+    int groups_offset, squares_offset, x_offset, x_stride; /* in shared memory */
     int block_rows; /* the most that fit; 0 if the kernel cannot run */
     tgi_gpu_function *function;
 } tgi_gemv;

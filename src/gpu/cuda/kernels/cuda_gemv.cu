@@ -35,7 +35,7 @@ struct warp_work {
     int column; /* the tile's first */
     bool is_live;
     char *ring;
-    group_pair *groups; /* [8][GROUP_STRIDE] */
+    group_pair *groups; /* [WARP_GROUPS][8] */
 };
 
 /* Rows past a weight's end repeat its last. */
@@ -111,7 +111,7 @@ FUNCTION void store_groups(const warp_work &work, int first, const group_batch &
     UNROLL
     for (int i = 0; i < GROUP_BATCH; i++)
         if (4 * (first + i) + work.t < WARP_GROUPS)
-            work.groups[work.g * GROUP_STRIDE + 4 * (first + i) + work.t] = batch.at[i];
+            work.groups[(4 * (first + i) + work.t) * 8 + work.g] = batch.at[i];
 }
 
 /* A staged row of x holds PADDED_K values, and then for ROUND_I16 a scale and a sum for each group.
@@ -284,7 +284,7 @@ FUNCTION void multiply_step(const warp_work &work, const char *stage, int step, 
     }
     UNROLL
     for (int group = 0; group < STEP_GROUPS; group++) {
-        const group_pair w = work.groups[work.g * GROUP_STRIDE + step * STEP_GROUPS + group];
+        const group_pair w = work.groups[(step * STEP_GROUPS + group) * 8 + work.g];
         UNROLL
         for (int j = 0; j < FACTORS; j++) {
             const char *row = staged_row(min(2 * work.t + j, rows - 1));
@@ -334,7 +334,7 @@ struct sums {
 FUNCTION octet read_weights(const warp_work &work, const char *stage, int step, int half, int k) {
     const char *row = stage + (work.g + 8 * half) * STAGE_STRIDE;
 #if BITS
-    const group_pair w = work.groups[work.g * GROUP_STRIDE + step * STEP_GROUPS + k / GROUP];
+    const group_pair w = work.groups[(step * STEP_GROUPS + k / GROUP) * 8 + work.g];
     return decode_codes(read_codes(row + k / 8 * BITS, work.t * BITS), LOAD(WEIGHT)(w.scale[half]),
                         LOAD(WEIGHT)(w.bias[half]));
 #else
@@ -394,7 +394,7 @@ FUNCTION warp_work find_work(const tgi_project_args &args) {
     work.is_live = tile < projection.end;
     work.column = (tile - first_tile) * (projection.product_count == 2 ? 8 : TGI_TILE);
     work.ring = shared_memory + warp * STAGES * STAGE_BYTES;
-    work.groups = (group_pair *)(shared_memory + GROUPS_OFFSET) + warp * 8 * GROUP_STRIDE;
+    work.groups = (group_pair *)(shared_memory + GROUPS_OFFSET) + warp * WARP_GROUPS * 8;
     return work;
 }
 
