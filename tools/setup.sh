@@ -26,6 +26,7 @@ have() {
     libclang-rt-dev) compgen -G "$(clang -print-runtime-dir)/libclang_rt.asan*" ;;
     opencl-c-headers) "${CC:-cc}" -E - <<<'#include <CL/cl.h>' ;;
     ocl-icd-libopencl1) [[ $(/sbin/ldconfig -p) == *libOpenCL.so.1* ]] ;;
+    locales) [[ -f /usr/share/i18n/locales/de_DE ]] ;;
     pocl-opencl-icd) [[ -f /etc/OpenCL/vendors/pocl.icd ]] ;;
     python3-venv) python3 -c 'import ensurepip' ;;
     ca-certificates) ! command -v apt-get || [[ -s /etc/ssl/certs/ca-certificates.crt ]] ;;
