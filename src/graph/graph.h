@@ -17,6 +17,9 @@ typedef struct tgi_guard {
     int turn;           /* in the order of tracing: the first that fails is the cause of the rest */
 } tgi_guard;
 
+/* Such as "tokens <= capacity". */
+void tgi_write_guard(tgi_writer *writer, const tgi_guard *guard);
+
 typedef struct tgi_assignment {
     const char *name; /* the state's */
     int32_t state;    /* a node */

@@ -24,6 +24,12 @@ static void put_escaped(const printer *out, const char *text) {
     }
 }
 
+void tgi_write_guard(tgi_writer *writer, const tgi_guard *guard) {
+    tgi_write_dim(writer, guard->a);
+    tgi_write(writer, guard->is_equality ? " == " : " <= ");
+    tgi_write_dim(writer, guard->b);
+}
+
 static void write_attr(tgi_writer *writer, tg_attr_type type, const tg_attr *attr) {
     if (type == TG_ATTR_DIMS)
         tgi_write_shape(writer, &attr->dims);
@@ -108,9 +114,7 @@ static void put_listing(const printer *out, const tgi_program *program, int inde
     for (int i = 0; i < program->guard_count; i++) {
         char text[PIECE_SIZE];
         tgi_writer writer = tgi_writer_on(text, sizeof text);
-        tgi_write_dim(&writer, program->guards[i].a);
-        tgi_write(&writer, program->guards[i].is_equality ? " == " : " <= ");
-        tgi_write_dim(&writer, program->guards[i].b);
+        tgi_write_guard(&writer, &program->guards[i]);
         fprintf(out->file, "%*srequire ", indent, "");
         put_escaped(out, text);
         fputc('\n', out->file);

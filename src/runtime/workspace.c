@@ -100,9 +100,7 @@ static bool check_guards(const tg_runner *runner, tg_error *err) {
         return true;
     char text[400];
     tgi_writer writer = tgi_writer_on(text, sizeof text);
-    tgi_write_dim(&writer, guard->a);
-    tgi_write(&writer, guard->is_equality ? " == " : " <= ");
-    tgi_write_dim(&writer, guard->b);
+    tgi_write_guard(&writer, guard);
     return tg_fail(err, TG_ERROR_SHAPE, "%s requires %s, but these are %" PRId64 " and %" PRId64,
                    guard->origin, text, size_of(runner, guard->a), size_of(runner, guard->b));
 }
