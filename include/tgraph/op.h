@@ -61,6 +61,35 @@ typedef struct tg_kernel_call {
     void *scratch; /**< as many bytes as `scratch_size` asked for */
 } tg_kernel_call;
 
+/** What an op's `gradient` is given. */
+typedef struct tg_backward {
+    const struct tg_op *op;
+    const tg_attr *attrs;
+    const tg_var *inputs;
+    int input_count;
+    const tg_var *outputs;
+    int output_count;
+    const tg_var *cotangents; /**< of each output; none unless that is a float */
+    const bool *wanted;       /**< by input; only floats are */
+    /**
+     * By input. They start as none, which means zeros. One with the shape that its input was
+     * broadcast to is summed back, and one of another float dtype is cast.
+     */
+    tg_var *gradients;
+} tg_backward;
+
+/** What an op's `batch` is given. */
+typedef struct tg_batching {
+    const struct tg_op *op;
+    const tg_attr *attrs; /**< as they are for one example */
+    const tg_var *inputs;
+    int input_count;
+    const bool *mapped; /**< by input: it has a further first axis, of `size` examples */
+    tg_dim size;
+    tg_var *outputs; /**< to write, each with that first axis */
+    int output_count;
+} tg_batching;
+
 enum {
     TG_OP_EFFECT = 1 << 0,  /**< never dropped or merged, and run in the order it was traced */
     TG_OP_BARRIER = 1 << 1, /**< never merged with an equal node or folded; needs `kernel` */
@@ -82,8 +111,18 @@ typedef struct tg_op {
     size_t (*scratch_size)(const tg_kernel_call *call);
     /** The op's meaning in other ops. An op needs this or `kernel`. */
     void (*decompose)(const tg_var *inputs, int input_count, const tg_attr *attrs, tg_var *outputs);
+    /**
+     * Writes the wanted gradients, in ops that are linear in the cotangents. Without it, or if it
+     * returns false, the decomposition is differentiated.
+     */
+    bool (*gradient)(const tg_backward *backward);
+    /**
+     * Applies the op to a stack of examples, for `tg_vmap`. Without it, or if it returns false, the
+     * decomposition is mapped, or else the op runs in a loop.
+     */
+    bool (*batch)(const tg_batching *batching);
     const void *data; /**< for the callbacks' own use */
-    void *reserved[8];
+    void *reserved[6];
 } tg_op;
 
 /** Adds a node of `op`, with one attribute for each entry of its schema, and writes its Vars. */

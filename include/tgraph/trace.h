@@ -87,6 +87,12 @@ TG_API tg_var tg_state(tg_trace *trace, tg_dtype dtype, tg_shape shape, const ch
  */
 TG_API void tg_assign(tg_var state, tg_var value);
 
+/** An arena that lives as long as the trace, for trees of Vars. NULL if the trace has failed. */
+TG_API tg_arena *tg_trace_arena(tg_trace *trace);
+
+/** Traces outputs from inputs, for a loop or a transform. It may also use any Var made before. */
+typedef void tg_function(tg_trace *trace, void *context, const tg_var *inputs, tg_var *outputs);
+
 /** Writes `count` results of one branch of `tg_cond`. It may use any Var made before. */
 typedef void tg_branch(tg_trace *trace, void *context, tg_var *results);
 

@@ -42,6 +42,7 @@ void tg_trace_free(tg_trace *trace) {
                                  &trace->node_table,  &trace->inputs.names, &trace->outputs.names};
     for (size_t i = 0; i < TGI_COUNT(tables); i++)
         tgi_table_free(tables[i], &allocator);
+    tg_arena_free(trace->arena);
     tgi_pool_clear(&trace->pool);
     tgi_dims_release(trace->dims);
     if (trace->heap)
@@ -95,6 +96,13 @@ tg_var tg_trace_fail(tg_trace *trace, tg_code code, const char *op, const char *
 
 void *tgi_trace_alloc(tg_trace *trace, size_t count, size_t size) {
     return trace ? tgi_pool_alloc(&trace->pool, count, size, &trace->error) : NULL;
+}
+
+tg_arena *tg_trace_arena(tg_trace *trace) {
+    if (tgi_trace_ok(trace) && !trace->arena)
+        trace->arena =
+            tg_arena_new(&(tg_arena_options){.allocator = trace->allocator}, &trace->error);
+    return tgi_trace_ok(trace) ? trace->arena : NULL;
 }
 
 void tg_scope_begin(tg_trace *trace, const char *format, ...) {

@@ -33,7 +33,8 @@ struct tg_trace {
     tg_error error;
     tg_allocator allocator;
     tgi_pool pool;
-    tgi_heap *heap; /* for constants */
+    tgi_heap *heap;  /* for constants */
+    tg_arena *arena; /* made when first asked for */
     tgi_dims *dims;
     uint64_t dim_failures; /* those that came before this trace */
 
