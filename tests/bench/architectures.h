@@ -1,0 +1,26 @@
+/* Language models with the sizes of well-known ones, and random weights. */
+#ifndef BENCH_ARCHITECTURES_H
+#define BENCH_ARCHITECTURES_H
+
+#include "models/language_model.h"
+#include "weights.h"
+
+typedef enum family { LLAMA, QWEN2, GPT2 } family;
+
+typedef struct architecture {
+    const char *name;
+    family family;
+    int layers, width, inner, heads, kv_heads, vocabulary;
+} architecture;
+
+/* NULL if there is none. */
+const architecture *architecture_named(const char *name);
+
+/* Weights for `context` positions. The embedding is tied. */
+tg_tree *random_weights(weight_maker *make, const architecture *size, int context);
+
+/* The model over such weights, with an f16 cache. */
+language_model model_over(tg_arena *arena, const architecture *size, tg_tree *weights,
+                          tg_error *err);
+
+#endif
