@@ -1,4 +1,5 @@
-support = static_library('support', 'support/support.c', dependencies: [internals_dep, cmocka])
+support = static_library('support', 'support/support.c', 'support/weights.c',
+  dependencies: [internals_dep, cmocka])
 support_dep = declare_dependency(
   link_with: support,
   include_directories: include_directories('.'),

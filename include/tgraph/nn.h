@@ -9,7 +9,7 @@
 
 TG_BEGIN_DECLS
 
-/** The matrix at `path`: a quantized subtree, or its leaf `weight`. */
+/** The matrix, or stack of them, at `path`: a quantized subtree, or its leaf `weight`. */
 TG_API tg_weight tg_weight_at(tg_trace *trace, const tg_tree *model, const char *path);
 
 /** `x` times the transpose of `weight [out, in]`, plus `bias [out]` if there is one. */

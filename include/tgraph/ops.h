@@ -212,7 +212,10 @@ TG_API tg_var tg_random_categorical(tg_var key, tg_var logits);
 
 /* The ops behind the layers of nn.h. Each gives the dtype of its first operand. */
 
-/** A matrix [rows, columns]: dense in `values` alone, or quantized codes with the rest. */
+/**
+ * A matrix [rows, columns]: dense in `values` alone, or quantized codes with `quant` and whichever
+ * of `scales` and `biases` its mode has.
+ */
 typedef struct tg_weight {
     tg_var values;
     tg_var scales;
@@ -223,6 +226,12 @@ typedef struct tg_weight {
 
 /** `x [..., k]` times the transpose of `weight [n, k]`. */
 TG_API tg_var tg_project(tg_var x, tg_weight weight);
+/**
+ * Projects by the matrices of the stack `weight [experts, n, k]` that `indices [..., chosen]` pick,
+ * and gives [..., chosen, n]. Its rank tells whether `x` is [..., k], which all the chosen experts
+ * share, or [..., chosen, k]. An index outside [-experts, experts) fails the run.
+ */
+TG_API tg_var tg_project_gathered(tg_var x, tg_weight weight, tg_var indices);
 /** The rows of `table` at `indices`, in f32 (f64 for an f64 table). */
 TG_API tg_var tg_lookup(tg_weight table, tg_var indices);
 /** The whole matrix, in f32 (f64 for an f64 one). */

@@ -94,14 +94,37 @@ TG_API bool tg_tensor_read(const tg_tensor *tensor, tg_view destination, tg_erro
 TG_API bool tg_tensor_write(tg_tensor *tensor, tg_view values, tg_error *err);
 
 typedef enum tg_quant_mode {
-    TG_QUANT_AFFINE = 0, /**< value = code * scale + bias, as in MLX */
+    /* MLX's: a layer has `weight` and `scales`, and if affine also `biases`. */
+    TG_QUANT_AFFINE = 0, /**< value = code * scale + bias */
+    TG_QUANT_MXFP4,
+    TG_QUANT_MXFP8,
+    TG_QUANT_NVFP4,
+    /* GGUF's: a layer has only `weight`, whose rows are the blocks' bytes, as u8. */
+    TG_QUANT_Q4_0,
+    TG_QUANT_Q4_1,
+    TG_QUANT_Q5_0,
+    TG_QUANT_Q5_1,
+    TG_QUANT_Q8_0,
+    TG_QUANT_Q2_K,
+    TG_QUANT_Q3_K,
+    TG_QUANT_Q4_K,
+    TG_QUANT_Q5_K,
+    TG_QUANT_Q6_K,
 } tg_quant_mode;
 
-/** A quantized format. Affine takes 2, 3, 4, 5, 6 or 8 bits and groups of 32, 64 or 128. */
+/** "affine", "q4_k" and so on; NULL for what is no mode, such as the one past the last. */
+TG_API const char *tg_quant_mode_name(tg_quant_mode mode);
+/** How many of `weight`, `scales` and `biases` a layer has; 0 for what is no mode. */
+TG_API int tg_quant_part_count(tg_quant_mode mode);
+
+/**
+ * A quantized format. Affine takes 2, 3, 4, 5, 6 or 8 bits, by default 4, and groups of 32, 64 or
+ * 128, by default 64. Every other mode has one width and one group size, which are its defaults.
+ */
 typedef struct tg_quant {
     tg_quant_mode mode;
-    int bits;       /**< default 4 */
-    int group_size; /**< default 64 */
+    int bits;
+    int group_size;
 } tg_quant;
 
 TG_END_DECLS

@@ -69,7 +69,7 @@ typedef struct tg_tree {
     void *private_[10];
 } tg_tree;
 
-/** A record of the buffers `weight`, `scales` and `biases` and the static field `quant`. */
+/** A record of the static field `quant`, and its mode's buffers: `weight`, `scales`, `biases`. */
 typedef tg_tree tg_quantized;
 
 /*

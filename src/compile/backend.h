@@ -41,7 +41,7 @@ enum { TGI_MAX_PRODUCTS = 2, TGI_MAX_PROJECTIONS = 4 };
 /* The product of a step's x with the transpose of one weight. */
 typedef struct tgi_product {
     tg_quant quant; /* `bits` is 0 for a dense weight */
-    int operand;    /* of the values or codes; the scales and biases follow */
+    int operand;    /* the first of its `tgi_quant_part_count` parts */
 } tgi_product;
 
 /*

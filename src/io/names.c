@@ -149,14 +149,20 @@ static void add_quant(builder *b, tg_tree *node, run layer) {
     tg_static field = {.type = TG_STATIC_QUANT};
     if (!path || !tgi_mlx_config_find(&b->config, path, &field.quant, b->err))
         return;
-    const tg_view *biases = info_of(layer, "biases");
-    if (!biases)
-        tg_fail(b->err, TG_ERROR_FORMAT, "it has no biases");
-    else if (tg_tree_kind(node, "quant"))
+    tg_view parts[TGI_MAX_PARTS] = {0};
+    for (int part = 0; part < TGI_MAX_PARTS; part++) {
+        const tg_view *info = info_of(layer, tgi_part_names[part]);
+        if (!info != (part >= tgi_quant_part_count(field.quant)))
+            tg_fail(b->err, TG_ERROR_FORMAT,
+                    info ? "it has %s, which its mode has not" : "it has no %s",
+                    tgi_part_names[part]);
+        else if (info)
+            parts[part] = *info;
+    }
+    if (tg_tree_kind(node, "quant"))
         tg_fail(b->err, TG_ERROR_FORMAT, "a tensor has taken the name quant");
-    else
-        tgi_quant_check_parts(field.quant, info_of(layer, "weight"), info_of(layer, "scales"),
-                              biases, b->err);
+    if (!b->err->code)
+        tgi_quant_check_parts(field.quant, parts, b->err);
     if (b->err->code)
         tgi_error_prefix(b->err, "layer %s does not fit %s", path, b->config.path);
     tg_tree_set(node, "quant", tg_static_field(b->arena, field, b->err), b->err);

@@ -6,11 +6,21 @@
 #include <tgraph/quantize.h>
 #include <tgraph/visit.h>
 
-/* In weights. Both are whole groups. A read suits a file, and a tile stays in the L1 cache. */
+/* In weights. Both are whole blocks. A read suits a file, and a tile stays in the L1 cache. */
 enum { READ_LENGTH = 64 << 10, TILE_LENGTH = 2 << 10 };
 
-enum { CODES, SCALES, BIASES, PART_COUNT };
-static const char *const part_names[PART_COUNT] = {"weight", "scales", "biases"};
+static bool resolve(tg_quant *quant, tg_error *err) {
+    return tgi_quant_resolve(quant, err) &&
+           (tgi_format_of(quant->mode)->encode ||
+            tg_fail(err, TG_ERROR_UNSUPPORTED,
+                    "%s weights can be loaded, run and saved, but not made: quantize to affine, "
+                    "mxfp4, mxfp8 or nvfp4",
+                    tg_quant_mode_name(quant->mode)));
+}
+
+static tg_dtype scale_dtype_for(tg_dtype weight) {
+    return weight == TG_F64 ? TG_F32 : weight;
+}
 
 static bool divides(const tg_view *info, tg_quant quant) {
     return info->rank > 0 && info->shape[info->rank - 1] % quant.group_size == 0;
@@ -27,16 +37,16 @@ static bool check_weight(const tg_view *info, tg_quant quant, tg_error *err) {
 /* Encodes the `count` weights in `raw`, which start at weight number `first`. */
 static bool encode_piece(tg_quant quant, const char *raw, tg_dtype dtype, int64_t first,
                          int64_t count, tg_tensor *const *parts, tg_error *err) {
-    const tg_dtype scale_dtype = parts[SCALES]->info.dtype;
+    const tg_dtype scale_dtype = scale_dtype_for(dtype);
     for (int64_t done = 0; done < count; done += TILE_LENGTH) {
         float tile[TILE_LENGTH];
+        void *to[TGI_MAX_PARTS] = {0};
         const int64_t length = tgi_min(TILE_LENGTH, count - done);
-        const int64_t at = first + done;
-        const int64_t scale_at = at / quant.group_size * (int64_t)tg_dtype_size(scale_dtype);
+        for (int part = 0; part < tgi_quant_part_count(quant); part++)
+            to[part] = (char *)parts[part]->data +
+                       tgi_quant_part_bytes(quant, part, scale_dtype, first + done);
         tgi_convert(tile, TG_F32, 1, raw + done * (int64_t)tg_dtype_size(dtype), dtype, 1, length);
-        if (!tgi_quant_encode(quant, tile, (uint32_t *)parts[CODES]->data + at / 32 * quant.bits,
-                              (char *)parts[SCALES]->data + scale_at,
-                              (char *)parts[BIASES]->data + scale_at, scale_dtype, length))
+        if (!tgi_quant_encode(quant, tile, to[0], to[1], to[2], scale_dtype, length))
             return tg_fail(err, TG_ERROR_ARGUMENT,
                            "it holds a NaN, an infinity, or a range too wide for f32");
     }
@@ -47,11 +57,11 @@ static bool encode(tg_arena *arena, const tg_tensor *weight, tg_quant quant, tg_
                    tg_error *err) {
     tgi_heap *heap = tgi_arena_heap(arena);
     const tg_dtype dtype = weight->info.dtype;
-    for (int part = 0; part < PART_COUNT; part++) {
+    for (int part = 0; part < tgi_quant_part_count(quant); part++) {
         tg_view info = weight->info;
         int64_t *length = &info.shape[info.rank - 1];
-        *length = part == CODES ? *length / 32 * quant.bits : *length / quant.group_size;
-        info.dtype = part == CODES ? TG_U32 : dtype == TG_F64 ? TG_F32 : dtype;
+        *length = tgi_quant_part_length(quant, part, *length);
+        info.dtype = tgi_quant_part_dtype(quant, part, scale_dtype_for(dtype));
         parts[part] = tgi_arena_adopt(arena, tgi_tensor_new(heap, &info, false, err), err);
     }
     const int64_t count = tgi_view_count(&weight->info);
@@ -68,8 +78,8 @@ static bool encode(tg_arena *arena, const tg_tensor *weight, tg_quant quant, tg_
 
 static bool set_parts(tg_arena *arena, tg_tree *layer, tg_tensor *const *parts, tg_quant quant,
                       tg_error *err) {
-    for (int part = 0; part < PART_COUNT; part++)
-        tg_tree_set(layer, part_names[part], tg_buffer(arena, parts[part], err), err);
+    for (int part = 0; part < tgi_quant_part_count(quant); part++)
+        tg_tree_set(layer, tgi_part_names[part], tg_buffer(arena, parts[part], err), err);
     const tg_static format = {TG_STATIC_QUANT, .quant = quant};
     return tg_tree_set(layer, "quant", tg_static_field(arena, format, err), err);
 }
@@ -79,8 +89,8 @@ tg_quantized *tg_quantize_tensor(tg_arena *arena, const tg_tensor *weight, tg_qu
     TGI_ENTER(err, NULL);
     if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(weight, err))
         return NULL;
-    tg_tensor *parts[PART_COUNT] = {0};
-    if (!tgi_quant_resolve(&quant, err) || !check_weight(&weight->info, quant, err) ||
+    tg_tensor *parts[TGI_MAX_PARTS] = {0};
+    if (!resolve(&quant, err) || !check_weight(&weight->info, quant, err) ||
         !encode(arena, weight, quant, parts, err)) {
         tgi_error_prefix(err, "cannot quantize the tensor");
         return NULL;
@@ -93,7 +103,7 @@ tg_quantized *tg_quantize_tensor(tg_arena *arena, const tg_tensor *weight, tg_qu
 typedef struct fate {
     const char *selected_at; /* the first path that the pattern selects */
     const char *kept_at;     /* a path where it cannot be quantized */
-    tg_tensor *parts[PART_COUNT];
+    tg_tensor *parts[TGI_MAX_PARTS];
 } fate;
 
 typedef struct candidate {
@@ -131,8 +141,8 @@ static void check_quantized(survey *s, const tg_tree *layer, const char *path) {
     const tg_static format = tg_tree_static(layer, "quant", NULL);
     if (format.type == TG_STATIC_QUANT && is_named(s, path) &&
         memcmp(&format.quant, &s->quant, sizeof s->quant) != 0)
-        tg_fail(s->err, TG_ERROR_ARGUMENT, "it is already quantized, to %d bits in groups of %d",
-                format.quant.bits, format.quant.group_size);
+        tg_fail(s->err, TG_ERROR_ARGUMENT, "it is already quantized, to %s",
+                tgi_quant_name(format.quant).text);
 }
 
 static bool has_room(const tg_tree *layer) {
@@ -193,7 +203,7 @@ static void settle(survey *s, fate *its, const tg_view *info) {
 tg_tree *tg_quantize(tg_arena *arena, const tg_tree *tree, const char *pattern, tg_quant quant,
                      tg_error *err) {
     TGI_ENTER(err, NULL);
-    if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(tree, err) || !tgi_quant_resolve(&quant, err))
+    if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(tree, err) || !resolve(&quant, err))
         return NULL;
     survey s = {.tree = tgi_rebuild(arena, tree, NULL, err),
                 .quant = quant,
@@ -210,7 +220,7 @@ tg_tree *tg_quantize(tg_arena *arena, const tg_tree *tree, const char *pattern, 
         fate *its = &s.fates.items[next.tensor];
         if (!its->selected_at)
             continue;
-        if (its->parts[CODES] ||
+        if (its->parts[TGI_CODES] ||
             encode(arena, s.ties.tensors.items[next.tensor], quant, its->parts, err))
             set_parts(arena, next.layer, its->parts, quant, err);
         tgi_error_prefix(err, "cannot quantize %.300s", its->selected_at);
@@ -226,25 +236,23 @@ static void decode(tg_quant quant, const tg_tensor *const *parts, tg_tensor *val
                    tg_error *err) {
     const int64_t count = tgi_view_count(&values->info);
     const int64_t most = tgi_min(count, READ_LENGTH);
-    const tg_dtype dtype = parts[SCALES]->info.dtype;
-    const size_t scale_bytes = tg_dtype_size(dtype);
-    const size_t group_bytes[] = {(size_t)(quant.group_size * quant.bits / 8), scale_bytes,
-                                  scale_bytes};
-    void *pieces[PART_COUNT];
-    for (int part = 0; part < PART_COUNT; part++)
+    const int part_count = tgi_quant_part_count(quant);
+    const tg_dtype dtype = parts[part_count - 1]->info.dtype;
+    void *pieces[TGI_MAX_PARTS] = {0};
+    for (int part = 0; part < part_count; part++)
         pieces[part] = tgi_heap_alloc(values->heap,
-                                      (size_t)(most / quant.group_size) * group_bytes[part], err);
+                                      (size_t)tgi_quant_part_bytes(quant, part, dtype, most), err);
     for (int64_t done = 0; done < count && !err->code; done += READ_LENGTH) {
         const int64_t length = tgi_min(READ_LENGTH, count - done);
-        for (int part = 0; part < PART_COUNT; part++)
+        for (int part = 0; part < part_count; part++)
             tgi_tensor_read_bytes(
-                parts[part], (size_t)(done / quant.group_size) * group_bytes[part], pieces[part],
-                (size_t)(length / quant.group_size) * group_bytes[part], err);
+                parts[part], (size_t)tgi_quant_part_bytes(quant, part, dtype, done), pieces[part],
+                (size_t)tgi_quant_part_bytes(quant, part, dtype, length), err);
         if (!err->code)
-            tgi_quant_decode(quant, pieces[CODES], pieces[SCALES], pieces[BIASES], dtype,
+            tgi_quant_decode(quant, pieces[0], pieces[1], pieces[2], dtype,
                              (float *)values->data + done, length);
     }
-    for (int part = 0; part < PART_COUNT; part++)
+    for (int part = 0; part < tgi_quant_part_count(quant); part++)
         tgi_heap_free(pieces[part]);
 }
 
@@ -255,19 +263,19 @@ tg_tensor *tg_dequantize(tg_arena *arena, const tg_quantized *quantized, tg_erro
     const tg_static format = tg_tree_static(quantized, "quant", err);
     if (format.type != TG_STATIC_QUANT)
         tg_fail(err, TG_ERROR_ARGUMENT, "its field quant is not a format");
-    const tg_tensor *parts[PART_COUNT];
-    for (int part = 0; part < PART_COUNT; part++)
-        parts[part] = tg_tree_tensor(quantized, part_names[part], err);
-    if (err->code || !tgi_quant_check_parts(format.quant, &parts[CODES]->info, &parts[SCALES]->info,
-                                            &parts[BIASES]->info, err)) {
+    const tg_tensor *parts[TGI_MAX_PARTS] = {0};
+    tg_view infos[TGI_MAX_PARTS] = {0};
+    for (int part = 0; !err->code && part < tgi_quant_part_count(format.quant); part++) {
+        parts[part] = tg_tree_tensor(quantized, tgi_part_names[part], err);
+        infos[part] = tg_tensor_info(parts[part]);
+    }
+    if (err->code || !tgi_quant_check_parts(format.quant, infos, err)) {
         tgi_error_prefix(err, "tg_dequantize");
         return NULL;
     }
-    tg_view info = parts[SCALES]->info;
-    int64_t *length = &info.shape[info.rank - 1];
+    tg_view info = infos[TGI_CODES];
     info.dtype = TG_F32;
-    if (!tgi_mul(*length, format.quant.group_size, length))
-        *length = INT64_MAX; /* which is refused as too large */
+    info.shape[info.rank - 1] = tgi_quant_weight_count(format.quant, info.shape[info.rank - 1]);
     tg_tensor *values = tgi_tensor_new(tgi_arena_heap(arena), &info, false, err);
     if (values)
         decode(format.quant, parts, values, err);

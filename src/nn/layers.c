@@ -32,8 +32,10 @@ static tg_weight weight_of(tg_trace *trace, const tg_tree *layer) {
     const tg_static format = tg_tree_static(layer, "quant", NULL);
     if (format.type == TG_STATIC_QUANT) {
         weight.quant = format.quant;
-        weight.scales = tg_param_at(trace, layer, "scales");
-        weight.biases = tg_param_at(trace, layer, "biases");
+        if (tg_quant_part_count(format.quant.mode) > 1)
+            weight.scales = tg_param_at(trace, layer, "scales");
+        if (tg_quant_part_count(format.quant.mode) > 2)
+            weight.biases = tg_param_at(trace, layer, "biases");
     } else if (has(layer, "scales")) {
         weight.values = tg_trace_fail(
             trace, TG_ERROR_FORMAT, "weight",

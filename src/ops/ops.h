@@ -34,13 +34,21 @@ extern const tg_op tgi_op_take;
 /* a [..., m, k], b [..., k, n], with equal leading axes and one dtype, wide if a float. */
 extern const tg_op tgi_op_matmul;
 
-/* Attributes of the next three. `bits` is 0 for a dense matrix, which has no scales or biases. */
+/*
+ * Attributes of the next four; `bits` is 0 for a dense weight. A weight's inputs are its parts:
+ * values of any float dtype, or the `tgi_quant_part_count` parts of its format.
+ */
 enum { TGI_WEIGHT_MODE, TGI_WEIGHT_BITS, TGI_WEIGHT_GROUP_SIZE };
-/* Wide x [..., k], values [n, k] of any float dtype or codes, then scales and biases. */
+/* Wide x [..., k], then a weight [n, k]. */
 extern const tg_op tgi_op_project;
-/* i64 indices, values, then scales and biases. */
+/*
+ * Wide x [rows, 1 or chosen, k], i64 indices [rows, chosen], then a weight [experts, n, k]; gives
+ * [rows, chosen, n]. Indices may count from the end, and a bad one is `tgi_fail_index`.
+ */
+extern const tg_op tgi_op_project_gathered;
+/* i64 indices, then a weight [n, k]. */
 extern const tg_op tgi_op_lookup;
-/* Codes, scales, biases; gives f32. */
+/* A quantized weight [n, k]; gives f32. */
 extern const tg_op tgi_op_dequantize;
 
 static inline tg_quant tgi_weight_quant(const tg_attr *attrs) {

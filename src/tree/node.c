@@ -142,11 +142,10 @@ const tg_quant *tgi_subtree_quant(const tgi_subtree *node) {
 
 /* However a quantized layer is put together, its parts end up as buffers. */
 static void protect_quantized(tgi_subtree *parent) {
-    static const char *const names[] = {"weight", "scales", "biases"};
     if (!tgi_subtree_quant(parent))
         return;
-    for (size_t i = 0; i < TGI_COUNT(names); i++) {
-        tgi_subtree *part = child_named(parent, names[i]);
+    for (size_t i = 0; i < TGI_MAX_PARTS; i++) {
+        tgi_subtree *part = child_named(parent, tgi_part_names[i]);
         while (part && tgi_kind_is_wrapper(part->kind))
             part = part->content;
         if (part && part->kind == TG_PARAMETER) {

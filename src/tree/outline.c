@@ -82,8 +82,7 @@ static void write_static(tgi_writer *writer, const tg_static *value) {
     else if (value->type == TG_STATIC_STRING)
         tgi_write(writer, "\"%s\"", value->string);
     else
-        tgi_write(writer, "%s, %d bits, groups of %d", tgi_format_of(value->quant.mode)->name,
-                  value->quant.bits, value->quant.group_size);
+        tgi_write(writer, "%s", tgi_quant_name(value->quant).text);
 }
 
 static void write_entry(tgi_writer *writer, const tgi_outline *outline, size_t index) {

@@ -1,4 +1,5 @@
 /* Counting and printing. */
+#include "tensor/format.h"
 #include "tree/outline.h"
 
 #include <tgraph/tree_ops.h>
@@ -36,7 +37,7 @@ static tg_summary summarize(tgi_outline *outline) {
             tie->marked = counts[pass];
             int64_t count = tgi_view_count(&entry->leaf.tensor->info);
             if (quant)
-                count = tgi_mul(count, 32, &count) ? count / quant->bits : INT64_MAX;
+                count = tgi_quant_weight_count(*quant, count);
             add(totals[pass], counts[pass] ? count : 0);
         }
     }

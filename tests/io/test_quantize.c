@@ -60,7 +60,7 @@ static void no_pattern_takes_what_fits_and_shares_the_rest(void **state) {
     assert_int_equal(tg_tree_kind(model, "a.weight"), TG_PARAMETER);
     assert_non_null(tg_quantize(*state, mixed, "b.weight", usual, &err));
     assert_null(tg_quantize(*state, mixed, "a", usual, &err));
-    assert_error(&err, TG_ERROR_ARGUMENT, "a.weight: it is already quantized, to 8 bits");
+    assert_error(&err, TG_ERROR_ARGUMENT, "a.weight: it is already quantized, to affine, 8 bits");
 }
 
 static void a_pattern_gets_all_that_it_asks_for_or_an_error(void **state) {

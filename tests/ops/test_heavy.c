@@ -1,5 +1,6 @@
 /* The ops behind the layers. */
 #include "ops/harness.h"
+#include "support/weights.h"
 
 #include <math.h>
 
@@ -28,6 +29,38 @@ static void quantized_weights(void) {
     expect_alike(tg_lookup(weight, given("i32[2] 1 0")), tg_flip(matrix, 0), 0);
     const tg_var large = tg_broadcast(given("f32[] 4096"), TG_SHAPE(1, 32));
     expect_close(tg_project(large, weight), array("f32[1,2] 98304 131072"), 1e-4);
+}
+
+static void every_format_serves_every_op(void) {
+    uint64_t seed = 1;
+    const tg_var x = tg_constant(trace, random_view(arena, &seed, TG_VIEW(NULL, TG_F32, 2, 512)));
+    for (tg_quant_mode mode = 0; tg_quant_mode_name(mode); mode++) {
+        const tg_quantized *layer =
+            random_quantized(arena, &seed, (tg_quant){mode}, TG_VIEW(NULL, TG_F16, 3, 512));
+        const tg_var matrix = tg_param(trace, tg_dequantize(arena, layer, NULL));
+        const tg_weight weight = tg_weight_at(trace, layer, NULL);
+        expect_alike(tg_weight_values(weight), matrix, 0);
+        expect_alike(tg_lookup(weight, given("i32[3] 2 1 0")), tg_flip(matrix, 0), 0);
+        expect_alike(tg_project(x, weight), tg_project(x, (tg_weight){matrix}), 2e-2);
+
+        const tg_quantized *experts =
+            random_quantized(arena, &seed, (tg_quant){mode}, TG_VIEW(NULL, TG_F16, 3, 2, 512));
+        const tg_weight dense = {tg_param(trace, tg_dequantize(arena, experts, NULL))};
+        const tg_var indices = given("i32[2,2] 2 0 1 1");
+        expect_alike(tg_project_gathered(x, tg_weight_at(trace, experts, NULL), indices),
+                     tg_project_gathered(x, dense, indices), 2e-2);
+    }
+}
+
+static void gathered_projections(void) {
+    const tg_weight experts = {.values = fixed("f32[3,2,2] 1 0 0 1 0 1 1 0 2 2 3 3")};
+    const tg_var indices = given("i32[2,2] 0 -1 1 0");
+    expect(tg_project_gathered(given("f32[2,2] 1 2 3 4"), experts, indices),
+           "f32[2,2,2] 1 2 6 9 4 3 3 4");
+    expect(tg_project_gathered(given("f16[2,2,2] 1 2 3 4 5 6 7 8"), experts, indices),
+           "f16[2,2,2] 1 2 14 21 6 5 7 8");
+    expect(tg_project_gathered(given("f32[2] 1 2"), experts, given("u8[1] 1")), "f32[1,2] 2 1");
+    expect(tg_project_gathered(given("f32[0,2]"), experts, given("i32[0,2]")), "f32[0,2,2]");
 }
 
 static void norms(void) {
@@ -117,6 +150,10 @@ static void run_errors(void **state) {
                      TG_ERROR_INDEX, "position -1");
     assert_run_fails(tg_lookup(four_bit_weight(), given("i32[1] 2")), TG_ERROR_INDEX,
                      "index 2 is out of range for an axis of size 2");
+    const char *experts = "f32[3,2,4]";
+    assert_run_fails(
+        tg_project_gathered(given("f32[4]"), (tg_weight){given(experts)}, given("i32[2] 0 3")),
+        TG_ERROR_INDEX, "index 3 is out of range for an axis of size 3");
 }
 
 static tg_var project_with(tg_quant quant) {
@@ -140,6 +177,16 @@ static void errors(void **state) {
     assert_refused(tg_project(given("i32[2]"), four_bit_weight()), shape, "x must be floats");
     assert_refused(tg_project(given("f32[4]"), four_bit_weight()), shape,
                    "inner sizes differ: the codes stand for f32[2,32]");
+    assert_refused(project_with((tg_quant){TG_QUANT_Q4_0}), TG_ERROR_ARGUMENT,
+                   "a weight that is q4_0 has neither scales nor biases");
+    assert_refused(
+        tg_project(given("f32[32]"), (tg_weight){given("u8[2,17]"), .quant = {TG_QUANT_Q4_0}}),
+        shape, "not rows of u8 in q4_0 blocks of 18 bytes");
+    assert_refused(tg_project_gathered(given("f32[32]"), four_bit_weight(), given("i32[1]")), shape,
+                   "a stack of matrices");
+    assert_refused(
+        tg_project_gathered(given("f32[3,4]"), (tg_weight){given("f32[3,2,4]")}, given("i32[2,2]")),
+        shape, "x must be [..., k] or [..., chosen, k]");
     assert_refused(project_with((tg_quant){0}), shape, "not 4-bit codes in groups of 64");
     assert_refused(project_with((tg_quant){.bits = 7}), TG_ERROR_UNSUPPORTED, "7 bits");
     assert_refused(tg_normalize_rms(given("f32[2]"), given("f32[1]"), 0), shape, "the weight");
@@ -161,6 +208,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         op_test(dense_weights),
         op_test(quantized_weights),
+        op_test(every_format_serves_every_op),
+        op_test(gathered_projections),
         op_test(norms),
         op_test(rotations),
         op_test(equal_rows_turn_alike),

@@ -78,6 +78,39 @@ static void what_is_not_finite_is_refused(void **state) {
     }
 }
 
+static void any_bytes_split_and_join_exactly(void **state) {
+    enum { FIRST = 256, LENGTH = 768 };
+    uint64_t seed = 1;
+    for (tg_quant_mode mode = 0; tgi_format_of(mode); mode++) {
+        const tgi_format *format = tgi_format_of(mode);
+        tg_quant quant = {mode};
+        assert_true(tgi_quant_resolve(&quant, NULL));
+        void *parts[TGI_MAX_PARTS], *joined[TGI_MAX_PARTS];
+        for (int part = 0; part < TGI_MAX_PARTS; part++) {
+            parts[part] = tg_arena_alloc(*state, 2048, NULL);
+            joined[part] = memset(tg_arena_alloc(*state, 2048, NULL), 0xa5, 2048);
+            for (int i = 0; i < 2048; i++)
+                ((uint8_t *)parts[part])[i] = (uint8_t)random_bits(&seed);
+        }
+        tgi_field_buffer buffer;
+        memset(&buffer, 0xff, sizeof buffer);
+        const tgi_fields fields = tgi_fields_in(&buffer);
+        tgi_quant_split(quant, (const void *const *)parts, TG_F16, FIRST, LENGTH, fields);
+        for (int i = 0; i < LENGTH; i++)
+            assert_int_equal(fields.codes[i] >> quant.bits, 0);
+        for (int i = 0; format->field_bits && i < LENGTH / quant.group_size; i++)
+            assert_int_equal(((uint8_t *)fields.scales)[i] >> format->field_bits, 0);
+        tgi_quant_join(quant, joined, TG_F16, FIRST, LENGTH, fields);
+        for (int part = 0; part < tgi_quant_part_count(quant); part++) {
+            const int64_t start = tgi_quant_part_bytes(quant, part, TG_F16, FIRST);
+            const int64_t size = tgi_quant_part_bytes(quant, part, TG_F16, LENGTH);
+            const uint8_t *bytes = (uint8_t *)joined[part] + start;
+            assert_memory_equal(bytes, (uint8_t *)parts[part] + start, size);
+            assert_true(bytes[-1] == 0xa5 && bytes[size] == 0xa5);
+        }
+    }
+}
+
 static void formats_and_parts_are_checked(void **state) {
     (void)state;
     tg_error err = {0};
@@ -95,9 +128,9 @@ static void formats_and_parts_are_checked(void **state) {
     const tg_view scales = TG_VIEW(NULL, TG_F16, 3, 2);
     const tg_view wrong[] = {TG_VIEW(NULL, TG_F16, 3, 4), TG_VIEW(NULL, TG_F16, 2, 2),
                              TG_VIEW(NULL, TG_U8, 3, 2), TG_VIEW(NULL, TG_F16, 6)};
-    assert_true(tgi_quant_check_parts(quant, &codes, &scales, &scales, &err));
+    assert_true(tgi_quant_check_parts(quant, (tg_view[]){codes, scales, scales}, &err));
     for (size_t i = 0; i < COUNT(wrong); i++) {
-        assert_false(tgi_quant_check_parts(quant, &codes, &wrong[i], &wrong[i], &err));
+        assert_false(tgi_quant_check_parts(quant, (tg_view[]){codes, wrong[i], wrong[i]}, &err));
         assert_error(&err, TG_ERROR_SHAPE, "not 4-bit codes in groups of 64");
     }
 }
@@ -108,6 +141,7 @@ int main(void) {
         cmocka_unit_test(the_far_end_is_exact_and_ties_round_to_even),
         arena_test(values_come_back_within_a_step),
         cmocka_unit_test(what_is_not_finite_is_refused),
+        arena_test(any_bytes_split_and_join_exactly),
         cmocka_unit_test(formats_and_parts_are_checked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

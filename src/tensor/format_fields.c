@@ -1,0 +1,168 @@
+/* From a format's parts to its fields and back, and from fields to values. */
+#include "tensor/format.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "codes and files are little-endian");
+
+/* Eight codes fill `bits` whole bytes. They move as halves, then quarters, then singly. */
+static inline void unpack_width(int bits, const uint8_t *bytes, uint8_t *codes, int64_t count) {
+    const uint64_t fours = ((uint64_t)1 << 4 * bits) - 1;
+    const uint64_t twos = (((uint64_t)1 << 2 * bits) - 1) * 0x0000000100000001U;
+    const uint64_t ones = (((uint64_t)1 << bits) - 1) * 0x0001000100010001U;
+    for (int64_t i = 0; i < count / 8; i++) {
+        uint64_t eight = 0;
+        for (int byte = 0; byte < bits; byte++)
+            eight |= (uint64_t)bytes[i * bits + byte] << 8 * byte;
+        eight = (eight & fours) | (eight >> 4 * bits) << 32;
+        eight = (eight & twos) | (eight >> 2 * bits & twos) << 16;
+        eight = (eight & ones) | (eight >> bits & ones) << 8;
+        memcpy(codes + 8 * i, &eight, sizeof eight);
+    }
+}
+
+static inline void pack_width(int bits, const uint8_t *codes, uint8_t *bytes, int64_t count) {
+    const uint64_t ones = 0x00ff00ff00ff00ffU;
+    const uint64_t twos = 0x0000ffff0000ffffU;
+    for (int64_t i = 0; i < count / 8; i++) {
+        uint64_t eight = 0;
+        memcpy(&eight, codes + 8 * i, sizeof eight);
+        eight = (eight & ones) | (eight & ~ones) >> (8 - bits);
+        eight = (eight & twos) | (eight & ~twos) >> (16 - 2 * bits);
+        eight = (uint32_t)eight | (eight >> 32) << 4 * bits;
+        memcpy(bytes + i * bits, &eight, (size_t)bits);
+    }
+}
+
+/* A constant width turns the shifts and copies into single instructions. */
+/* clang-format off */
+#define WITH_CONSTANT_WIDTH(function, bits, ...)                                                   \
+    switch (bits) {                                                                                \
+    case 2: function(2, __VA_ARGS__); break;                                                       \
+    case 3: function(3, __VA_ARGS__); break;                                                       \
+    case 4: function(4, __VA_ARGS__); break;                                                       \
+    case 5: function(5, __VA_ARGS__); break;                                                       \
+    case 6: function(6, __VA_ARGS__); break;                                                       \
+    default: function(8, __VA_ARGS__); break;                                                      \
+    }
+/* clang-format on */
+
+void tgi_codes_unpack(int bits, const uint32_t *words, uint8_t *codes, int64_t count) {
+    WITH_CONSTANT_WIDTH(unpack_width, bits, (const uint8_t *)words, codes, count)
+}
+
+void tgi_codes_pack(int bits, const uint8_t *codes, uint32_t *words, int64_t count) {
+    WITH_CONSTANT_WIDTH(pack_width, bits, codes, (uint8_t *)words, count)
+}
+
+static void move_bytes(tgi_direction direction, void *part, void *field, int64_t size) {
+    memcpy(direction == TGI_JOIN ? part : field, direction == TGI_JOIN ? field : part,
+           (size_t)size);
+}
+
+static void move(tgi_direction direction, tg_quant quant, void *const *parts, tg_dtype dtype,
+                 int64_t first, int64_t count, tgi_fields fields) {
+    if (!count)
+        return;
+    const tgi_format *format = tgi_format_of(quant.mode);
+    void *codes = (char *)parts[TGI_CODES] + tgi_quant_part_bytes(quant, TGI_CODES, dtype, first);
+    if (format->move_blocks) {
+        format->move_blocks(direction, codes, fields, count / format->block_size);
+        return;
+    }
+    if (direction == TGI_JOIN)
+        tgi_codes_pack(quant.bits, fields.codes, codes, count);
+    else
+        tgi_codes_unpack(quant.bits, codes, fields.codes, count);
+    const int64_t size = tgi_field_size(format->scale, dtype);
+    const int64_t offset = first / quant.group_size * size;
+    const int64_t bytes = count / quant.group_size * size;
+    move_bytes(direction, (char *)parts[TGI_SCALES] + offset, fields.scales, bytes);
+    if (format->bias)
+        move_bytes(direction, (char *)parts[TGI_BIASES] + offset, fields.biases, bytes);
+}
+
+void tgi_quant_split(tg_quant quant, const void *const *parts, tg_dtype dtype, int64_t first,
+                     int64_t count, tgi_fields fields) {
+    move(TGI_SPLIT, quant, (void *const *)parts, dtype, first, count, fields);
+}
+
+void tgi_quant_join(tg_quant quant, void *const *parts, tg_dtype dtype, int64_t first,
+                    int64_t count, tgi_fields fields) {
+    move(TGI_JOIN, quant, parts, dtype, first, count, fields);
+}
+
+/* Reads the scales, or else the biases, of `count` groups from number `first` on. */
+static void read_groups(tg_quant quant, const tgi_fields *fields, bool scales, tg_dtype dtype,
+                        int64_t first, int64_t count, float *values) {
+    const tgi_format *format = tgi_format_of(quant.mode);
+    const tgi_coding coding = scales ? format->scale : format->bias;
+    if (!coding)
+        return;
+    const uint8_t *bytes = scales ? fields->scales : fields->biases;
+    bytes += first * tgi_field_size(coding, dtype);
+    if (coding == TGI_CODING_FLOAT) {
+        tgi_convert(values, TG_F32, 1, bytes, dtype, 1, count);
+    } else if (coding == TGI_CODING_FACTORED) {
+        const int64_t groups = format->block_size / quant.group_size;
+        const uint16_t *factors = (scales ? fields->scale_factors : fields->bias_factors);
+        const int zero = scales ? format->scale_zero : 0;
+        for (int64_t block = 0; block < count / groups; block++) {
+            const float factor = tgi_f16_to_f32(factors[first / groups + block]);
+            for (int64_t i = block * groups; i < (block + 1) * groups; i++)
+                values[i] = (float)(bytes[i] - zero) * (scales ? factor : -factor);
+        }
+    } else {
+        for (int64_t i = 0; i < count; i++)
+            values[i] =
+                coding == TGI_CODING_E8M0 ? tgi_e8m0_to_f32(bytes[i]) : tgi_e4m3_levels[bytes[i]];
+    }
+}
+
+void tgi_fields_groups(tg_quant quant, tgi_fields fields, tg_dtype dtype, int64_t count,
+                       float *scales, float *biases) {
+    read_groups(quant, &fields, true, dtype, 0, count / quant.group_size, scales);
+    read_groups(quant, &fields, false, dtype, 0, count / quant.group_size, biases);
+}
+
+/* Adding a bias of -0 changes nothing, not even the sign of a zero. */
+static void decode_group(const tgi_format *format, const uint8_t *restrict codes, int size,
+                         float scale, float bias, float *restrict values) {
+    const float *levels = format->levels;
+    const int zero = format->zero;
+    for (int first = 0; first < size; first += TGI_MIN_GROUP) {
+        if (levels)
+            for (int i = 0; i < TGI_MIN_GROUP; i++)
+                values[first + i] = levels[codes[first + i]] * scale + bias;
+        else
+#pragma GCC unroll 1 /* unrolled, gcc does not vectorise it */
+            for (int i = 0; i < TGI_MIN_GROUP; i++)
+                values[first + i] = (float)(codes[first + i] - zero) * scale + bias;
+    }
+}
+
+void tgi_fields_decode(tg_quant quant, tgi_fields fields, tg_dtype dtype, int64_t count,
+                       float *values) {
+    const tgi_format *format = tgi_format_of(quant.mode);
+    const int size = quant.group_size;
+    for (int64_t first = 0; first < count; first += TGI_FIELD_BATCH) {
+        float scales[TGI_FIELD_BATCH / TGI_MIN_GROUP] = {0};
+        float biases[TGI_FIELD_BATCH / TGI_MIN_GROUP] = {0};
+        const int64_t groups = tgi_min(TGI_FIELD_BATCH, count - first) / size;
+        read_groups(quant, &fields, true, dtype, first / size, groups, scales);
+        read_groups(quant, &fields, false, dtype, first / size, groups, biases);
+        for (int64_t group = 0, at = first; group < groups; group++, at += size)
+            decode_group(format, fields.codes + at, size, scales[group],
+                         format->bias ? biases[group] : -0.0F, values + at);
+    }
+}
+
+void tgi_quant_decode(tg_quant quant, const void *codes, const void *scales, const void *biases,
+                      tg_dtype dtype, float *values, int64_t count) {
+    const void *const parts[] = {codes, scales, biases};
+    dtype = tgi_quant_dtype(quant, dtype);
+    for (int64_t first = 0; first < count; first += TGI_FIELD_BATCH) {
+        tgi_field_buffer buffer;
+        const int64_t length = tgi_min(TGI_FIELD_BATCH, count - first);
+        tgi_quant_split(quant, parts, dtype, first, length, tgi_fields_in(&buffer));
+        tgi_fields_decode(quant, tgi_fields_in(&buffer), dtype, length, values + first);
+    }
+}
