@@ -15,7 +15,10 @@ typedef struct tg_device_options {
     /** Threads that work on a run, the caller's included. Default: as many as the process may use.
      */
     int threads;
-    /** The highest CPU tier to use: "portable", "avx2" or "avx512". Default: the best there is. */
+    /**
+     * The highest CPU tier to use, in the order "portable", "neon", "avx2", "avx512". Default: the
+     * best that the CPU has.
+     */
     const char *max_tier;
     tg_allocator allocator;
     void *reserved[4];

@@ -10,6 +10,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+#endif
+
 enum { TEXT_SIZE = 4096 };
 
 int tgi_affinity_cores(void) {
@@ -91,4 +97,18 @@ int tgi_quota_cores(const char *membership_path, const char *root) {
 int tgi_usable_cores(void) {
     return (int)tgi_min(tgi_affinity_cores(),
                         tgi_quota_cores("/proc/self/cgroup", "/sys/fs/cgroup"));
+}
+
+bool tgi_cores_have_dot_product(void) {
+#if defined(__ARM_FEATURE_DOTPROD)
+    return true;
+#elif defined(__aarch64__) && defined(__linux__)
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#elif defined(__aarch64__) && defined(__APPLE__)
+    int present = 0;
+    size_t size = sizeof present;
+    return !sysctlbyname("hw.optional.arm.FEAT_DotProd", &present, &size, NULL, 0) && present;
+#else
+    return false;
+#endif
 }

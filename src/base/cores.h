@@ -1,6 +1,8 @@
-/* The two limits behind `tgi_usable_cores`. */
+/* What the system says of the cores: the two limits behind `tgi_usable_cores`, and extensions. */
 #ifndef TGI_BASE_CORES_H
 #define TGI_BASE_CORES_H
+
+#include <stdbool.h>
 
 /* The cores on which the calling thread may run. */
 int tgi_affinity_cores(void);
@@ -10,5 +12,8 @@ int tgi_affinity_cores(void);
  * if there is none. The arguments stand for /proc/self/cgroup and /sys/fs/cgroup.
  */
 int tgi_quota_cores(const char *membership_path, const char *root);
+
+/* Arm's dot product extension. False on other architectures. */
+bool tgi_cores_have_dot_product(void);
 
 #endif

@@ -1,5 +1,7 @@
 #include "cpu/kernels.h"
 
+#include "base/cores.h"
+
 #include <stdio.h>
 
 #if defined(__x86_64__)
@@ -9,17 +11,25 @@
 /* The least work, in copied elements, that pays for a task of its own. */
 enum { TASK_COST = 16384, TASKS_PER_THREAD = 8 };
 
-static const char tier_names[TGI_TIER_COUNT][9] = {"portable", "avx2", "avx512"};
+static const char tier_names[TGI_TIER_COUNT][9] = {"portable", "neon", "avx2", "avx512"};
+
+/* NULL for the tiers of other architectures. */
+static const tgi_vector_kernels *const vector_kernels[TGI_TIER_COUNT] = {
+    [TGI_TIER_PORTABLE] = &tgi_vector_portable,
+#if defined(__x86_64__)
+    [TGI_TIER_AVX2] = &tgi_vector_avx2,
+    [TGI_TIER_AVX512] = &tgi_vector_avx512,
+#elif defined(__aarch64__)
+    [TGI_TIER_NEON] = &tgi_vector_neon,
+#endif
+};
 
 #if defined(__x86_64__)
-static const tgi_vector_kernels *const vector_kernels[TGI_TIER_COUNT] = {
-    &tgi_vector_portable, &tgi_vector_avx2, &tgi_vector_avx512};
-
 static bool has_all(unsigned bits, unsigned wanted) {
     return (bits & wanted) == wanted;
 }
 
-static tgi_tier best_tier(bool *has_bf16) {
+static tgi_tier best_tier(tgi_cpu *cpu) {
     enum { SAVES_AVX = 0x06, SAVES_AVX512 = 0xe6 };
     unsigned a = 0, b = 0, c = 0, d = 0, saved_by_system = 0;
     if (!__get_cpuid(1, &a, &b, &c, &d) || !has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C))
@@ -31,14 +41,17 @@ static tgi_tier best_tier(bool *has_bf16) {
     if (!has_all(saved_by_system, SAVES_AVX512) || !has_all(c, bit_AVX512VNNI) ||
         !has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | (unsigned)bit_AVX512VL))
         return TGI_TIER_AVX2;
-    *has_bf16 = a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && has_all(a, bit_AVX512BF16);
+    cpu->has_bf16 = a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && has_all(a, bit_AVX512BF16);
     return TGI_TIER_AVX512;
 }
+#elif defined(__aarch64__)
+static tgi_tier best_tier(tgi_cpu *cpu) {
+    cpu->has_dot_product = tgi_cores_have_dot_product();
+    return TGI_TIER_NEON;
+}
 #else
-static const tgi_vector_kernels *const vector_kernels[TGI_TIER_COUNT] = {&tgi_vector_portable};
-
-static tgi_tier best_tier(bool *has_bf16) {
-    *has_bf16 = false;
+static tgi_tier best_tier(tgi_cpu *cpu) {
+    (void)cpu;
     return TGI_TIER_PORTABLE;
 }
 #endif
@@ -48,7 +61,8 @@ static bool find_tier(const char *name, tgi_tier *tier, tg_error *err) {
         if (!strcmp(name, tier_names[*tier]))
             return true;
     return tg_fail(err, TG_ERROR_ARGUMENT,
-                   "max_tier is \"%s\", expected \"portable\", \"avx2\" or \"avx512\"", name);
+                   "max_tier is \"%s\", expected \"portable\", \"neon\", \"avx2\" or \"avx512\"",
+                   name);
 }
 
 static tg_device *open_cpu(const tg_device_options *options, int index, tg_error *err) {
@@ -68,7 +82,9 @@ static tg_device *open_cpu(const tg_device_options *options, int index, tg_error
         tgi_free(&options->allocator, cpu);
         return NULL;
     }
-    cpu->tier = (tgi_tier)tgi_min(best_tier(&cpu->has_bf16), cap);
+    cpu->tier = (tgi_tier)tgi_min(best_tier(cpu), cap);
+    while (!vector_kernels[cpu->tier])
+        cpu->tier--;
     cpu->has_bf16 &= cpu->tier == TGI_TIER_AVX512;
     cpu->vector = vector_kernels[cpu->tier];
     cpu->gemm = tgi_gemm_kernels_for(cpu);

@@ -49,6 +49,7 @@ typedef struct tgi_vector_kernels {
                          int64_t chunk_count);
 } tgi_vector_kernels;
 
-extern const tgi_vector_kernels tgi_vector_portable, tgi_vector_avx2, tgi_vector_avx512;
+extern const tgi_vector_kernels tgi_vector_portable, tgi_vector_neon, tgi_vector_avx2,
+    tgi_vector_avx512;
 
 #endif

@@ -20,6 +20,14 @@ if host_machine.cpu_family() == 'x86_64'
     'avx2': avx2_flags + '-DTGI_BUILD_AVX2',
     'avx512': avx512_flags + '-DTGI_BUILD_AVX512',
   }
+elif host_machine.cpu_family() == 'aarch64'
+  # Compilers find no use for Armv8.2 in the float kernels, and CI runs them on Armv8.0 to be sure.
+  neon_flags = cc.get_define('__ARM_FEATURE_DOTPROD') == '' ? ['-march=armv8.2-a+dotprod'] : []
+  # Or gcc moves a tile's loads ahead of their uses, and spills its sums.
+  if cc.get_id() == 'gcc'
+    neon_flags += '-fno-schedule-insns'
+  endif
+  tier_flags += {'neon': neon_flags + '-DTGI_BUILD_NEON'}
 endif
 
 subdir('gemm')

@@ -4,7 +4,11 @@
 
 #include <stdio.h>
 
+#if defined(__aarch64__)
+static const char *const tiers[] = {"portable", "neon"};
+#else
 static const char *const tiers[] = {"portable", "avx2", "avx512"};
+#endif
 
 static bool machine_has(const char *tier) {
     tg_error err = {0};

@@ -12,7 +12,7 @@
 #include "cpu/gemm/dot.h"
 #include "cpu/gemm/panel.h"
 
-#if defined(TGI_BUILD_AVX512)
+#if defined(TGI_BUILD_AVX512) || defined(TGI_BUILD_NEON)
 enum { TILE_ROWS = 6 };
 #elif defined(TGI_BUILD_AVX2)
 enum { TILE_ROWS = 4 };

@@ -26,6 +26,12 @@ const tgi_gemm_kernels *tgi_gemm_kernels_for(const tgi_cpu *cpu) {
         return &avx512[cpu->has_bf16 ? 1 + has_spare_adders() : 0];
     if (cpu->tier == TGI_TIER_AVX2)
         return &avx2;
+#elif defined(__aarch64__)
+    static const tgi_gemm_kernels neon[] = {
+        {&tgi_gemm_f32_neon, NULL, &tgi_gemm_int8_portable, tgi_gemm_pack_neon},
+        {&tgi_gemm_f32_neon, NULL, &tgi_gemm_int8_neon, tgi_gemm_pack_neon}};
+    if (cpu->tier == TGI_TIER_NEON)
+        return &neon[cpu->has_dot_product];
 #endif
     (void)cpu;
     return &portable;

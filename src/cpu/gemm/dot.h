@@ -66,6 +66,29 @@ VEC_INLINE void store_low_bytes(char *to, vec_uint words) {
                                                          _mm256_extracti128_si256(bytes, 1)));
 }
 
+#elif defined(TGI_BUILD_NEON)
+
+/* `sdot` takes both sides as signed. */
+enum { DOT_OFFSET = 128, DOT_HAS_PARTIALS = false };
+
+/*
+ * The lanes of `x` must be equal. Only the first is read, which lets a plain load stand in for
+ * the broadcast; the intrinsic takes a whole vector.
+ */
+VEC_INLINE vec_int dot_add(vec_int sums, vec_uint codes, vec_uint x, bool small) {
+    const vec_uint centred = small ? codes : codes ^ 0x80808080U;
+    __asm__("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sums) : "w"(centred), "w"(((vec)x)[0]));
+    return sums;
+}
+
+VEC_INLINE vec_int dot_finish(vec_int partial) {
+    return partial;
+}
+
+VEC_INLINE void store_low_bytes(char *to, vec_uint words) {
+    narrow_to_bytes(to, (uint32x4_t)words);
+}
+
 #else
 
 enum { DOT_OFFSET = 128, DOT_HAS_PARTIALS = true };

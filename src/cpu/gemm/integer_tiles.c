@@ -263,7 +263,7 @@ static void multiply(const tgi_gemm_block *block) {
 }
 
 static void multiply_expanded(const tgi_gemm_block *block) {
-    if (DOT_HAS_PARTIALS && block->format.bits <= 4)
+    if (DOT_OFFSET > 0 && block->format.bits <= 4)
         multiply_block((tile_kind){.bits = 8, .small = true}, block, TG_F32);
     else
         multiply_bytes(block);

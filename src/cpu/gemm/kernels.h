@@ -80,4 +80,8 @@ extern const tgi_gemm_method tgi_gemm_int8_portable, tgi_gemm_int8_avx2, tgi_gem
 extern const tgi_gemm_method tgi_gemm_int8_winograd_avx512;
 tgi_gemm_pack tgi_gemm_pack_portable, tgi_gemm_pack_avx2, tgi_gemm_pack_avx512;
 
+/* Of these, only int8 needs the dot product extension. */
+extern const tgi_gemm_method tgi_gemm_f32_neon, tgi_gemm_int8_neon;
+tgi_gemm_pack tgi_gemm_pack_neon;
+
 #endif

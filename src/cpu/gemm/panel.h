@@ -30,9 +30,9 @@ VEC_INLINE void store_words(void *to, vec_uint words) {
 }
 
 VEC_INLINE vec_uint broadcast_word(const void *from) {
-    uint32_t word = 0;
+    float word = 0; /* as which NEON can multiply by it without a broadcast */
     memcpy(&word, from, sizeof word);
-    return (vec_uint){0} + word;
+    return (vec_uint)vec_broadcast(word);
 }
 
 /* One code in each byte. `chunk` points into the chunk's first line. */

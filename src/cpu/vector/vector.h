@@ -5,7 +5,7 @@
  *
  * Each tier's file gives:
  *
- *   TGI_TIERED(name)             `name` with the tier's suffix: _portable, _avx2 or _avx512
+ *   TGI_TIERED(name)             `name` with the tier's suffix: _portable, _neon, _avx2 or _avx512
  *   VEC_LANES, VEC_REGISTERS
  *   vec_broadcast
  *   vec_load_part(from, count)   touches `count` elements, 0 to VEC_LANES; other lanes are zero
@@ -39,6 +39,8 @@
 #include "cpu/vector/avx512.h"
 #elif defined(TGI_BUILD_AVX2)
 #include "cpu/vector/avx2.h"
+#elif defined(TGI_BUILD_NEON)
+#include "cpu/vector/neon.h"
 #else
 #include "cpu/vector/portable.h"
 #endif
