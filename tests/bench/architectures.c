@@ -2,12 +2,12 @@
 
 #include <string.h>
 
-/* architectures.py has the same sizes, for the peers' files. */
+/* driver/models.py has the same sizes, for the peers' files. */
 static const architecture architectures[] = {
     {"135M", LLAMA, 30, 576, 1536, 9, 3, 49152},   /* SmolLM2-135M */
     {"1B", LLAMA, 16, 2048, 8192, 32, 8, 128256},  /* Llama-3.2-1B */
     {"0.5B", QWEN2, 24, 896, 4864, 14, 2, 151936}, /* Qwen2.5-0.5B */
-    {"GPT-2", GPT2, 12, 768, 3072, 12, 12, 50257},
+    {"GPT-2", GPT2, 12, 768, 3072, 12, 12, 50257}, {"MoE", MIXTURE, 8, 1024, 512, 16, 8, 49152},
 };
 
 const architecture *architecture_named(const char *name) {
@@ -29,6 +29,21 @@ static tg_tree *random_norm(weight_maker *make, const architecture *size) {
     return norm;
 }
 
+static tg_tree *feed_forward(weight_maker *make, const architecture *size) {
+    const int experts = size->family == MIXTURE ? EXPERTS : 0;
+    tg_error *err = make->err;
+    tg_tree *layers = tg_record(make->arena, err);
+    tg_tree_set(layers, "gate_proj", random_stack(make, experts, size->inner, size->width), err);
+    tg_tree_set(layers, "up_proj", random_stack(make, experts, size->inner, size->width), err);
+    tg_tree_set(layers, "down_proj", random_stack(make, experts, size->width, size->inner), err);
+    if (experts) {
+        tg_tensor *router =
+            random_floats(make, TG_VIEW(NULL, TG_F32, experts, size->width), 0, 0.05F);
+        tg_tree_set(layers, "router.weight", tg_buffer(make->arena, router, err), err);
+    }
+    return layers;
+}
+
 static tg_tree *llama_block(weight_maker *make, const architecture *size) {
     const int width = size->width, kv_width = width / size->heads * size->kv_heads;
     tg_tree *(*projection)(weight_maker *, int64_t, int64_t) =
@@ -41,9 +56,7 @@ static tg_tree *llama_block(weight_maker *make, const architecture *size) {
     tg_tree_set(block, "self_attn.v_proj", projection(make, kv_width, width), err);
     tg_tree_set(block, "self_attn.o_proj", random_matrix(make, width, width), err);
     tg_tree_set(block, "post_attention_layernorm", random_norm(make, size), err);
-    tg_tree_set(block, "mlp.gate_proj", random_matrix(make, size->inner, width), err);
-    tg_tree_set(block, "mlp.up_proj", random_matrix(make, size->inner, width), err);
-    tg_tree_set(block, "mlp.down_proj", random_matrix(make, width, size->inner), err);
+    tg_tree_set(block, "mlp", feed_forward(make, size), err);
     return block;
 }
 
@@ -95,6 +108,8 @@ language_model model_over(tg_arena *arena, const architecture *size, tg_tree *we
     language_model model =
         (size->family == GPT2 ? gpt2_open : llama_open)(arena, weights, settings, err);
     json_decref(json);
+    if (size->family == MIXTURE)
+        model.body = mixture_body;
     model.cache.dtype = TG_F16;
     return model;
 }

@@ -5,7 +5,10 @@
 #include "models/language_model.h"
 #include "weights.h"
 
-typedef enum family { LLAMA, QWEN2, GPT2 } family;
+typedef enum family { LLAMA, QWEN2, GPT2, MIXTURE } family;
+
+/* In each layer of a mixture. */
+enum { EXPERTS = 32, CHOSEN_EXPERTS = 8 };
 
 typedef struct architecture {
     const char *name;
@@ -22,5 +25,7 @@ tg_tree *random_weights(weight_maker *make, const architecture *size, int contex
 /* The model over such weights, with an f16 cache. */
 language_model model_over(tg_arena *arena, const architecture *size, tg_tree *weights,
                           tg_error *err);
+
+tg_var mixture_body(const language_model *model, tg_var ids, tg_var positions);
 
 #endif

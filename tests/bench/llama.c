@@ -92,11 +92,13 @@ static void run(tg_arena *arena, benchmark *job, tg_error *err) {
 int main(int argc, char **argv) {
     benchmark job = {.prompt = 512, .tokens = 128, .batch = 1, .how.repetitions = 3};
     const char *format = NULL;
-    int bits = 4;
+    int bits = 4, layers = 0;
     const option options[] = {
         {"--format", "NAME", "of the weights; a wrong name lists them", .text = &format},
         {"--bits", "N", "short for affineN, or for bf16 if 16 (default: 4)", .integer = &bits,
          .min = 2, .max = 16},
+        {"--layers", "N", "instead of the architecture's number", .integer = &layers, .min = 1,
+         .max = 1000},
         {"--prompt", "N", "tokens in the prompt (default: 512)", .integer = &job.prompt,
          .max = 1e6},
         {"--tokens", "N", "tokens to decode (default: 128)", .integer = &job.tokens, .max = 1e6},
@@ -110,12 +112,15 @@ int main(int argc, char **argv) {
         TIMING_OPTIONS(job.how),
         {0},
     };
-    const command program = {"bench_llama", "[OPTION]... 135M|1B|0.5B|GPT-2",
+    const command program = {"bench_llama", "[OPTION]... 135M|1B|0.5B|GPT-2|MoE",
                              "Prints tokens per second, once for each repetition.", options};
     if (parse_command_line(&program, argc, argv) == 1)
         job.size = architecture_named(argv[0]);
     if (!job.size)
         usage_error(&program, "name one architecture");
+    architecture size = *job.size;
+    size.layers = layers ? layers : size.layers;
+    job.size = &size;
     char by_bits[16];
     snprintf(by_bits, sizeof by_bits, "%s%d", bits == 16 ? "bf" : "affine", bits);
     job.format = weight_format_named(&program, format ? format : by_bits);

@@ -1,12 +1,15 @@
 executable('bench_gemm', 'gemm.c', dependencies: internals_dep)
-executable('bench_tree', 'tree.c', dependencies: support_dep)
 
 if get_option('examples')
-  bench = static_library('bench', 'architectures.c', 'profile.c', 'timing.c', 'weights.c',
-    dependencies: [models_dep, support_dep])
-  foreach name : ['bert', 'llama', 'mlp']
-    executable('bench_' + name, name + '.c',
+  bench_deps = [models_dep, support_dep, cc.find_library('dl', required: false)]
+  bench = static_library('bench',
+    'architectures.c', 'mixture.c', 'peaks.c', 'profile.c', 'timing.c', 'weights.c',
+    dependencies: bench_deps)
+  bench_programs = []
+  foreach name : ['bert', 'limits', 'llama', 'mlp', 'mlp_ggml', 'mlp_onnxruntime', 'tree']
+    bench_programs += executable('bench_' + name, name + '.c',
       link_with: bench,
-      dependencies: [models_dep, support_dep])
+      dependencies: bench_deps)
   endforeach
+  alias_target('bench-programs', bench_programs)
 endif

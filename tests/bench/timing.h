@@ -19,11 +19,14 @@ typedef struct timing {
     {"--turns", NULL, "for each name on a line of input, time that work once and print the "       \
      "seconds for one unit", .flag = &(how).turns}
 
-#define DEVICE_OPTIONS(how, device)                                                                \
-    {"--device", "NAME", "(default: cpu)", .text = &(device).name},                                \
+#define CPU_OPTIONS(device)                                                                        \
     {"--tier", "NAME", "the highest CPU tier to use", .text = &(device).max_tier},                 \
     {"--threads", "N", "threads that work on a run", .integer = &(device).threads, .min = 1,       \
-     .max = 1024},                                                                                 \
+     .max = 1024}
+
+#define DEVICE_OPTIONS(how, device)                                                                \
+    {"--device", "NAME", "(default: cpu)", .text = &(device).name},                                \
+    CPU_OPTIONS(device),                                                                           \
     {"--profile", NULL, "show where the time goes", .flag = &(how).profile}
 /* clang-format on */
 

@@ -1,10 +1,24 @@
-/* Times the walk, and edits of large records and maps. Prints the best of several rounds. */
-#include "base/system.h"
+/* Times the walk, and edits of large records and maps. */
 #include "support/support.h"
+#include "timing.h"
 
 #include <stdio.h>
 
-enum { LAYERS = 1000, KEYS = 100000 };
+enum { LEAVES = 10000, KEYS = 100000 };
+
+static tg_tree *make_model(tg_arena *arena, tg_error *err) {
+    static const char *const names[] = {"q_proj", "k_proj", "v_proj", "o_proj", "up_proj"};
+    tg_tensor *tensor = tg_tensor_mutable(arena, TG_VIEW(NULL, TG_F32, 1), err);
+    tg_tree *model = tg_record(arena, err);
+    tg_tree_set(model, "layers", tg_list(arena, err), err);
+    for (int i = 0; i < LEAVES; i++) {
+        char path[64];
+        snprintf(path, sizeof path, "layers.%d.%s.%s", i / 10, names[i / 2 % 5],
+                 i % 2 ? "bias" : "weight");
+        tg_tree_set(model, path, tg_parameter(arena, tensor, err), err);
+    }
+    return model;
+}
 
 static tg_visit_action count_leaf(void *count, const char *path, const tg_leaf *leaf) {
     (void)leaf;
@@ -12,52 +26,55 @@ static tg_visit_action count_leaf(void *count, const char *path, const tg_leaf *
     return TG_CONTINUE;
 }
 
-static void time_walk(tg_arena *arena, tg_error *err) {
-    static const char *const names[] = {"q_proj", "k_proj", "v_proj", "o_proj", "up_proj"};
-    tg_tensor *tensor = tg_tensor_mutable(arena, TG_VIEW(NULL, TG_F32, 1), err);
-    tg_tree *model = tg_record(arena, err);
-    tg_tree_set(model, "layers", tg_list(arena, err), err);
-    for (int i = 0; i < LAYERS * 10; i++) {
-        char path[64];
-        snprintf(path, sizeof path, "layers.%d.%s.%s", i / 10, names[i / 2 % 5],
-                 i % 2 ? "bias" : "weight");
-        tg_tree_set(model, path, tg_parameter(arena, tensor, err), err);
-    }
-    double best = 1;
+static void visit(void *model, tg_error *err) {
     size_t count = 0;
-    for (int round = 0; round < 200; round++) {
-        count = 0;
-        const double start = tgi_seconds();
-        tg_visit(model, &(tg_visitor){.leaf = count_leaf, .context = &count}, err);
-        const double took = tgi_seconds() - start;
-        best = took < best ? took : best;
-    }
-    printf("visit %zu leaves: %.3f ms\n", count, best * 1e3);
+    tg_visit(model, &(tg_visitor){.leaf = count_leaf, .context = &count}, err);
+    if (count != LEAVES)
+        tg_fail(err, TG_ERROR_NOT_FOUND, "visited %zu leaves of %d", count, LEAVES);
 }
 
-static void time_keys(const char *name, tg_tree *tree, tg_arena *arena, tg_error *err) {
-    static char keys[KEYS][20];
-    uint64_t seed = 1;
-    for (int i = 0; i < KEYS; i++)
-        snprintf(keys[i], sizeof keys[i], "%llx", (unsigned long long)random_bits(&seed));
-    const double start = tgi_seconds();
+typedef char key[20];
+
+static void set_and_get(tg_tree *(*make)(tg_arena *, tg_error *), key *keys, tg_error *err) {
+    tg_arena *arena = tg_arena_new(NULL, err);
+    tg_tree *tree = make(arena, err);
     for (int i = 0; i < KEYS; i++)
         tg_tree_set(tree, keys[i], tg_mode(arena, true, err), err);
-    const double middle = tgi_seconds();
     for (int i = 0; i < KEYS; i++)
         tg_tree_get(tree, keys[i], err);
-    printf("%s of %d random keys: set %.2f us, get %.2f us each\n", name, KEYS,
-           (middle - start) * 1e6 / KEYS, (tgi_seconds() - middle) * 1e6 / KEYS);
+    tg_arena_free(arena);
 }
 
-int main(void) {
+static void edit_record(void *keys, tg_error *err) {
+    set_and_get(tg_record, keys, err);
+}
+
+static void edit_map(void *keys, tg_error *err) {
+    set_and_get(tg_sorted_map, keys, err);
+}
+
+int main(int argc, char **argv) {
+    timing how = {.repetitions = 3};
+    const option options[] = {TIMING_OPTIONS(how), {0}};
+    const command program = {"bench_tree", "[OPTION]...",
+                             "Prints microseconds: of a visit of 10,000 leaves with their paths, "
+                             "and to set and get one of 100,000 keys.",
+                             options};
+    if (parse_command_line(&program, argc, argv))
+        usage_error(&program, "it takes only options");
+
     tg_error err = {0};
     tg_arena *arena = tg_arena_new(NULL, &err);
-    time_walk(arena, &err);
-    time_keys("record", tg_record(arena, &err), arena, &err);
-    time_keys("map", tg_sorted_map(arena, &err), arena, &err);
+    key *keys = tg_arena_alloc(arena, KEYS * sizeof *keys, &err);
+    uint64_t seed = 1;
+    for (int i = 0; keys && i < KEYS; i++)
+        snprintf(keys[i], sizeof keys[i], "%llx", (unsigned long long)random_bits(&seed));
+    const work works[] = {
+        {"visit", visit, make_model(arena, &err), 1, MICROSECONDS},
+        {"record", edit_record, keys, KEYS, MICROSECONDS},
+        {"map", edit_map, keys, KEYS, MICROSECONDS},
+    };
+    time_works(&how, works, COUNT(works), &err);
     tg_arena_free(arena);
-    if (err.code)
-        fprintf(stderr, "%s\n", err.message);
-    return err.code != TG_OK;
+    return exit_status(&program, &err);
 }

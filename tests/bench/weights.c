@@ -1,11 +1,13 @@
 #include "weights.h"
 
 #include "support/support.h"
+#include "support/weights.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 /* A matrix repeats this many rows: drawing and quantizing a billion weights takes many seconds. */
 enum { DISTINCT_ROWS = 31 };
@@ -20,12 +22,25 @@ static const weight_format formats[] = {
     {"affine5", .quant = {.bits = 5}},
     {"affine6", .quant = {.bits = 6}},
     {"affine8", .quant = {.bits = 8}},
+    {"mxfp4", .quant = {TG_QUANT_MXFP4}},
+    {"mxfp8", .quant = {TG_QUANT_MXFP8}},
+    {"nvfp4", .quant = {TG_QUANT_NVFP4}},
+    {"q4_0", .quant = {TG_QUANT_Q4_0}},
+    {"q4_1", .quant = {TG_QUANT_Q4_1}},
+    {"q5_0", .quant = {TG_QUANT_Q5_0}},
+    {"q5_1", .quant = {TG_QUANT_Q5_1}},
+    {"q8_0", .quant = {TG_QUANT_Q8_0}},
+    {"q2_k", .quant = {TG_QUANT_Q2_K}},
+    {"q3_k", .quant = {TG_QUANT_Q3_K}},
+    {"q4_k", .quant = {TG_QUANT_Q4_K}},
+    {"q5_k", .quant = {TG_QUANT_Q5_K}},
+    {"q6_k", .quant = {TG_QUANT_Q6_K}},
 };
 
 const weight_format *weight_format_named(const command *program, const char *name) {
     char names[512] = "";
     for (size_t i = 0, length = 0; i < COUNT(formats); i++) {
-        if (!strcmp(name, formats[i].name))
+        if (!strcasecmp(name, formats[i].name))
             return &formats[i];
         length += snprintf(names + length, sizeof names - length, " %s", formats[i].name);
     }
@@ -48,20 +63,23 @@ tg_tensor *random_floats(weight_maker *make, tg_view info, float centre, float s
 }
 
 /* Replaces the leaf `name`, if `layer` has one, by one that repeats its rows. */
-static void repeat_rows(weight_maker *make, tg_tree *layer, const char *name, int64_t rows) {
+static void repeat_rows(weight_maker *make, tg_tree *layer, const char *name, int64_t count,
+                        int64_t rows) {
     if (!tg_tree_kind(layer, name))
         return;
     const tg_view few = tg_tensor_view(tg_tree_tensor(layer, name, make->err), make->err);
     if (!few.data)
         return;
     const size_t row_bytes = few.shape[1] * tg_dtype_size(few.dtype);
-    char *bytes = malloc(rows * row_bytes);
+    const int64_t all_rows = count ? count * rows : rows;
+    char *bytes = malloc(all_rows * row_bytes);
     if (!bytes)
         tg_fail(make->err, TG_ERROR_MEMORY, "out of memory");
-    for (int64_t row = 0; bytes && row < rows; row++)
+    for (int64_t row = 0; bytes && row < all_rows; row++)
         memcpy(bytes + row * row_bytes, (char *)few.data + row % few.shape[0] * row_bytes,
                row_bytes);
-    const tg_view all = TG_VIEW(bytes, few.dtype, rows, few.shape[1]);
+    const tg_view all = count ? TG_VIEW(bytes, few.dtype, count, rows, few.shape[1])
+                              : TG_VIEW(bytes, few.dtype, rows, few.shape[1]);
     tg_tensor *tensor = tg_tensor_constant(make->arena, all, make->err);
     tg_tree_set(layer, name, tg_buffer(make->arena, tensor, make->err), make->err);
     free(bytes);
@@ -70,6 +88,13 @@ static void repeat_rows(weight_maker *make, tg_tree *layer, const char *name, in
 static tg_tree *distinct_rows(weight_maker *make, int64_t columns) {
     const tg_dtype dense = make->format->dtype;
     const tg_view info = TG_VIEW(NULL, dense ? dense : TG_BF16, DISTINCT_ROWS, columns);
+    if (make->format->quant.mode != TG_QUANT_AFFINE) {
+        tg_tree *layer = random_quantized(make->arena, &make->seed, make->format->quant, info);
+        if (!layer)
+            tg_fail(make->err, TG_ERROR_UNSUPPORTED, "cannot make %s weights with rows of %lld",
+                    make->format->name, (long long)columns);
+        return layer;
+    }
     tg_tensor *values = random_floats(make, info, 0, sqrtf(3.0F / (float)columns));
     if (!dense)
         return tg_quantize_tensor(make->arena, values, make->format->quant, make->err);
@@ -78,12 +103,16 @@ static tg_tree *distinct_rows(weight_maker *make, int64_t columns) {
     return layer;
 }
 
-tg_tree *random_matrix(weight_maker *make, int64_t rows, int64_t columns) {
+tg_tree *random_stack(weight_maker *make, int64_t count, int64_t rows, int64_t columns) {
     tg_tree *layer = distinct_rows(make, columns);
-    repeat_rows(make, layer, "weight", rows);
-    repeat_rows(make, layer, "scales", rows);
-    repeat_rows(make, layer, "biases", rows);
+    repeat_rows(make, layer, "weight", count, rows);
+    repeat_rows(make, layer, "scales", count, rows);
+    repeat_rows(make, layer, "biases", count, rows);
     return layer;
+}
+
+tg_tree *random_matrix(weight_maker *make, int64_t rows, int64_t columns) {
+    return random_stack(make, 0, rows, columns);
 }
 
 tg_tree *random_biased_matrix(weight_maker *make, int64_t rows, int64_t columns) {

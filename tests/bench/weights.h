@@ -25,10 +25,13 @@ typedef struct weight_maker {
 /* Values for the dtype and shape of `info`, within `spread` of `centre`. */
 tg_tensor *random_floats(weight_maker *make, tg_view info, float centre, float spread);
 
-/* A layer whose weights have a variance near 1 / columns, so that activations keep their size. */
+/* A layer. Dense and affine weights have a variance near 1 / columns; the others are larger. */
 tg_tree *random_matrix(weight_maker *make, int64_t rows, int64_t columns);
 
-/* The same with a bias. */
+/* `count` such matrices in one layer, or with 0 just the matrix. */
+tg_tree *random_stack(weight_maker *make, int64_t count, int64_t rows, int64_t columns);
+
+/* A matrix with a bias. */
 tg_tree *random_biased_matrix(weight_maker *make, int64_t rows, int64_t columns);
 
 /* `count` token ids below `vocabulary`. */
