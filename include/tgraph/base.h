@@ -68,5 +68,11 @@ typedef struct tg_allocator {
     void *context;
 } tg_allocator;
 
+/** Text followed by a NUL. It can hold a NUL too, as a token may, so use `length`. */
+typedef struct tg_text {
+    const char *bytes;
+    size_t length;
+} tg_text;
+
 TG_END_DECLS
 #endif

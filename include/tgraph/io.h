@@ -1,4 +1,4 @@
-/* Files: safetensors and .npy. */
+/* Files: safetensors, GGUF and .npy. */
 #ifndef TGRAPH_IO_H
 #define TGRAPH_IO_H
 
@@ -13,17 +13,18 @@ typedef struct tg_load_options {
 } tg_load_options;
 
 /**
- * Opens a safetensors file, an index of shards, or a model folder, as a tree of constant tensors.
- * It reads each tensor when that is first needed, which fails if the file was changed meanwhile.
- * A file from `tg_save` gives back its whole tree. For any other, the dotted names make the tree,
- * and the config.json beside it says which layers are quantized, and how.
+ * Opens a safetensors or GGUF file, an index of shards, or a model folder, as a tree of constant
+ * tensors. It reads each when that is first needed, which fails if the file was changed meanwhile.
+ * A file from `tg_save` gives back its whole tree. For any other, the dotted names make the tree.
+ * The config.json beside safetensors says which layers are quantized, and how. GGUF's metadata
+ * becomes static fields below "metadata".
  */
 TG_API tg_tree *tg_load(tg_arena *arena, const char *path, const tg_load_options *options,
                         tg_error *err);
 
 /**
- * Loads safetensors from memory. It copies the tensors, unless `map` is set: `bytes` must then stay
- * unchanged for as long as any tensor, graph or plan uses them.
+ * Loads safetensors or GGUF from memory. It copies the tensors, unless `map` is set: `bytes` must
+ * then stay unchanged for as long as any tensor, graph or plan uses them.
  */
 TG_API tg_tree *tg_load_memory(tg_arena *arena, const void *bytes, size_t size,
                                const tg_load_options *options, tg_error *err);

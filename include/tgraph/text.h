@@ -43,12 +43,6 @@ typedef struct tg_decode_options {
     void *reserved[4];
 } tg_decode_options;
 
-/** UTF-8 followed by a NUL. A token can be a NUL too, so use `length`. */
-typedef struct tg_text {
-    const char *bytes;
-    size_t length;
-} tg_text;
-
 /** Decodes ids into text that lives in `arena`. Bytes that are not UTF-8 become U+FFFD. */
 TG_API tg_text tg_decode(tg_arena *arena, const tg_tokenizer *tokenizer, tg_tokens tokens,
                          const tg_decode_options *options, tg_error *err);

@@ -41,7 +41,20 @@ typedef enum tg_static_type {
     TG_STATIC_FLOAT,
     TG_STATIC_STRING,
     TG_STATIC_QUANT,
+    TG_STATIC_INTS,
+    TG_STATIC_FLOATS,
+    TG_STATIC_STRINGS,
 } tg_static_type;
+
+/** Many values in one static field, such as a vocabulary. The field's type says which they are. */
+typedef struct tg_static_array {
+    size_t count;
+    union {
+        const int64_t *integers;
+        const double *reals;
+        const tg_text *strings; /**< any bytes */
+    };
+} tg_static_array;
 
 /** The value of a static field. */
 typedef struct tg_static {
@@ -52,6 +65,7 @@ typedef struct tg_static {
         double real;
         const char *string;
         tg_quant quant;
+        tg_static_array array;
     };
 } tg_static;
 
@@ -85,7 +99,7 @@ TG_API tg_tree *tg_tuple(tg_arena *arena, tg_tree *const *items, size_t count, t
 TG_API tg_tree *tg_optional(tg_arena *arena, tg_tree *value, tg_error *err);
 TG_API tg_tree *tg_variant(tg_arena *arena, const char *tag, tg_tree *value, tg_error *err);
 TG_API tg_tree *tg_mode(tg_arena *arena, bool training, tg_error *err);
-/** Copies a string value. */
+/** Copies a string or an array. */
 TG_API tg_tree *tg_static_field(tg_arena *arena, tg_static value, tg_error *err);
 TG_API tg_tree *tg_array(tg_arena *arena, tg_tensor *tensor, tg_error *err);
 TG_API tg_tree *tg_parameter(tg_arena *arena, tg_tensor *tensor, tg_error *err);

@@ -1,11 +1,14 @@
 /* From a path to the files that it stands for, and from those to a tree. */
 #include "base/file.h"
 #include "base/json.h"
+#include "io/gguf.h"
 #include "io/names.h"
 #include "io/source.h"
 #include "io/structure.h"
 
 #include <tgraph/io.h>
+
+#include <inttypes.h>
 
 enum { MAX_INDEX_BYTES = 100000000 };
 
@@ -13,12 +16,70 @@ static const char *beside(tgi_pool *pool, const char *path, const char *name, tg
     return tgi_pool_format(pool, err, "%.*s%s", (int)tgi_folder_length(path), path, name);
 }
 
-static bool add_file(tgi_catalog *catalog, const char *path, bool map, tg_error *err) {
+static bool add_shard(tgi_catalog *catalog, const char *path, bool map, tg_error *err) {
     uint64_t size = 0;
     tgi_source *source = tgi_source_of_file(tgi_arena_heap(catalog->arena), path, map, &size, err);
-    const bool added = source && tgi_catalog_add(catalog, source, size, path, false, err);
+    const bool added = source && tgi_safetensors_add(catalog, source, size, path, false, err);
     tgi_source_release(source);
     return added;
+}
+
+/* The name of part `index`, from 0, if `name` is that of part `known` of `count`; else NULL. */
+static const char *name_of_part(tgi_pool *pool, const char *name, int64_t known, int64_t index,
+                                int64_t count, tg_error *err) {
+    const char *own = tgi_pool_format(pool, err, "-%05d-of-%05d.gguf", (int)known + 1, (int)count);
+    if (!own || !tgi_has_suffix(name, own))
+        return NULL;
+    return tgi_pool_format(pool, err, "%.*s-%05d-of-%05d.gguf", (int)(strlen(name) - strlen(own)),
+                           name, (int)index + 1, (int)count);
+}
+
+static void add_other_parts(tgi_catalog *catalog, const char *path, bool map, tgi_gguf_split first,
+                            tg_error *err) {
+    int64_t tensors = first.own_tensors;
+    if (first.index)
+        tg_fail(err, TG_ERROR_ARGUMENT, "%s is part %d of %d: load the first part", path,
+                (int)first.index + 1, (int)first.count);
+    for (int64_t index = 1; index < first.count && !err->code; index++) {
+        const char *other = name_of_part(&catalog->pool, path, 0, index, first.count, err);
+        if (!other) {
+            tg_fail(err, TG_ERROR_ARGUMENT,
+                    "%s is the first of %d parts, so its name must end in -00001-of-%05d.gguf",
+                    path, (int)first.count, (int)first.count);
+            return;
+        }
+        uint64_t size = 0;
+        tgi_gguf_split split = {0};
+        tgi_source *source =
+            tgi_source_of_file(tgi_arena_heap(catalog->arena), other, map, &size, err);
+        if (source && tgi_gguf_add(catalog, source, size, other, false, &split, err) &&
+            (split.index != index || split.count != first.count))
+            tg_fail(err, TG_ERROR_FORMAT, "%s says that it is part %d of %d", other,
+                    (int)split.index + 1, (int)split.count);
+        tgi_source_release(source);
+        tensors += split.own_tensors;
+    }
+    if (first.count > 1 && first.all_tensors >= 0 && tensors != first.all_tensors)
+        tg_fail(err, TG_ERROR_FORMAT, "the parts of %s hold %" PRId64 " tensors, not %" PRId64,
+                path, tensors, first.all_tensors);
+}
+
+/* Adds a file of either format. Unless it is a part of a split GGUF file, it is part 0 of 1. */
+static tgi_gguf_split add_source(tgi_catalog *catalog, tgi_source *source, uint64_t size,
+                                 const char *file, bool copy, tg_error *err) {
+    tgi_gguf_split split = {.count = 1};
+    if (source && tgi_is_gguf(source, size, err))
+        tgi_gguf_add(catalog, source, size, file, copy, &split, err);
+    else
+        tgi_safetensors_add(catalog, source, size, file, copy, err);
+    tgi_source_release(source);
+    return split;
+}
+
+static void add_file(tgi_catalog *catalog, const char *path, bool map, tg_error *err) {
+    uint64_t size = 0;
+    tgi_source *source = tgi_source_of_file(tgi_arena_heap(catalog->arena), path, map, &size, err);
+    add_other_parts(catalog, path, map, add_source(catalog, source, size, path, false, err), err);
 }
 
 typedef struct shard_reader {
@@ -60,7 +121,7 @@ static bool open_shard_once(shard_reader *reader, const char *shard, tg_error *e
             return true;
     const size_t first = catalog->entries.count;
     const char *path = beside(&catalog->pool, reader->index, shard, err);
-    if (!path || !add_file(catalog, path, reader->map, err))
+    if (!path || !add_shard(catalog, path, reader->map, err))
         return false;
     keep_own_tensors(reader, first, shard, err);
     return TGI_PUSH(allocator, &reader->opened, shard, err) &&
@@ -94,6 +155,22 @@ static void add_shards(tgi_catalog *catalog, const char *path, bool map, tg_erro
     tgi_json_free(index);
 }
 
+/* The folder's only GGUF file, or the first part if all are parts of one. */
+static const char *find_gguf(tgi_pool *pool, const char *folder, tg_error *err) {
+    const char *name = NULL;
+    const int64_t count = (int64_t)tgi_folder_find(pool, folder, ".gguf", &name, err);
+    const char *first = count == 1 ? name : NULL;
+    for (int64_t known = 0; !first && known < count; known++)
+        first = name_of_part(pool, name, known, 0, count, err);
+    if (!count)
+        tg_fail(err, TG_ERROR_NOT_FOUND,
+                "%s has no model.safetensors, nor any other safetensors or GGUF file", folder);
+    else if (!first)
+        tg_fail(err, TG_ERROR_ARGUMENT,
+                "%s has %" PRId64 " files that end in .gguf: name the one to load", folder, count);
+    return first;
+}
+
 static const char *find_model(tgi_pool *pool, const char *folder, tg_error *err) {
     static const char *const suffixes[] = {".safetensors.index.json", ".safetensors"};
     const char *slash = tgi_has_suffix(folder, "/") ? "" : "/";
@@ -114,9 +191,8 @@ static const char *find_model(tgi_pool *pool, const char *folder, tg_error *err)
         else if (count)
             return tgi_pool_format(pool, err, "%s%s%s", folder, slash, name);
     }
-    tg_fail(err, TG_ERROR_NOT_FOUND, "%s has no model.safetensors, nor any other safetensors file",
-            folder);
-    return NULL;
+    const char *name = err->code ? NULL : find_gguf(pool, folder, err);
+    return name ? tgi_pool_format(pool, err, "%s%s%s", folder, slash, name) : NULL;
 }
 
 static tg_tree *finish(tgi_catalog *catalog, const char *what, const char *config_path,
@@ -154,7 +230,8 @@ tg_tree *tg_load_memory(tg_arena *arena, const void *bytes, size_t size,
     const char *what = "the buffer";
     tgi_catalog catalog = tgi_catalog_in(arena);
     tgi_source *source = tgi_source_of_memory(tgi_arena_heap(arena), bytes, err);
-    tgi_catalog_add(&catalog, source, size, what, !(options && options->map), err);
-    tgi_source_release(source);
+    if (add_source(&catalog, source, size, what, !(options && options->map), err).count > 1)
+        tg_fail(err, TG_ERROR_UNSUPPORTED,
+                "the buffer is one part of a split GGUF file, which loads only from a path");
     return finish(&catalog, what, NULL, err);
 }

@@ -1,4 +1,7 @@
 core_sources += files(
+  'catalog.c',
+  'gguf.c',
+  'gguf_reader.c',
   'load.c',
   'mlx_config.c',
   'names.c',
@@ -7,5 +10,6 @@ core_sources += files(
   'safetensors.c',
   'save.c',
   'source.c',
+  'static_json.c',
   'structure.c',
 )

@@ -85,7 +85,8 @@ static bool arrange(tgi_catalog *catalog, tg_error *err) {
             if (!lies_within(entries[i + 1].name, name))
                 continue;
             if (!may_rename || !strcmp(entries[i + 1].name, name))
-                return tg_fail(err, TG_ERROR_FORMAT, "two tensors would have the path %s", name);
+                return tg_fail(err, TG_ERROR_FORMAT, "two %s would have the path %s",
+                               entries[i].tensor ? "tensors" : "fields", name);
             entries[i].name = tgi_pool_format(&catalog->pool, err, "%s." FILLER, name);
             renamed = true;
         }
@@ -126,7 +127,7 @@ static bool is_list(run parent) {
 
 static const tg_view *info_of(run parent, const char *key) {
     for (size_t i = 0; i < parent.count; i++)
-        if (!strcmp(parent.entries[i].name + parent.prefix, key))
+        if (parent.entries[i].tensor && !strcmp(parent.entries[i].name + parent.prefix, key))
             return &parent.entries[i].tensor->info;
     return NULL;
 }
@@ -136,7 +137,10 @@ static bool holds_codes(run layer) {
     return weight && weight->dtype == TG_U32 && info_of(layer, "scales");
 }
 
-static tg_tree *build_leaf(builder *b, tg_tensor *tensor, const char *key, bool in_quantized) {
+static tg_tree *build_leaf(builder *b, const tgi_entry *entry, const char *key, bool in_quantized) {
+    tg_tensor *tensor = entry->tensor;
+    if (!tensor)
+        return entry->node;
     const bool is_buffer = !tg_dtype_is_float(tensor->info.dtype) || !strcmp(key, "running_mean") ||
                            !strcmp(key, "running_var") ||
                            (in_quantized && (!strcmp(key, "scales") || !strcmp(key, "biases")));
@@ -182,8 +186,8 @@ static tg_tree *build(builder *b, run parent, int depth) {
         const run child = child_at(parent, first);
         size_t length = 0;
         const char *key = key_of(child, parent.prefix, &length);
-        tg_tree *value = key[length] ? build(b, child, depth + 1)
-                                     : build_leaf(b, child.entries->tensor, key, quantized);
+        tg_tree *value =
+            key[length] ? build(b, child, depth + 1) : build_leaf(b, child.entries, key, quantized);
         if (listed)
             tg_tree_append(node, value, b->err);
         else if (key[length])

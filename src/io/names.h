@@ -2,7 +2,7 @@
 #ifndef TGI_IO_NAMES_H
 #define TGI_IO_NAMES_H
 
-#include "io/safetensors.h"
+#include "io/catalog.h"
 
 #include <tgraph/tree.h>
 

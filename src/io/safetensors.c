@@ -37,23 +37,6 @@ typedef struct extent {
     uint64_t begin, end;
 } extent;
 
-tgi_catalog tgi_catalog_in(tg_arena *arena) {
-    return (tgi_catalog){.arena = arena, .pool.allocator = tg_arena_allocator(arena)};
-}
-
-void tgi_catalog_free(tgi_catalog *catalog) {
-    tgi_free(&catalog->pool.allocator, catalog->entries.items);
-    tgi_pool_clear(&catalog->pool);
-}
-
-tgi_entry *tgi_catalog_find(const tgi_catalog *catalog, const tgi_table *names, const char *name) {
-    const uint64_t hash = tgi_hash_string(0, name);
-    for (size_t probe = 0, i = 0; tgi_table_next(names, hash, &probe, &i);)
-        if (!strcmp(catalog->entries.items[i].name, name))
-            return &catalog->entries.items[i];
-    return NULL;
-}
-
 static const char *describe_other_format(const char *start, size_t size) {
     static const struct {
         const char *magic, *description;
@@ -67,13 +50,6 @@ static const char *describe_other_format(const char *start, size_t size) {
             !memcmp(start, others[i].magic, strlen(others[i].magic)))
             return others[i].description;
     return tgi_describe_impostor(start, size);
-}
-
-static bool fail_cut_short(const char *file, uint64_t size, uint64_t needed, tg_error *err) {
-    return tg_fail(err, TG_ERROR_FORMAT,
-                   "%s is cut short, perhaps by an unfinished download: it has %" PRIu64
-                   " bytes and needs at least %" PRIu64,
-                   file, size, needed);
 }
 
 static bool read_header_length(tgi_source *source, uint64_t size, const char *file,
@@ -96,7 +72,7 @@ static bool read_header_length(tgi_source *source, uint64_t size, const char *fi
         return tg_fail(err, TG_ERROR_LIMIT,
                        "the header of %s has %" PRIu64 " bytes; the limit is %d", file, *length,
                        TGI_MAX_HEADER_BYTES);
-    return 8 + *length <= size || fail_cut_short(file, size, 8 + *length, err);
+    return 8 + *length <= size || tgi_fail_cut_short(file, size, 8 + *length, err);
 }
 
 static tgi_json *read_header(tgi_catalog *catalog, tgi_source *source, size_t length,
@@ -206,7 +182,7 @@ static bool check_tiling(extent *extents, size_t count, uint64_t start, uint64_t
                            extents[i].begin < end ? "overlaps another"
                                                   : "follows a hole in the data");
     if (start + end > size)
-        return fail_cut_short(file, size, start + end, err);
+        return tgi_fail_cut_short(file, size, start + end, err);
     return start + end == size ||
            tg_fail(err, TG_ERROR_FORMAT, "%s has %" PRIu64 " bytes after its last tensor", file,
                    size - start - end);
@@ -229,8 +205,8 @@ static tg_tensor *make_tensor(tg_arena *arena, const extent *found, tgi_source *
     return tgi_arena_adopt(arena, tensor, err);
 }
 
-bool tgi_catalog_add(tgi_catalog *catalog, tgi_source *source, uint64_t size, const char *file,
-                     bool copy, tg_error *err) {
+bool tgi_safetensors_add(tgi_catalog *catalog, tgi_source *source, uint64_t size, const char *file,
+                         bool copy, tg_error *err) {
     const tg_allocator *allocator = &catalog->pool.allocator;
     uint64_t length = 0;
     if (err->code || !read_header_length(source, size, file, &length, err))

@@ -1,12 +1,9 @@
 #include "io/structure.h"
 
-#include "io/mlx_config.h"
+#include "io/static_json.h"
 #include "tree/tree.h"
 
 #include <tgraph/visit.h>
-
-#include <inttypes.h>
-#include <math.h>
 
 typedef struct node_type {
     char name[10];
@@ -32,6 +29,9 @@ static const node_type node_types[] = {
     {"float", TG_STATIC, TG_STATIC_FLOAT},
     {"string", TG_STATIC, TG_STATIC_STRING},
     {"quant", TG_STATIC, TG_STATIC_QUANT},
+    {"ints", TG_STATIC, TG_STATIC_INTS},
+    {"floats", TG_STATIC, TG_STATIC_FLOATS},
+    {"strings", TG_STATIC, TG_STATIC_STRINGS},
 };
 
 typedef struct writer {
@@ -88,38 +88,11 @@ static tg_visit_action write_mode(void *context, const char *path, bool training
     return close_node(w, path);
 }
 
-static void add_real(writer *w, double value) {
-    char digits[40];
-    tgi_writer text = tgi_writer_on(digits, sizeof digits);
-    tgi_write_real(&text, value);
-    if (!isfinite(value))
-        add_string(w, isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
-    else /* Read as an integer, -0 would lose its sign. */
-        tgi_json_append(w->text, w->err, ",%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
-}
-
 static tg_visit_action write_static(void *context, const char *path, const tg_static *value) {
     writer *w = context;
     open_node(w, path, TG_STATIC, (int)value->type);
-    switch (value->type) {
-    case TG_STATIC_BOOL:
-        tgi_json_append(w->text, w->err, value->boolean ? ",true" : ",false");
-        break;
-    case TG_STATIC_INT:
-        tgi_json_append(w->text, w->err, ",%" PRId64, value->integer);
-        break;
-    case TG_STATIC_FLOAT:
-        add_real(w, value->real);
-        break;
-    case TG_STATIC_STRING:
-        add_string(w, value->string);
-        break;
-    case TG_STATIC_QUANT:
-        tgi_json_append(w->text, w->err, ",{\"mode\":\"%s\",\"bits\":%d,\"group_size\":%d}",
-                        tgi_format_of(value->quant.mode)->name, value->quant.bits,
-                        value->quant.group_size);
-        break;
-    }
+    tgi_json_append(w->text, w->err, ",");
+    tgi_static_to_json(value, w->text, w->err);
     return close_node(w, path);
 }
 
@@ -237,45 +210,13 @@ static tg_tree *read_container(reader *r, const node *at, int depth) {
     return tree;
 }
 
-static bool read_real(const tgi_json *value, double *real) {
-    const char *word = tgi_json_string(value);
-    if (!word) {
-        *real = tgi_json_number(value);
-        return tgi_json_type_of(value) == TGI_JSON_REAL ||
-               tgi_json_type_of(value) == TGI_JSON_INTEGER;
-    }
-    *real = !strcmp(word, "inf") ? INFINITY : !strcmp(word, "-inf") ? -INFINITY : NAN;
-    return !isnan(*real) || !strcmp(word, "nan");
-}
-
 static tg_tree *read_value(reader *r, const node *at) {
     const bool is_mode = at->type->kind == TG_MODE;
-    const tgi_json_type type = tgi_json_type_of(at->value);
     tg_static value = {is_mode ? TG_STATIC_BOOL : (tg_static_type)at->type->detail};
-    bool valid = false;
-    switch (value.type) {
-    case TG_STATIC_BOOL:
-        value.boolean = tgi_json_bool(at->value);
-        valid = type == TGI_JSON_BOOL;
-        break;
-    case TG_STATIC_INT:
-        value.integer = tgi_json_integer(at->value);
-        valid = type == TGI_JSON_INTEGER;
-        break;
-    case TG_STATIC_FLOAT:
-        valid = read_real(at->value, &value.real);
-        break;
-    case TG_STATIC_STRING:
-        value.string = tgi_json_string(at->value);
-        valid = type == TGI_JSON_STRING;
-        break;
-    case TG_STATIC_QUANT:
-        valid = tgi_quant_from_json(at->value, true, &value.quant, r->err) ||
-                tgi_error_prefix(r->err, "%.300s", tgi_path_name(at->path));
-        break;
-    }
-    if (!valid)
+    if (!tgi_static_from_json(at->value, &r->catalog->pool, &value, r->err)) {
+        tgi_error_prefix(r->err, "%.300s", tgi_path_name(at->path));
         return broken(r, at->path, "its value is of the wrong type");
+    }
     return is_mode ? tg_mode(r->catalog->arena, value.boolean, r->err)
                    : tg_static_field(r->catalog->arena, value, r->err);
 }

@@ -1,26 +1,8 @@
 /* Hashing and comparing structure. An outline's paths and kinds determine its tree. */
 #include "tree/outline.h"
+#include "tree/static.h"
 
 #include <tgraph/tree_ops.h>
-
-#include <math.h>
-
-static uint64_t hash_static(uint64_t hash, const tg_static *value) {
-    hash = tgi_hash_word(hash, value->type);
-    switch (value->type) {
-    case TG_STATIC_BOOL:
-        return tgi_hash_word(hash, value->boolean);
-    case TG_STATIC_INT:
-        return tgi_hash_word(hash, (uint64_t)value->integer);
-    case TG_STATIC_FLOAT:
-        return isnan(value->real) ? hash : tgi_hash_bytes(hash, &value->real, sizeof value->real);
-    case TG_STATIC_STRING:
-        return tgi_hash_string(hash, value->string);
-    case TG_STATIC_QUANT:
-        return tgi_hash_bytes(hash, &value->quant, sizeof value->quant);
-    }
-    return hash;
-}
 
 /* All that is compared of an entry, but for its path and value. */
 typedef struct signature {
@@ -47,7 +29,7 @@ uint64_t tg_tree_hash(const tg_tree *tree, tg_error *err) {
         const tgi_outline_entry *entry = &outline.entries.items[i];
         const signature traits = signature_of(entry);
         hash = tgi_hash_bytes(tgi_hash_string(hash, entry->path), &traits, sizeof traits);
-        hash = hash_static(hash, &entry->value);
+        hash = tgi_static_hash(hash, &entry->value);
     }
     tgi_outline_free(&outline);
     return hash;

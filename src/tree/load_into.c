@@ -5,6 +5,7 @@
 #include "tensor/mirror.h"
 #include "tree/convert.h"
 #include "tree/outline.h"
+#include "tree/static.h"
 
 #include <tgraph/tree_ops.h>
 

@@ -2,6 +2,7 @@
 
 #include "base/table.h"
 #include "tensor/format.h"
+#include "tree/static.h"
 #include "tree/tree.h"
 
 _Static_assert(sizeof(tgi_subtree) >= sizeof(tg_tree), "a node can be read as a tg_tree");
@@ -39,13 +40,7 @@ tgi_subtree *tgi_subtree_of_leaf(tg_arena *arena, const tg_leaf *leaf, tg_error 
 }
 
 tgi_subtree *tgi_subtree_of_value(tg_arena *arena, tg_kind kind, tg_static value, tg_error *err) {
-    if (value.type < TG_STATIC_BOOL || value.type > TG_STATIC_QUANT)
-        tg_fail(err, TG_ERROR_ARGUMENT, "%d is not a type of static field", (int)value.type);
-    else if (value.type == TG_STATIC_QUANT)
-        tgi_quant_resolve(&value.quant, err);
-    else if (value.type == TG_STATIC_STRING &&
-             tgi_require(value.string, "tg_static_field", "the string", err))
-        value.string = tgi_pool_string(tgi_arena_pool(arena), value.string, err);
+    tgi_static_keep(tgi_arena_pool(arena), &value, err);
     tgi_subtree *node = tgi_subtree_new(arena, kind, err);
     if (node)
         node->value = value;

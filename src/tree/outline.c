@@ -1,9 +1,6 @@
 #include "tree/outline.h"
 
-#include "tensor/format.h"
-
-#include <inttypes.h>
-#include <math.h>
+#include "tree/static.h"
 
 typedef struct outlining {
     tgi_outline *outline;
@@ -72,24 +69,11 @@ void tgi_outline_free(tgi_outline *outline) {
     tgi_pool_clear(&outline->pool);
 }
 
-static void write_static(tgi_writer *writer, const tg_static *value) {
-    if (value->type == TG_STATIC_BOOL)
-        tgi_write(writer, value->boolean ? "true" : "false");
-    else if (value->type == TG_STATIC_INT)
-        tgi_write(writer, "%" PRId64, value->integer);
-    else if (value->type == TG_STATIC_FLOAT)
-        tgi_write_real(writer, value->real);
-    else if (value->type == TG_STATIC_STRING)
-        tgi_write(writer, "\"%s\"", value->string);
-    else
-        tgi_write(writer, "%s", tgi_quant_name(value->quant).text);
-}
-
 static void write_entry(tgi_writer *writer, const tgi_outline *outline, size_t index) {
     const tgi_outline_entry *entry = &outline->entries.items[index];
     if (entry->kind == TG_STATIC) {
         tgi_write(writer, entry->value.type == TG_STATIC_FLOAT ? "static float " : "static ");
-        write_static(writer, &entry->value);
+        tgi_static_write(writer, &entry->value);
         return;
     }
     const bool absent = entry->kind == TG_OPTIONAL && !tgi_part_count(&entry->part, NULL);
@@ -119,26 +103,6 @@ const char *tgi_outline_describe(tgi_outline *outline, size_t index, tg_error *e
     writer = tgi_writer_on(text, writer.length + 1);
     write_entry(&writer, outline, index);
     return text;
-}
-
-bool tgi_static_equal(const tg_static *a, const tg_static *b) {
-    if (a->type != b->type)
-        return false;
-    switch (a->type) {
-    case TG_STATIC_BOOL:
-        return a->boolean == b->boolean;
-    case TG_STATIC_INT:
-        return a->integer == b->integer;
-    case TG_STATIC_FLOAT:
-        return isnan(a->real) ? isnan(b->real)
-                              : a->real == b->real && !signbit(a->real) == !signbit(b->real);
-    case TG_STATIC_STRING:
-        return !strcmp(a->string, b->string);
-    case TG_STATIC_QUANT:
-        return a->quant.mode == b->quant.mode && a->quant.bits == b->quant.bits &&
-               a->quant.group_size == b->quant.group_size;
-    }
-    return true;
 }
 
 typedef struct leaf_cursor {

@@ -36,7 +36,6 @@ static inline tgi_outline_entry *tgi_outline_tie(const tgi_outline *outline, siz
 
 /* Text in the outline's pool, such as "parameter f32[4]". "?" after an error. */
 const char *tgi_outline_describe(tgi_outline *outline, size_t index, tg_error *err);
-bool tgi_static_equal(const tg_static *a, const tg_static *b);
 
 /* A copy of `tree`, whose entries begin at `start`, with each tie's `replacement` if it has one. */
 tg_tree *tgi_outline_rebuild(const tgi_outline *outline, size_t start, tg_arena *arena,

@@ -9,6 +9,7 @@ typedef struct rebuilding {
     int depth;
     bool is_kept[TG_MAX_TREE_DEPTH + 1];
     tgi_subtree *root;
+    const tgi_part *current;
     tg_error *err;
 } rebuilding;
 
@@ -110,7 +111,16 @@ static tg_visit_action on_mode(void *context, const char *path, bool training) {
 }
 
 static tg_visit_action on_static(void *context, const char *path, const tg_static *value) {
-    return deliver_value(context, path, TG_STATIC, *value);
+    rebuilding *state = context;
+    const tgi_subtree *old = tgi_part_node(state->current);
+    if (!old || old->arena != state->arena)
+        return deliver_value(state, path, TG_STATIC, *value);
+    /* Within an arena, copies share the value: it may be a whole vocabulary. */
+    tgi_subtree *node =
+        keeps(state, path) ? tgi_subtree_new(state->arena, TG_STATIC, state->err) : NULL;
+    if (node)
+        node->value = *value;
+    return deliver(state, path, node);
 }
 
 tg_tree *tgi_rebuild(tg_arena *arena, const tg_tree *tree, const tgi_rebuilder *rebuilder,
@@ -125,5 +135,7 @@ tg_tree *tgi_rebuild(tg_arena *arena, const tg_tree *tree, const tgi_rebuilder *
                                 .mode = on_mode,
                                 .static_field = on_static,
                                 .context = &state};
-    return tg_visit(tree, &visitor, err) ? tgi_tree_of(state.root) : NULL;
+    return !err->code && TGI_REQUIRE(tree, err) && tgi_walk(tree, &visitor, &state.current, err)
+               ? tgi_tree_of(state.root)
+               : NULL;
 }

@@ -120,7 +120,8 @@ static void a_format_is_never_guessed(void **state) {
         {"{'quantization':{'bits':0,'group_size':64}}", TG_ERROR_FORMAT, "\"bits\" is not"},
         {"{'quantization':{'bits':7,'group_size':64}}", TG_ERROR_UNSUPPORTED, "7 bits"},
         {"{'quantization':{'bits':4,'group_size':32}}", TG_ERROR_SHAPE, "layer a does not fit"},
-        {"{'quantization':{'a':{'mode':'nvfp4'}}}", TG_ERROR_UNSUPPORTED, "a: the mode \"nvfp4\""},
+        {"{'quantization':{'a':{'mode':'nf4'}}}", TG_ERROR_UNSUPPORTED, "a: the mode \"nf4\""},
+        {"{'quantization':{'a':{'mode':'nvfp4'}}}", TG_ERROR_FORMAT, "it has biases, which its"},
         {"{'quantization':'q4'}", TG_ERROR_FORMAT, "not a JSON object"},
         {"{'quantization':", TG_ERROR_FORMAT, "config.json is not valid JSON"},
     };

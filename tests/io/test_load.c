@@ -175,7 +175,6 @@ static void what_stands_in_for_a_model_is_named(void **state) {
         {"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"},
         {"\n<!DOCTYPE html>\n<html>", "an HTML page"},
         {"PK\3\4archive/data.pkl", "PyTorch checkpoint"},
-        {"GGUF\3 and so on", "a GGUF file"},
         {"Entry not found", "not a safetensors file"},
         {"Invalid username or password.", "not a safetensors file"},
         {"", "is empty"},

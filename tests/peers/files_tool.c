@@ -7,7 +7,7 @@
 
 static const char usage[] = "usage: files_tool list MODEL\n"
                             "       files_tool copy MODEL OUT\n"
-                            "       files_tool quantize MODEL OUT BITS GROUP_SIZE\n"
+                            "       files_tool quantize MODEL OUT MODE BITS GROUP_SIZE\n"
                             "       files_tool dequantize MODEL LAYER OUT.npy\n"
                             "       files_tool npy IN.npy OUT.npy\n";
 
@@ -21,8 +21,16 @@ static tg_visit_action print_leaf(void *context, const char *path, const tg_leaf
 static tg_visit_action print_quant(void *context, const char *path, const tg_static *value) {
     (void)context;
     if (value->type == TG_STATIC_QUANT)
-        printf("%s %d %d\n", path, value->quant.bits, value->quant.group_size);
+        printf("%s %s %d %d\n", path, tg_quant_mode_name(value->quant.mode), value->quant.bits,
+               value->quant.group_size);
     return TG_CONTINUE;
+}
+
+static tg_quant_mode mode_named(const char *name) {
+    tg_quant_mode mode = 0;
+    while (tg_quant_mode_name(mode) && strcmp(tg_quant_mode_name(mode), name) != 0)
+        mode++;
+    return mode;
 }
 
 static void run(tg_arena *arena, int count, char **words, tg_error *err) {
@@ -32,9 +40,9 @@ static void run(tg_arena *arena, int count, char **words, tg_error *err) {
                  &(tg_visitor){.leaf = print_leaf, .static_field = print_quant}, err);
     } else if (!strcmp(command, "copy") && count == 4) {
         tg_save(tg_load(arena, words[2], NULL, err), words[3], err);
-    } else if (!strcmp(command, "quantize") && count == 6) {
-        const tg_quant quant = {.bits = (int)strtol(words[4], NULL, 10),
-                                .group_size = (int)strtol(words[5], NULL, 10)};
+    } else if (!strcmp(command, "quantize") && count == 7) {
+        const tg_quant quant = {mode_named(words[4]), (int)strtol(words[5], NULL, 10),
+                                (int)strtol(words[6], NULL, 10)};
         tg_save(tg_quantize(arena, tg_load(arena, words[2], NULL, err), NULL, quant, err), words[3],
                 err);
     } else if (!strcmp(command, "dequantize") && count == 5) {

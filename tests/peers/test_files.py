@@ -1,8 +1,9 @@
-"""Files and quantization against MLX, the safetensors package and NumPy."""
+"""Files and quantization against MLX, NumPy and the safetensors and gguf packages."""
 
 import json
 import subprocess
 
+import gguf
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -134,7 +135,11 @@ def test_an_mlx_folder_with_overrides(tool, tmp_path):
     }
     model = save_mlx_folder(tmp_path, {"bits": 3, "group_size": 32}, overrides)
     formats = [line for line in tool("list", tmp_path) if ".quant " in line]
-    assert formats == ["layers.0.quant 3 32", "layers.1.quant 6 128", "layers.3.quant 8 64"]
+    assert formats == [
+        "layers.0.quant affine 3 32",
+        "layers.1.quant affine 6 128",
+        "layers.3.quant affine 8 64",
+    ]
     for i in (0, 1, 3):
         layer = model.layers[i]
         tool("dequantize", tmp_path, f"layers.{i}", tmp_path / "dense.npy")
@@ -146,9 +151,34 @@ def test_an_mlx_folder_with_overrides(tool, tmp_path):
     model.load_weights(str(tmp_path / "out.safetensors"), strict=True)
 
 
-def test_another_mlx_mode_is_refused(tool, tmp_path):
-    save_mlx_folder(tmp_path, {"bits": 4, "group_size": 32, "mode": "mxfp4"}, {})
-    assert 'the mode "mxfp4" is not supported' in tool("list", tmp_path, fails=True)
+FLOAT_MODES = {"mxfp4": (4, 32), "mxfp8": (8, 32), "nvfp4": (4, 16)}
+
+
+def test_an_mlx_folder_in_the_float_modes(tool, tmp_path):
+    overrides = {
+        "layers.1": {"bits": 8, "group_size": 32, "mode": "mxfp8"},
+        "layers.2": {"bits": 4, "group_size": 16, "mode": "nvfp4"},
+    }
+    model = save_mlx_folder(tmp_path, {"bits": 4, "group_size": 32, "mode": "mxfp4"}, overrides)
+    tool("copy", tmp_path, tmp_path / "copy")
+    for i, layer in enumerate(model.layers):
+        tool("dequantize", tmp_path / "copy", f"layers.{i}", tmp_path / "dense.npy")
+        expected = mx.dequantize(layer.weight, layer.scales, mode=layer.mode, dtype=mx.float32)
+        assert_same(np.load(tmp_path / "dense.npy"), np.array(expected))
+
+
+@pytest.mark.parametrize("mode", FLOAT_MODES)
+def test_every_float_code_and_scale_decodes_as_in_mlx(tool, tmp_path, mode):
+    bits, group_size = FLOAT_MODES[mode]
+    weight = np.tile(np.arange(256, dtype="u1").view("u4"), (256, 1))
+    scales = np.repeat(np.arange(256, dtype="u1")[:, None], 2048 // bits // group_size, 1)
+    layer = {"a.weight": weight, "a.scales": scales}
+    safetensors.numpy.save_file(layer, tmp_path / "model.safetensors")
+    config = {"quantization": {"mode": mode, "bits": bits, "group_size": group_size}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    tool("dequantize", tmp_path, "a", tmp_path / "dense.npy")
+    expected = mx.dequantize(mx.array(weight), mx.array(scales), mode=mode, dtype=mx.float32)
+    np.testing.assert_array_equal(np.load(tmp_path / "dense.npy"), np.array(expected))
 
 
 def awkward_weights():
@@ -175,7 +205,7 @@ def test_codes_equal_those_of_mlx(tool, tmp_path, bits, group_size):
     dense["experts"] = dense["bf16"][:12].reshape(3, 4, -1)
     path = tmp_path / "model.safetensors"
     mx.save_safetensors(str(path), {f"{name}.weight": array for name, array in dense.items()})
-    tool("quantize", path, path, bits, group_size)
+    tool("quantize", path, path, "affine", bits, group_size)
     expected = {
         f"{name}.{part}": array
         for name, weight in dense.items()
@@ -184,6 +214,98 @@ def test_codes_equal_those_of_mlx(tool, tmp_path, bits, group_size):
         )
     }
     assert_all_same(mx.load(str(path)), expected)
+
+
+@pytest.mark.parametrize("mode", FLOAT_MODES)
+def test_float_codes_equal_those_of_mlx(tool, tmp_path, mode):
+    dense = mx.array(awkward_weights())
+    path = tmp_path / "model.safetensors"
+    mx.save_safetensors(str(path), {"a.weight": dense})
+    tool("quantize", path, path, mode, 0, 0)
+    weight, scales = mx.quantize(dense, mode=mode)
+    assert_all_same(mx.load(str(path)), {"a.weight": weight, "a.scales": scales})
+
+
+GGUF = gguf.GGMLQuantizationType
+BLOCK_TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
+
+
+def finish_gguf(writer):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def random_blocks(name, *rows):
+    block_size, block_bytes = gguf.GGML_QUANT_SIZES[GGUF[name]]
+    return random_array("u1", (*rows, 1280 // block_size * block_bytes))
+
+
+@pytest.mark.parametrize("options", [{}, {"split_max_tensors": 3}])
+def test_gguf_blocks_decode_as_in_the_gguf_package(tool, tmp_path, options):
+    writer = gguf.GGUFWriter(tmp_path / "model.gguf", "llama", **options)
+    blocks = {name: random_blocks(name, 2, 30) for name in BLOCK_TYPES}
+    for name, data in blocks.items():
+        writer.add_tensor(f"{name}.weight", data, raw_dtype=GGUF[name])
+    finish_gguf(writer)
+    assert len(list(tmp_path.glob("*.gguf"))) == (4 if options else 1)
+    tool("copy", tmp_path, tmp_path / "copy")
+    for name, data in blocks.items():
+        tool("dequantize", tmp_path / "copy", name, tmp_path / "dense.npy")
+        with np.errstate(invalid="ignore"):  # random factors include infinities
+            expected = gguf.dequantize(data, GGUF[name])
+        np.testing.assert_array_equal(np.load(tmp_path / "dense.npy"), expected)
+
+
+def saved_nodes(path):
+    with safetensors.safe_open(path, "numpy") as file:
+        return {node[0]: node[1:] for node in json.loads(file.metadata()["tgraph.tree"])}
+
+
+def test_gguf_metadata_and_dense_tensors(tool, tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "model.gguf", "llama")
+    writer.add_custom_alignment(256)
+    writer.add_block_count(2)
+    writer.add_rope_freq_base(0.5)
+    writer.add_add_bos_token(True)
+    writer.add_token_list(["a", "слово", b"\x00", b"\xff!"])
+    writer.add_token_scores([-1.5, 2.0])
+    writer.add_token_types([1, -3])
+    writer.add_array("nested", [[1, 2], ["x"]])
+    writer.add_chat_template([{"name": name, "template": name} for name in ["default", "rag"]])
+    dtypes = ["i1", "i2", "i4", "i8", "f2", "f4", "f8"]
+    arrays = {f"blk.{i}.w": random_array(dtype, (2, 3, 5)) for i, dtype in enumerate(dtypes)}
+    for name, array in arrays.items():
+        writer.add_tensor(name, array)
+    finish_gguf(writer)
+    tool("copy", tmp_path / "model.gguf", tmp_path / "once")
+    tool("copy", tmp_path / "once", tmp_path / "twice")
+    assert_all_same(safetensors.numpy.load_file(tmp_path / "twice"), arrays)
+    nodes = saved_nodes(tmp_path / "twice")
+    expected = {
+        "general.architecture": ["string", "llama"],
+        "llama.block_count": ["int", 2],
+        "llama.rope.freq_base": ["float", 0.5],
+        "tokenizer.ggml.add_bos_token": ["bool", True],
+        "tokenizer.ggml.tokens": ["strings", ["a", "слово", [0], [255, 33]]],
+        "tokenizer.ggml.scores": ["floats", [-1.5, 2.0]],
+        "tokenizer.ggml.token_type": ["ints", [1, -3]],
+        "nested.0": ["ints", [1, 2]],
+        "nested.1": ["strings", ["x"]],
+        "tokenizer.chat_template._": ["string", "default"],
+        "tokenizer.chat_template.rag": ["string", "rag"],
+    }
+    assert {key: nodes[f"metadata.{key}"] for key in expected} == expected
+
+
+def test_other_gguf_types_are_refused_by_name(tool, tmp_path):
+    dense = ["F16", "BF16", "F32", "F64", "I8", "I16", "I32", "I64"]
+    for name in GGUF.__members__.keys() - {*BLOCK_TYPES, *dense}:
+        writer = gguf.GGUFWriter(tmp_path / "model.gguf", "llama")
+        writer.add_tensor("odd.weight", random_blocks(name, 1), raw_dtype=GGUF[name])
+        finish_gguf(writer)
+        assert f"tensor odd.weight: its type {name} is not" in tool("list", tmp_path, fails=True)
 
 
 @pytest.mark.parametrize("dtype", NUMPY_DTYPES)
