@@ -14,7 +14,10 @@ typedef struct tg_plan tg_plan;
 typedef struct tg_runner tg_runner;
 
 typedef enum tg_precision {
-    /** A matmul may round its activations to suit narrow or quantized weights. */
+    /**
+     * A matmul may round its activations to suit narrow or quantized weights, and attention over
+     * 16-bit keys and values may multiply 16-bit numbers.
+     */
     TG_PRECISION_DEFAULT = 0,
     TG_PRECISION_EXACT, /**< activations are never rounded */
     TG_PRECISION_FAST,  /**< f32 weights may be rounded to bf16 or tf32 too */

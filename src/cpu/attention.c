@@ -18,6 +18,19 @@ typedef struct attention_job {
     float *scratch, *partials;
 } attention_job;
 
+/* All that is prepared is whether the precision allows rounding. */
+static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
+    (void)err;
+    step->prepared = preparation->precision == TG_PRECISION_EXACT ? NULL : step;
+    return true;
+}
+
+static bool can_pair(const tg_view *entries) {
+    const int64_t size = entries->shape[3];
+    return entries->dtype != TG_F32 && size && size % TGI_PAIRED_SIZES == 0 &&
+           size <= TGI_MAX_PAIRED_SIZE;
+}
+
 static tgi_attention attention_of(const tgi_call *call) {
     const tg_view *const *next = call->operands;
     tgi_attention attention = {
@@ -26,6 +39,7 @@ static tgi_attention attention_of(const tgi_call *call) {
         .values = next[2],
         .result = call->results[0],
         .scale = (float)call->attrs[TGI_ATTENTION_SCALE].real,
+        .may_round = call->step->prepared && can_pair(next[1]) && can_pair(next[2]),
         .group = next[0]->shape[1] / tgi_max(next[1]->shape[1], 1),
         .padded_size = tgi_round_up(next[0]->shape[3], TGI_ATTENTION_PAD),
         .padded_value_size = tgi_round_up(next[2]->shape[3], TGI_ATTENTION_PAD),
@@ -146,6 +160,7 @@ const tgi_kernel tgi_cpu_attention = {
     .operand_layout = TGI_ROWS,
     .strided_operands = 7U << 3, /* positions, mask and bias */
     .result_layout = TGI_ROWS,
+    .prepare = prepare,
     .scratch_size = scratch_size,
     .run = run_attention,
 };

@@ -15,13 +15,17 @@ enum {
     TGI_ATTENTION_ROWS = 192,  /* the most queries in one part */
     TGI_ATTENTION_TILE = 6,    /* queries that are multiplied at once */
     TGI_ATTENTION_PAD = 16,    /* rows in scratch memory are multiples of this many floats */
+    /* The sizes of head that may be multiplied as 16-bit integers: multiples of the first. */
+    TGI_PAIRED_SIZES = 32,
+    TGI_MAX_PAIRED_SIZE = 256,
 };
 
 typedef struct tgi_attention {
     const tg_view *queries, *keys, *values, *result;
     const tg_view *positions, *mask, *bias; /* each may be NULL */
     float scale;
-    int64_t group; /* query heads for each key head */
+    bool may_round; /* to 16-bit integers; see vector/pairs.h */
+    int64_t group;  /* query heads for each key head */
     int64_t padded_size, padded_value_size;
 } tgi_attention;
 
@@ -45,12 +49,14 @@ static inline int64_t tgi_partial_floats(const tgi_attention *attention) {
 
 /* Where each array starts in one thread's scratch memory, in floats. */
 typedef struct tgi_attention_layout {
-    int64_t scores, queries, partials, totals, keys, values, end;
+    int64_t scores, codes, steps, queries, partials, totals, keys, values, end;
 } tgi_attention_layout;
 
 static inline tgi_attention_layout tgi_attention_layout_of(const tgi_attention *attention) {
     tgi_attention_layout at = {0};
-    at.queries = at.scores + (int64_t)TGI_ATTENTION_TILE * TGI_ATTENTION_CHUNK;
+    at.codes = at.scores + (int64_t)TGI_ATTENTION_TILE * TGI_ATTENTION_CHUNK;
+    at.steps = at.codes + (int64_t)TGI_ATTENTION_TILE * TGI_ATTENTION_CHUNK;
+    at.queries = at.steps + 2L * TGI_ATTENTION_CHUNK;
     at.partials = at.queries + TGI_ATTENTION_ROWS * attention->padded_size;
     at.totals = at.partials + TGI_ATTENTION_TILE * tgi_partial_floats(attention);
     at.keys = at.totals + TGI_ATTENTION_ROWS * tgi_partial_floats(attention);

@@ -4,6 +4,7 @@ core_sources += files('attention.c', 'cpu.c', 'map.c', 'reduce.c', 'rows.c')
 tier_sources = files(
   'vector/attention.c',
   'vector/formula.c',
+  'vector/pairs.c',
   'vector/product.c',
   'vector/reduce.c',
   'vector/rows.c',

@@ -15,6 +15,7 @@ typedef struct problem {
     int64_t batch, heads, key_heads, tokens, keys, size, value_size;
     tg_dtype dtype;
     int uses;
+    bool rounds; /* runs at the default precision */
 } problem;
 
 static void build_attention(tg_trace *trace, const tg_var *inputs, const void *context,
@@ -41,7 +42,9 @@ static kernel_case case_of(tg_arena *arena, const problem *p) {
         TG_VIEW(NULL, TG_I64, p->batch, p->tokens),
         TG_VIEW(NULL, TG_BOOL, p->batch, 1, p->tokens, p->keys),
         TG_VIEW(NULL, TG_F32, 1, p->heads, p->tokens, p->keys)};
-    kernel_case test = {build_attention, p, .kernel = "attention", .tolerance = 2e-6};
+    kernel_case test = {build_attention, p, .kernel = "attention",
+                        .tolerance = p->rounds ? 5e-4 : 2e-6,
+                        .precision = p->rounds ? TG_PRECISION_DEFAULT : TG_PRECISION_EXACT};
     uint64_t seed = 1;
     for (size_t i = 0; i < COUNT(infos); i++)
         test.inputs[i] = random_view(arena, &seed, infos[i]);
@@ -77,10 +80,48 @@ static void attention_matches_at_odd_sizes(void **state) {
     }
 }
 
+/* The default precision rounds nothing for f32 keys. */
+static void f32_is_not_rounded(void **state) {
+    const problem p = {1, 2, 1, 9, 70, 64, 64, TG_F32};
+    kernel_case test = case_of(*state, &p);
+    test.precision = TG_PRECISION_DEFAULT;
+    assert_matches_reference(*state, &test);
+}
+
+/* Equal values at their limit under equal weights make the largest sums; so do equal queries. */
+static void rounded_sums_do_not_overflow(void **state) {
+    static const float sizes[] = {0, 1e-7F, 1, -65504};
+    for (size_t i = 0; i < 2 * COUNT(sizes); i++) {
+        const problem p = {1, 1, 1, 7, 512, 256, 256, i % 2 ? TG_F16 : TG_BF16, .rounds = true};
+        const kernel_case test = case_of(*state, &p);
+        fill(test.inputs[QUERIES], 0.01F);
+        fill(test.inputs[KEYS], 1);
+        fill(narrow_view(test.inputs[KEYS], TOKENS, 300, 5), -1);
+        fill(test.inputs[VALUES], sizes[i / 2]);
+        fill(narrow_view(test.inputs[VALUES], TOKENS, 300, 5), 0);
+        assert_matches_reference(*state, &test);
+    }
+}
+
+static void rounding_hides_no_special_value(void **state) {
+    const problem p = {1, 1, 1, 12, 262, 32, 32, TG_F16, USE_POSITIONS, true};
+    for (int turn = 0; turn < 6; turn++) {
+        const int input = turn / 2;
+        const kernel_case test = case_of(*state, &p);
+        const tg_view row = narrow_view(test.inputs[input], TOKENS, input ? 256 : 6, 1);
+        fill(narrow_view(row, SIZE, 3, 1), turn % 2 ? NAN : INFINITY);
+        if (input == VALUES || turn % 2)
+            assert_matches_reference(*state, &test);
+        for (int tier = 0; input == QUERIES && tier_at(tier); tier++)
+            assert_true(
+                isnan(tg_view_get(run_case(*state, &test, tier_at(tier), 1).views[0], 6L * 32)));
+    }
+}
+
 /* Positions in any order, and for each query a window of keys that may be empty. */
 static void random_problems_match(void **state) {
     uint64_t seed = 2;
-    for (int turn = 0; turn < 60; turn++) {
+    for (int turn = 0; turn < 100; turn++) {
         problem p = {.dtype = (tg_dtype)(TG_F16 + turn % 3), .uses = turn % (USE_ALL + 1)};
         p.batch = random_between(&seed, 1, 2);
         p.key_heads = random_between(&seed, 1, 3);
@@ -89,6 +130,12 @@ static void random_problems_match(void **state) {
         p.keys = random_between(&seed, 1, 600);
         p.size = random_between(&seed, 1, 40);
         p.value_size = random_between(&seed, 1, 70);
+        if (turn >= 60) {
+            p.rounds = true;
+            p.dtype = turn % 3 ? TG_F16 : TG_BF16;
+            p.size = 32 * random_between(&seed, 1, 3);
+            p.value_size = 32 * random_between(&seed, 1, 5);
+        }
         const kernel_case test = case_of(*state, &p);
         for (int64_t row = 0; row < p.batch * p.tokens; row++) {
             ((int64_t *)test.inputs[POSITIONS].data)[row] = random_between(&seed, -2, p.keys);
@@ -120,8 +167,9 @@ static void masks_and_biases_take_any_strides(void **state) {
 }
 
 static void unseen_keys_have_no_effect_and_blind_queries_give_zeros(void **state) {
-    for (int64_t tokens = 2; tokens <= 20; tokens += 18) {
-        const problem p = {1, 2, 1, tokens, 800, 24, 64, TG_F16, USE_ALL};
+    for (int turn = 0; turn < 4; turn++) {
+        const int64_t tokens = turn % 2 ? 20 : 2;
+        const problem p = {1, 2, 1, tokens, 800, turn / 2 ? 32 : 24, 64, TG_F16, USE_ALL, turn / 2};
         const kernel_case test = case_of(*state, &p);
         const tg_view *inputs = test.inputs;
         fill(narrow_view(inputs[MASK], 2, 0, 1), 0);
@@ -195,7 +243,8 @@ static kernel_case part_of(kernel_case test, int64_t batch, int64_t first, int64
 }
 
 static void a_querys_bits_do_not_depend_on_its_company_or_the_capacity(void **state) {
-    static const problem problems[] = {{2, 3, 1, 512, 1100, 64, 64, TG_F16, USE_POSITIONS},
+    static const problem problems[] = {{2, 3, 1, 512, 1100, 64, 64, TG_F16, USE_POSITIONS, true},
+                                       {2, 1, 1, 512, 1100, 32, 96, TG_BF16, USE_ALL, true},
                                        {2, 2, 2, 512, 1100, 20, 32, TG_BF16, USE_ALL},
                                        {2, 2, 1, 512, 1100, 16, 16, TG_F32, USE_POSITIONS}};
     static const int64_t parts[][3] = {{0, 511, 1}, {0, 177, 7}, {0, 0, 1},
@@ -228,7 +277,8 @@ static void slots_past_the_position_are_not_touched(void **state) {
                            turn / 2 ? 64 : 21,
                            turn / 2 ? 64 : 21,
                            TG_F16,
-                           USE_POSITIONS};
+                           USE_POSITIONS,
+                           true};
         const kernel_case test = case_of(*state, &p);
         kernel_case roomy = test;
         const size_t page = (size_t)sysconf(_SC_PAGESIZE), used = USED * (size_t)p.size * 2;
@@ -249,6 +299,9 @@ static void slots_past_the_position_are_not_touched(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(attention_matches_at_odd_sizes),
+        arena_test(f32_is_not_rounded),
+        arena_test(rounded_sums_do_not_overflow),
+        arena_test(rounding_hides_no_special_value),
         arena_test(random_problems_match),
         arena_test(masks_and_biases_take_any_strides),
         arena_test(unseen_keys_have_no_effect_and_blind_queries_give_zeros),

@@ -4,7 +4,7 @@
  * see weighs exactly 0, so it does not matter how many such keys its neighbours make it cover.
  */
 #include "cpu/vector/math.h"
-#include "cpu/vector/product.h"
+#include "cpu/vector/pairs.h"
 
 enum {
     CHUNK = TGI_ATTENTION_CHUNK,
@@ -40,9 +40,24 @@ typedef struct work {
     int64_t reach;     /* the longest of any row */
     int64_t partial_floats;
     bool is_packed; /* the chunk's keys and values are converted once, for several tiles to use */
+    bool is_paired;
     float *scores, *queries, *keys, *values;
+    float *codes, *key_steps, *value_steps; /* these and the next are for pairs */
+    float query_steps[TGI_ATTENTION_ROWS];
     query rows[TGI_ATTENTION_ROWS];
 } work;
+
+/* A macro, so that a tier without pairs refers to none of their functions, even unoptimized. */
+#define IS_PAIRED(in) (TGI_HAS_PAIRS && (in)->is_paired)
+
+/* Keys are taken this many at a time. */
+static int64_t grain(const work *in) {
+    return IS_PAIRED(in) ? TGI_PAIRED : VEC_LANES;
+}
+
+static span whole_grains(const work *in, span keys) {
+    return (span){keys.begin, (keys.end + grain(in) - 1) & -grain(in)};
+}
 
 static span joined(span a, span b) {
     if (!a.end || !b.end)
@@ -50,12 +65,12 @@ static span joined(span a, span b) {
     return (span){tgi_min(a.begin, b.begin), tgi_max(a.end, b.end)};
 }
 
-/* What any of the rows sees, from the start of a vector. */
-static span seen_by(const query *rows, int64_t count) {
+/* What any of the rows sees, from the start of a grain. */
+static span seen_by(const work *in, int64_t first, int64_t rows) {
     span all = {0};
-    for (int64_t i = 0; i < count; i++)
-        all = joined(all, rows[i].seen.keys);
-    all.begin &= -VEC_LANES;
+    for (int64_t i = first; i < first + rows; i++)
+        all = joined(all, in->rows[i].seen.keys);
+    all.begin &= -grain(in);
     return all;
 }
 
@@ -106,7 +121,7 @@ static span find_seen(work *in) {
             read = row;
         }
     }
-    return seen_by(in->rows, in->part->rows);
+    return seen_by(in, 0, in->part->rows);
 }
 
 /* A bit for each key that is seen, from `key`, the start of a vector. */
@@ -126,8 +141,8 @@ static tgi_tile entries_from(const work *in, const tg_view *view, int64_t key) {
 
 /* Where a key's lane starts, in panels [size, PANEL]. Unpacked, they all take the first's place. */
 static float *transposed_key(const work *in, int64_t key) {
-    const int64_t lane = key % PANEL;
-    return in->keys + (in->is_packed ? (key - lane) * in->attention->padded_size : 0) + lane;
+    const int64_t lane = key % PANEL, depth = in->attention->padded_size >> IS_PAIRED(in);
+    return in->keys + (in->is_packed ? (key - lane) * depth : 0) + lane;
 }
 
 static tgi_upcoming upcoming_of(const work *in, const tg_view *view, int64_t head, int64_t key,
@@ -148,27 +163,42 @@ static tgi_upcoming next_chunk(const work *in, const tg_view *view) {
     return (tgi_upcoming){0};
 }
 
+static tgi_entries entries_in(const work *in, const tg_view *view, span keys,
+                              tgi_upcoming upcoming) {
+    return (tgi_entries){entries_from(in, view, keys.begin), view->dtype, keys.end - keys.begin,
+                         view->shape[3], upcoming};
+}
+
 static void transpose_keys(const work *in, span keys) {
     const tg_view *view = in->attention->keys;
-    for (int64_t key = keys.begin; key < keys.end; key += VEC_LANES) {
-        const int64_t count = tgi_min(keys.end - key, VEC_LANES);
-        const tgi_tile from = entries_from(in, view, key);
-        const tgi_upcoming values =
-            upcoming_of(in, in->attention->values, in->part->key_head, in->first_key + key, count);
-        tgi_transpose_keys(transposed_key(in, key), &from, view->dtype, count, view->shape[3],
-                           &values);
+    for (int64_t key = keys.begin, end = 0; key < keys.end; key = end) {
+        end = tgi_min(IS_PAIRED(in) ? key - key % PANEL + PANEL : key + VEC_LANES, keys.end);
+        const tgi_entries entries =
+            entries_in(in, view, (span){key, end},
+                       upcoming_of(in, in->attention->values, in->part->key_head,
+                                   in->first_key + key, end - key));
+        if (IS_PAIRED(in))
+            tgi_pair_keys(transposed_key(in, key), in->key_steps + key, &entries);
+        else
+            tgi_transpose_keys(transposed_key(in, key), &entries.rows, view->dtype, entries.count,
+                               entries.size, &entries.upcoming);
     }
 }
 
 static tgi_tile widened_values(const work *in, int64_t key) {
     const int64_t stride = in->attention->padded_value_size;
-    return (tgi_tile){in->values + key * stride, stride, 1};
+    return (tgi_tile){in->values + (key >> IS_PAIRED(in)) * stride, stride, 1};
 }
 
 static void widen_values(const work *in, span keys) {
     const tg_view *view = in->attention->values;
     const tgi_tile to = widened_values(in, keys.begin), from = entries_from(in, view, keys.begin);
-    tgi_widen_tile(&to, &from, view->dtype, keys.end - keys.begin, view->shape[3]);
+    if (IS_PAIRED(in)) {
+        const tgi_entries entries = entries_in(in, view, keys, next_chunk(in, in->attention->keys));
+        tgi_pair_values(to.data, in->value_steps + keys.begin, &entries);
+    } else {
+        tgi_widen_tile(&to, &from, view->dtype, keys.end - keys.begin, view->shape[3]);
+    }
 }
 
 static void score(const work *in, int64_t first, int64_t rows, span keys) {
@@ -177,14 +207,18 @@ static void score(const work *in, int64_t first, int64_t rows, span keys) {
                                  .c_stride = CHUNK,
                                  .a_stride = stride,
                                  .b_stride = PANEL,
-                                 .depth = in->attention->keys->shape[3]};
+                                 .depth = in->attention->keys->shape[3] >> IS_PAIRED(in),
+                                 .row_steps = in->query_steps + first};
     for (int64_t key = keys.begin, end = 0; key < keys.end; key = end) {
         end = tgi_min(key - key % PANEL + PANEL, keys.end);
         if (!in->is_packed)
             transpose_keys(in, (span){key, end});
         product.c = in->scores + key;
         product.b = transposed_key(in, key);
-        tgi_multiply_small(&product, rows, tgi_whole_vectors(end - key) / VEC_LANES, TG_F32);
+        product.column_steps = in->key_steps + key;
+        tgi_multiply_small(&product, rows,
+                           (whole_grains(in, (span){key, end}).end - key) / VEC_LANES,
+                           IS_PAIRED(in) ? TG_I16 : TG_F32);
     }
 }
 
@@ -261,7 +295,8 @@ static void sum_values(const work *in, int64_t first, int64_t rows, span keys, f
     const tg_view *view = in->attention->values;
     const int64_t vectors = value_vectors(in->attention);
     const bool in_place =
-        !in->is_packed && view->shape[3] % (view->dtype == TG_F32 ? VEC_LANES : PANEL) == 0;
+        !in->is_packed && (view->dtype == TG_F32 ? view->shape[3] % VEC_LANES == 0
+                                                 : !TGI_HAS_PAIRS && view->shape[3] % PANEL == 0);
     if (!in_place && !in->is_packed)
         widen_values(in, keys);
     const tgi_tile values =
@@ -273,9 +308,20 @@ static void sum_values(const work *in, int64_t first, int64_t rows, span keys, f
                                  .a_stride = CHUNK,
                                  .b_stride = values.row_stride,
                                  .depth = keys.end - keys.begin};
-    if (first <= TILE)
+    float steps[TILE];
+    if (IS_PAIRED(in)) {
+        product.depth = (whole_grains(in, keys).end - keys.begin) / 2;
+        tgi_pair_rows(in->codes, steps, product.a, in->value_steps + keys.begin, CHUNK, rows,
+                      2 * product.depth);
+        product.a = in->codes;
+        product.row_steps = steps;
+    } else if (first <= TILE) {
         product.upcoming = next_chunk(in, first ? view : in->attention->keys);
-    tgi_multiply_small(&product, rows, vectors, in_place ? view->dtype : TG_F32);
+    }
+    tgi_multiply_small(&product, rows, vectors,
+                       IS_PAIRED(in) ? TG_I16
+                       : in_place    ? view->dtype
+                                     : TG_F32);
     for (int64_t i = 0; i < rows; i++) {
         float *sums = partials + i * in->partial_floats;
         if (has_nan(sums, vectors))
@@ -285,17 +331,18 @@ static void sum_values(const work *in, int64_t first, int64_t rows, span keys, f
 
 /* Writes the partial results of up to TILE rows for the current chunk. */
 static void attend_tile(const work *in, int64_t first, int64_t rows, float *partials) {
-    const span keys = seen_by(in->rows + first, rows);
+    const span keys = seen_by(in, first, rows);
     float *statistics = partials + in->attention->padded_value_size;
     score(in, first, rows, keys);
     for (int64_t i = 0; i < rows; i++) {
         if (in->attention->bias)
             add_bias(in, &in->rows[first + i], in->scores + i * CHUNK);
         statistics[i * in->partial_floats + LARGEST] =
-            mask_scores(&in->rows[first + i], in->scores + i * CHUNK, keys);
+            mask_scores(&in->rows[first + i], in->scores + i * CHUNK, whole_grains(in, keys));
     }
     for (int64_t i = 0; i < rows; i++, statistics += in->partial_floats)
-        statistics[WEIGHT] = weigh(in->scores + i * CHUNK, keys, statistics[LARGEST]);
+        statistics[WEIGHT] =
+            weigh(in->scores + i * CHUNK, whole_grains(in, keys), statistics[LARGEST]);
     if (keys.end)
         sum_values(in, first, rows, keys, partials);
 }
@@ -358,7 +405,7 @@ static void prefetch_tile(const work *in, const tg_view *view, int64_t first) {
             vec_prefetch(row_in(in, view, row) + i);
 }
 
-static void scale_queries(const work *in, int64_t first, int64_t rows) {
+static void scale_queries(work *in, int64_t first, int64_t rows) {
     const tg_view *view = in->attention->queries;
     const float scale = in->attention->scale;
     for (int64_t row = first; row < first + rows; row++) {
@@ -366,6 +413,11 @@ static void scale_queries(const work *in, int64_t first, int64_t rows) {
         float *to = in->queries + row * in->attention->padded_size;
         for (int64_t i = 0; i < view->shape[3]; i += VEC_LANES)
             vec_store(to + i, vec_load_up_to(from + i, view->shape[3] - i) * scale);
+    }
+    if (IS_PAIRED(in)) {
+        float *scaled = in->queries + first * view->shape[3];
+        tgi_pair_rows(scaled, in->query_steps + first, scaled, NULL, view->shape[3], rows,
+                      view->shape[3]);
     }
     prefetch_tile(in, view, first + TILE);
 }
@@ -405,6 +457,10 @@ void tgi_attend(const tgi_attention *attention, const tgi_attention_part *part) 
     in.first_key = part->chunk * CHUNK;
     in.partial_floats = tgi_partial_floats(attention);
     in.is_packed = part->rows > TILE;
+    in.is_paired = attention->may_round;
+    in.codes = part->scratch + layout.codes;
+    in.key_steps = part->scratch + layout.steps;
+    in.value_steps = in.key_steps + CHUNK;
     in.scores = part->scratch + layout.scores;
     in.queries = part->scratch + layout.queries;
     in.keys = part->scratch + layout.keys;

@@ -2,9 +2,22 @@
 
 enum { MAX_ROWS = TGI_ATTENTION_TILE, MAX_VECTORS = TGI_PRODUCT_VECTORS };
 
+/* With the intrinsics, gcc 12 copies or spills the sums. */
+VEC_INLINE vec add_products(vec a, vec b, vec sums, tg_dtype dtype) {
+    if (dtype != TG_I16)
+        return vec_fma(a, b, sums);
+#if defined(TGI_BUILD_AVX512)
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+#elif defined(TGI_BUILD_AVX2)
+    __asm__("vpaddd %1, %0, %0" : "+x"(sums) : "x"(_mm256_madd_epi16((__m256i)a, (__m256i)b)));
+#endif
+    return sums;
+}
+
 VEC_INLINE void multiply(const tgi_small_product *product, int64_t column, int rows, int vectors,
                          tg_dtype dtype) {
-    const int64_t size = tgi_lane_size(dtype);
+    const tg_dtype stored = dtype == TG_I16 ? TG_F32 : dtype;
+    const int64_t size = tgi_lane_size(stored);
     float *c = product->c + column;
     vec sums[MAX_ROWS][MAX_VECTORS];
     VEC_UNROLL
@@ -17,7 +30,7 @@ VEC_INLINE void multiply(const tgi_small_product *product, int64_t column, int r
     tgi_upcoming next = product->upcoming;
     int64_t offset = column * next.element_size;
     for (int64_t k = 0; k < product->depth; k++, b += product->b_stride * size) {
-        if (next.rows) {
+        if (dtype != TG_I16 && next.rows) {
             VEC_UNROLL
             for (int64_t i = 0; i < size * vectors * VEC_LANES; i += TGI_ALIGNMENT)
                 vec_prefetch(next.data + offset + i);
@@ -27,20 +40,29 @@ VEC_INLINE void multiply(const tgi_small_product *product, int64_t column, int r
         vec right[MAX_VECTORS];
         VEC_UNROLL
         for (int64_t i = 0; i < vectors; i++)
-            right[i] = vec_in_register(vec_load_as(b + i * VEC_LANES * size, dtype));
+            right[i] = vec_in_register(vec_load_as(b + i * VEC_LANES * size, stored));
         VEC_UNROLL
         for (int64_t row = 0; row < rows; row++) {
             const vec left = vec_broadcast(product->a[row * product->a_stride + k]);
             VEC_UNROLL
             for (int64_t i = 0; i < vectors; i++)
-                sums[row][i] = vec_fma(left, right[i], sums[row][i]);
+                sums[row][i] = add_products(left, right[i], sums[row][i], dtype);
         }
     }
+    vec steps[MAX_VECTORS];
     VEC_UNROLL
-    for (int64_t row = 0; row < rows; row++) {
+    for (int64_t i = 0; i < vectors; i++)
+        steps[i] = dtype == TG_I16 && product->column_steps
+                       ? vec_load(product->column_steps + column + i * VEC_LANES)
+                       : vec_broadcast(1);
+    VEC_UNROLL
+    for (int64_t row = 0; row < rows; row++, c += product->c_stride) {
+        const float step = dtype == TG_I16 ? product->row_steps[row] : 1;
         VEC_UNROLL
         for (int64_t i = 0; i < vectors; i++)
-            vec_store(c + row * product->c_stride + i * VEC_LANES, sums[row][i]);
+            vec_store(c + i * VEC_LANES, dtype == TG_I16
+                                             ? vec_from_int((vec_int)sums[row][i]) * step * steps[i]
+                                             : sums[row][i]);
     }
 }
 
@@ -51,11 +73,15 @@ VEC_INLINE void multiply_rows(const tgi_small_product *product, int rows, int64_
          vectors -= MAX_VECTORS, column += (int64_t)MAX_VECTORS * VEC_LANES)
         if (dtype == TG_F32)
             multiply(product, column, rows, MAX_VECTORS, TG_F32);
+        else if (TGI_HAS_PAIRS)
+            multiply(product, column, rows, MAX_VECTORS, TG_I16);
         else if (dtype == TG_F16)
             multiply(product, column, rows, MAX_VECTORS, TG_F16);
         else
             multiply(product, column, rows, MAX_VECTORS, TG_BF16);
-    if (MAX_VECTORS > 3 && vectors == 3)
+    if (TGI_HAS_PAIRS && MAX_VECTORS > 2 && vectors && dtype == TG_I16)
+        multiply(product, column, rows, 2, TG_I16);
+    else if (MAX_VECTORS > 3 && vectors == 3)
         multiply(product, column, rows, 3, TG_F32);
     else if (MAX_VECTORS > 2 && vectors == 2)
         multiply(product, column, rows, 2, TG_F32);
@@ -77,41 +103,7 @@ void tgi_multiply_small(const tgi_small_product *product, int64_t rows, int64_t 
     /* clang-format on */
 }
 
-#if defined(TGI_BUILD_AVX512)
-/* Eight columns of 16-bit floats. Widening them last halves the work of shuffling. */
-VEC_INLINE void transpose_halves(float *to, const char *from, int64_t stride, tg_dtype dtype) {
-    enum { SIDE = 8 };
-    __m256i rows[SIDE], mixed[SIDE];
-    VEC_UNROLL
-    for (int i = 0; i < SIDE; i++, from += stride)
-        rows[i] =
-            _mm256_loadu2_m128i((const __m128i_u *)(from + SIDE * stride), (const __m128i_u *)from);
-    /* Three perfect shuffles transpose an 8 x 8 square, here one in each half. */
-    VEC_UNROLL
-    for (int turn = 0; turn < 3; turn++) {
-        VEC_UNROLL
-        for (int i = 0; i < SIDE; i += 2) {
-            mixed[i] = _mm256_unpacklo_epi16(rows[i / 2], rows[(i + SIDE) / 2]);
-            mixed[i + 1] = _mm256_unpackhi_epi16(rows[i / 2], rows[(i + SIDE) / 2]);
-        }
-        VEC_UNROLL
-        for (int i = 0; i < SIDE; i++)
-            rows[i] = mixed[i];
-    }
-    VEC_UNROLL
-    for (int64_t i = 0; i < SIDE; i++)
-        vec_store(to + i * TGI_PRODUCT_WIDTH, vec_load_as(&rows[i], dtype));
-}
-#endif
-
 VEC_INLINE void transpose_square(float *to, const char *from, int64_t stride, tg_dtype dtype) {
-#if defined(TGI_BUILD_AVX512)
-    if (dtype != TG_F32) {
-        transpose_halves(to, from, stride, dtype);
-        transpose_halves(to + 8L * TGI_PRODUCT_WIDTH, from + 8 * sizeof(uint16_t), stride, dtype);
-        return;
-    }
-#endif
     vec square[VEC_LANES];
     VEC_UNROLL
     for (int i = 0; i < VEC_LANES; i++, from += stride)

@@ -7,6 +7,13 @@
 #define tgi_multiply_small TGI_TIERED(tgi_multiply_small)
 #define tgi_transpose_keys TGI_TIERED(tgi_transpose_keys)
 
+/* Whether the tier multiplies the integers of pairs.h. */
+#if defined(TGI_BUILD_AVX512) || defined(TGI_BUILD_AVX2)
+#define TGI_HAS_PAIRS 1
+#else
+#define TGI_HAS_PAIRS 0
+#endif
+
 /* The widest part of a product whose sums fit in registers. */
 enum {
     TGI_PRODUCT_VECTORS = VEC_REGISTERS / 8,
@@ -30,12 +37,14 @@ typedef struct tgi_small_product {
     const void *b;
     int64_t c_stride, a_stride, b_stride;
     int64_t depth;
-    tgi_upcoming upcoming; /* is fetched as far as `b` is long and wide */
+    const float *row_steps, *column_steps; /* of pairs; the second may be NULL */
+    tgi_upcoming upcoming;                 /* is fetched as far as `b` is long and wide */
 } tgi_small_product;
 
 /*
- * `rows` is at most TGI_ATTENTION_TILE. Unless `b_dtype` is f32, `vectors` is a multiple of
- * TGI_PRODUCT_VECTORS.
+ * `rows` is at most TGI_ATTENTION_TILE. `b_dtype` is f32, or on a tier with pairs i16, which says
+ * that each word of a and b is a pair; `vectors` is then even. On other tiers it may be f16 or
+ * bf16, if `vectors` is a multiple of TGI_PRODUCT_VECTORS.
  */
 void tgi_multiply_small(const tgi_small_product *product, int64_t rows, int64_t vectors,
                         tg_dtype b_dtype);
