@@ -1,6 +1,7 @@
 /*
  * Layers. Each takes its weights from the subtree at `path` of `model`, names its nodes by that
- * path, and computes in the dtype of `x`, whatever the weights' dtype or format.
+ * path, and computes in the dtype of `x`, whatever the weights' dtype or format. Those that
+ * read a matrix add its LoRA adapter, if it has one (lora.h).
  */
 #ifndef TGRAPH_NN_H
 #define TGRAPH_NN_H
@@ -24,6 +25,36 @@ TG_API tg_var tg_rms_norm(tg_var x, const tg_tree *model, const char *path, doub
 /** Layer norm over the last axis, scaled by `weight`, plus `bias` if there is one. */
 TG_API tg_var tg_layer_norm(tg_var x, const tg_tree *model, const char *path, double epsilon);
 
+typedef struct tg_batch_norm_options {
+    double epsilon;  /**< default 1e-5 */
+    double momentum; /**< the share of a batch in the running statistics; default 0.1 */
+    void *reserved[4];
+} tg_batch_norm_options;
+
+/**
+ * Batch norm of `x [batch, channels, ...]` by `running_mean` and `running_var`, and then `weight`
+ * and `bias` if there are any. If the layer has the mode flag `training`, and that is set, it uses
+ * the batch's statistics instead, and assigns the running ones.
+ */
+TG_API tg_var tg_batch_norm(tg_var x, const tg_tree *model, const char *path,
+                            const tg_batch_norm_options *options);
+
+/** Group norm of `x [batch, channels, ...]`, and then `weight` and `bias` if there are any. */
+TG_API tg_var tg_group_norm(tg_var x, const tg_tree *model, const char *path, int64_t groups,
+                            double epsilon);
+
+/**
+ * This run's key from the random state at `path`, which moves on when the run succeeds. All calls
+ * in one trace give the same key, so call it once and use `tg_random_split`.
+ */
+TG_API tg_var tg_random_next(tg_trace *trace, const tg_tree *tree, const char *path);
+
+/**
+ * If the mode flag `training` of `model` is set, zeroes elements with the probability `rate`, and
+ * scales the others to keep the mean. Otherwise it gives `x`, and `key` may be none.
+ */
+TG_API tg_var tg_dropout(tg_var x, tg_var key, double rate, const tg_tree *model);
+
 /** [batch, tokens, heads * size] to [batch, heads, tokens, size]. It copies nothing. */
 TG_API tg_var tg_split_heads(tg_var x, int64_t heads);
 /** The reverse of `tg_split_heads`. */
@@ -34,6 +65,7 @@ typedef struct tg_cache_options {
     tg_dtype dtype;   /**< default: that of the keys */
     tg_dim capacity;  /**< positions in each row; default: the symbol "capacity" */
     double scale;     /**< as in `tg_attention_options` */
+    bool disabled;    /**< for training: there is no state, and `keys` are whole sequences */
     void *reserved[4];
 } tg_cache_options;
 

@@ -1,31 +1,5 @@
 /* Layers that take their weights from a tree. */
-#include <tgraph/nn.h>
-
-/* Opens a scope named by the layer's whole path, unless it returns NULL with a failed trace. */
-static const tg_tree *begin_layer(tg_trace *trace, const tg_tree *model, const char *path) {
-    const tg_tree *layer = tg_subtree(trace, model, "%s", path ? path : "");
-    if (!layer)
-        return NULL;
-    char name[sizeof(tg_error)];
-    tg_tree_path(layer, name, sizeof name);
-    tg_scope_begin(trace, "%s", name);
-    return layer;
-}
-
-static tg_var end_layer(tg_trace *trace, tg_var result) {
-    tg_scope_end(trace);
-    return result;
-}
-
-/* The trace has its error by now, or is NULL, so this only makes a Var to pass on. */
-static tg_var no_layer(tg_trace *trace) {
-    return tg_trace_fail(trace, TG_ERROR_NOT_FOUND, "layer", "there is no such layer");
-}
-
-static bool has(const tg_tree *layer, const char *field) {
-    const tg_kind kind = tg_tree_kind(layer, field);
-    return kind != TG_NO_KIND && kind != TG_OPTIONAL;
-}
+#include "nn/common.h"
 
 static tg_weight weight_of(tg_trace *trace, const tg_tree *layer) {
     tg_weight weight = {.values = tg_param_at(trace, layer, "weight")};
@@ -36,7 +10,7 @@ static tg_weight weight_of(tg_trace *trace, const tg_tree *layer) {
             weight.scales = tg_param_at(trace, layer, "scales");
         if (tg_quant_part_count(format.quant.mode) > 2)
             weight.biases = tg_param_at(trace, layer, "biases");
-    } else if (has(layer, "scales")) {
+    } else if (tgi_layer_has(layer, "scales")) {
         weight.values = tg_trace_fail(
             trace, TG_ERROR_FORMAT, "weight",
             "the quantization format is unknown: the layer has `scales` but no `quant` field");
@@ -46,56 +20,96 @@ static tg_weight weight_of(tg_trace *trace, const tg_tree *layer) {
 
 /* The layer's `bias` in `dtype`, or none. */
 static tg_var bias_of(tg_trace *trace, const tg_tree *layer, tg_dtype dtype) {
-    return has(layer, "bias") ? tg_cast(tg_param_at(trace, layer, "bias"), dtype) : tg_none();
+    return tgi_layer_has(layer, "bias") ? tg_cast(tg_param_at(trace, layer, "bias"), dtype)
+                                        : tg_none();
+}
+
+/* A LoRA adapter stands for `scale * up x down`, which is added to the layer's matrix. */
+typedef struct adapter {
+    tg_var down, up; /* [rank, in] and [out, rank]; none if the layer has no adapter */
+    double scale;
+} adapter;
+
+static adapter adapter_of(tg_trace *trace, const tg_tree *layer, tg_weight weight) {
+    if (tgi_layer_has(layer, "lora_a"))
+        tg_trace_fail(trace, TG_ERROR_UNSUPPORTED, "lora",
+                      "an adapter's fields are lora_A.weight, lora_B.weight and lora_scale");
+    if (!tgi_layer_has(layer, "lora_A") && !tgi_layer_has(layer, "lora_B"))
+        return (adapter){0};
+    const tg_static scale = tg_tree_static(layer, "lora_scale", NULL);
+    if (scale.type != TG_STATIC_FLOAT)
+        tg_trace_fail(trace, TG_ERROR_FORMAT, "lora",
+                      "an adapter needs the static float `lora_scale`, which is alpha / rank");
+    const tg_var matrix = tg_weight_values(weight);
+    const tg_var down = tg_param_at(trace, layer, "lora_A.weight");
+    const tg_var up = tg_param_at(trace, layer, "lora_B.weight");
+    const tg_dim rank = tg_var_dim(down, 0);
+    return (adapter){
+        tgi_require_shape("lora", "lora_A", down, TG_SHAPE(rank, tg_var_dim(matrix, 1))),
+        tgi_require_shape("lora", "lora_B", up, TG_SHAPE(tg_var_dim(matrix, 0), rank)), scale.real};
+}
+
+/* `base` plus what the adapter makes of `rows [..., rank]` of its matrix `up`. */
+static tg_var add_adapted_rows(tg_var base, tg_var rows, const adapter *lora) {
+    const tg_dtype dtype = tg_var_dtype(base);
+    return tg_add(
+        base, tg_matmul(tgi_scale(tg_cast(rows, dtype), lora->scale), tg_cast(lora->down, dtype)));
 }
 
 tg_weight tg_weight_at(tg_trace *trace, const tg_tree *model, const char *path) {
-    const tg_tree *layer = begin_layer(trace, model, path);
+    const tg_tree *layer = tgi_layer_begin(trace, model, path);
     if (!layer)
-        return (tg_weight){.values = no_layer(trace)};
-    const tg_weight weight = weight_of(trace, layer);
+        return (tg_weight){.values = tgi_no_layer(trace)};
+    tg_weight weight = weight_of(trace, layer);
+    const adapter lora = adapter_of(trace, layer, weight);
+    if (!tg_is_none(lora.up))
+        weight = (tg_weight){.values = add_adapted_rows(tg_weight_values(weight), lora.up, &lora)};
     tg_scope_end(trace);
     return weight;
 }
 
 tg_var tg_linear(tg_var x, const tg_tree *model, const char *path) {
-    const tg_tree *layer = begin_layer(x.trace, model, path);
+    const tg_tree *layer = tgi_layer_begin(x.trace, model, path);
     if (!layer)
-        return no_layer(x.trace);
-    const tg_var product = tg_project(x, weight_of(x.trace, layer));
+        return tgi_no_layer(x.trace);
+    const tg_weight weight = weight_of(x.trace, layer);
+    tg_var y = tg_project(x, weight);
     const tg_var bias = bias_of(x.trace, layer, tg_var_dtype(x));
-    if (tg_is_none(bias))
-        return end_layer(x.trace, product);
-    /* Any other shape might broadcast, and so go unnoticed. */
-    const tg_dim outputs = tg_var_dim(product, -1);
-    if (tg_var_rank(bias) != 1 || !tg_dim_equal(tg_var_dim(bias, 0), outputs)) {
-        char size[64];
-        tg_dim_format(outputs, size, sizeof size);
-        tg_trace_fail(x.trace, TG_ERROR_SHAPE, "linear", "the bias must have the shape [%s]", size);
+    if (!tg_is_none(bias))
+        y = tg_add(y, tgi_require_shape("linear", "the bias", bias, TG_SHAPE(tg_var_dim(y, -1))));
+    const adapter lora = adapter_of(x.trace, layer, weight);
+    if (!tg_is_none(lora.up)) {
+        const tg_var low = tgi_scale(tg_project(x, (tg_weight){.values = lora.down}), lora.scale);
+        y = tg_add(y, tg_project(low, (tg_weight){.values = lora.up}));
     }
-    return end_layer(x.trace, tg_add(product, bias));
+    return tgi_layer_end(x.trace, y);
 }
 
 tg_var tg_embedding(tg_var ids, const tg_tree *model, const char *path) {
-    const tg_tree *layer = begin_layer(ids.trace, model, path);
+    const tg_tree *layer = tgi_layer_begin(ids.trace, model, path);
     if (!layer)
-        return no_layer(ids.trace);
-    return end_layer(ids.trace, tg_lookup(weight_of(ids.trace, layer), ids));
+        return tgi_no_layer(ids.trace);
+    const tg_weight table = weight_of(ids.trace, layer);
+    tg_var rows = tg_lookup(table, ids);
+    const adapter lora = adapter_of(ids.trace, layer, table);
+    if (!tg_is_none(lora.up))
+        rows = add_adapted_rows(rows, tg_lookup((tg_weight){.values = lora.up}, ids), &lora);
+    return tgi_layer_end(ids.trace, rows);
 }
 
 tg_var tg_rms_norm(tg_var x, const tg_tree *model, const char *path, double epsilon) {
-    const tg_tree *layer = begin_layer(x.trace, model, path);
+    const tg_tree *layer = tgi_layer_begin(x.trace, model, path);
     if (!layer)
-        return no_layer(x.trace);
+        return tgi_no_layer(x.trace);
     const tg_var weight = tg_cast(tg_param_at(x.trace, layer, "weight"), tg_var_dtype(x));
-    return end_layer(x.trace, tg_normalize_rms(x, weight, epsilon));
+    return tgi_layer_end(x.trace, tg_normalize_rms(x, weight, epsilon));
 }
 
 tg_var tg_layer_norm(tg_var x, const tg_tree *model, const char *path, double epsilon) {
-    const tg_tree *layer = begin_layer(x.trace, model, path);
+    const tg_tree *layer = tgi_layer_begin(x.trace, model, path);
     if (!layer)
-        return no_layer(x.trace);
+        return tgi_no_layer(x.trace);
     const tg_var weight = tg_cast(tg_param_at(x.trace, layer, "weight"), tg_var_dtype(x));
     const tg_var bias = bias_of(x.trace, layer, tg_var_dtype(x));
-    return end_layer(x.trace, tg_normalize_layer(x, weight, bias, epsilon));
+    return tgi_layer_end(x.trace, tg_normalize_layer(x, weight, bias, epsilon));
 }

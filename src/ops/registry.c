@@ -1,5 +1,6 @@
 /* The list of built-in ops. */
 #include "ops/common.h"
+#include "ops/cross_entropy.h"
 
 /* clang-format off */
 static const tg_op *const listed[] = {
@@ -13,6 +14,7 @@ static const tg_op *const listed[] = {
     &tgi_op_matmul, &tgi_op_project, &tgi_op_project_gathered, &tgi_op_lookup, &tgi_op_dequantize,
     &tgi_op_softmax, &tgi_op_rms_norm, &tgi_op_layer_norm,
     &tgi_op_rope, &tgi_op_attention, &tgi_op_cache_append,
+    &tgi_op_cross_entropy, &tgi_op_cross_entropy_gradient,
 };
 /* clang-format on */
 

@@ -145,7 +145,7 @@ static void errors(void **state) {
     assert_refused(tg_linear(given("f32[4]"), block(), "full"), shape,
                    "project in block.full: inner sizes differ: f32[4], f32[2,3]");
     assert_refused(tg_linear(given("f32[3]"), block(), "odd"), shape,
-                   "linear in block.odd: the bias must have the shape [2]");
+                   "linear in block.odd: the bias must be f32[2], not f32[1]");
     assert_refused(tg_linear(given("f32[32]"), block(), "codes"), TG_ERROR_FORMAT,
                    "block.codes: the quantization format is unknown");
     assert_refused(tg_layer_norm(given("f32[3]"), block(), "norm", 0), shape,

@@ -1,0 +1,196 @@
+/* Initialisers. Numbers are drawn on the host, so a seed gives one model on every device. */
+#include "nn/common.h"
+
+#include <math.h>
+
+/* A number in [0, 1), by SplitMix64. */
+static double next_uniform(uint64_t *seed) {
+    uint64_t bits = *seed += 0x9e3779b97f4a7c15;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+    return (double)((bits ^ bits >> 31) >> 11) * 0x1p-53;
+}
+
+/* The Box-Muller transform. */
+static double next_normal(uint64_t *seed) {
+    const double radius = sqrt(-2 * log1p(-next_uniform(seed)));
+    return radius * cos(2 * M_PI * next_uniform(seed));
+}
+
+typedef struct distribution {
+    double (*next)(uint64_t *seed); /* NULL if all values are `offset` */
+    double offset, scale;
+} distribution;
+
+static tg_tensor *draw(tg_arena *arena, uint64_t *seed, tg_view like, distribution from,
+                       tg_error *err) {
+    if (!tg_dtype_is_float(like.dtype))
+        tg_fail(err, TG_ERROR_ARGUMENT, "%s is not a float dtype", tg_dtype_name(like.dtype));
+    if (!isfinite(from.offset) || !isfinite(from.scale) || from.scale < 0)
+        tg_fail(err, TG_ERROR_ARGUMENT, "a range or deviation must be finite, and not negative");
+    tg_tensor *tensor =
+        tg_tensor_mutable(arena, tg_view_of(NULL, like.dtype, like.rank, like.shape), err);
+    const tg_view values = tg_tensor_view(tensor, err);
+    if (err->code)
+        return NULL;
+    enum { CHUNK = 256 };
+    double chunk[CHUNK];
+    const int64_t count = tg_view_count(values);
+    for (int64_t first = 0; first < count; first += CHUNK) {
+        const int64_t length = tgi_min(CHUNK, count - first);
+        for (int64_t i = 0; i < length; i++)
+            chunk[i] = from.offset + (from.next ? from.scale * from.next(seed) : 0);
+        char *place = (char *)values.data + (size_t)first * tg_dtype_size(like.dtype);
+        tg_view_copy(TG_VIEW(place, like.dtype, length), TG_VIEW(chunk, TG_F64, length), err);
+    }
+    return tensor;
+}
+
+tg_tensor *tg_tensor_uniform(tg_arena *arena, uint64_t *seed, tg_view like, double low, double high,
+                             tg_error *err) {
+    TGI_ENTER(err, NULL);
+    return TGI_REQUIRE(arena, err) && TGI_REQUIRE(seed, err)
+               ? draw(arena, seed, like, (distribution){next_uniform, low, high - low}, err)
+               : NULL;
+}
+
+tg_tensor *tg_tensor_normal(tg_arena *arena, uint64_t *seed, tg_view like, double mean,
+                            double deviation, tg_error *err) {
+    TGI_ENTER(err, NULL);
+    return TGI_REQUIRE(arena, err) && TGI_REQUIRE(seed, err)
+               ? draw(arena, seed, like, (distribution){next_normal, mean, deviation}, err)
+               : NULL;
+}
+
+/* A layer in the making. */
+typedef struct builder {
+    tg_arena *arena;
+    uint64_t *seed;
+    tg_init_options options;
+    tg_tree *layer;
+    tg_error *err;
+} builder;
+
+static builder begin(const char *function, tg_arena *arena, uint64_t *seed, int64_t least_size,
+                     const tg_init_options *options, tg_error *err) {
+    builder self = {arena, seed, options ? *options : (tg_init_options){0}, .err = err};
+    self.options.dtype = self.options.dtype ? self.options.dtype : TG_F32;
+    if (tgi_require(arena, function, "arena", err) && tgi_require(seed, function, "seed", err) &&
+        (least_size < 1 || self.options.layers < 0))
+        tg_fail(err, TG_ERROR_ARGUMENT, "%s: sizes must be 1 or more", function);
+    self.layer = tg_record(arena, err);
+    return self;
+}
+
+static tg_tree *finish(const builder *self) {
+    return self->err->code ? NULL : self->layer;
+}
+
+/* A matrix, or a vector if `columns` is 0. */
+static void add(const builder *self, const char *name, tg_kind kind, int64_t rows, int64_t columns,
+                distribution from) {
+    const tg_view like =
+        tg_view_of(NULL, self->options.dtype, columns ? 2 : 1, (const int64_t[]){rows, columns});
+    const tg_leaf leaf = {kind, .tensor = draw(self->arena, self->seed, like, from, self->err)};
+    tg_tree_set(self->layer, name, tg_leaf_node(self->arena, leaf, self->err), self->err);
+}
+
+/* Adds "weight`suffix`" and, unless the options say otherwise, "bias`suffix`". */
+static void add_affine(const builder *self, const char *suffix, int64_t inputs, int64_t outputs,
+                       int64_t fan) {
+    const double bound = 1 / sqrt((double)fan), deviation = self->options.deviation;
+    const distribution uniform = {next_uniform, -bound, 2 * bound};
+    char name[64];
+    snprintf(name, sizeof name, "weight%s", suffix);
+    add(self, name, TG_PARAMETER, outputs, inputs,
+        deviation ? (distribution){next_normal, 0, deviation} : uniform);
+    snprintf(name, sizeof name, "bias%s", suffix);
+    if (!self->options.no_bias)
+        add(self, name, TG_PARAMETER, outputs, 0, deviation ? (distribution){0} : uniform);
+}
+
+tg_tree *tg_linear_init(tg_arena *arena, uint64_t *seed, int64_t inputs, int64_t outputs,
+                        const tg_init_options *options, tg_error *err) {
+    TGI_ENTER(err, NULL);
+    const builder self = begin(__func__, arena, seed, tgi_min(inputs, outputs), options, err);
+    add_affine(&self, "", inputs, outputs, inputs);
+    return finish(&self);
+}
+
+tg_tree *tg_embedding_init(tg_arena *arena, uint64_t *seed, int64_t vocabulary, int64_t width,
+                           const tg_init_options *options, tg_error *err) {
+    TGI_ENTER(err, NULL);
+    const builder self = begin(__func__, arena, seed, tgi_min(vocabulary, width), options, err);
+    const double deviation = self.options.deviation ? self.options.deviation : 1;
+    add(&self, "weight", TG_PARAMETER, vocabulary, width,
+        (distribution){next_normal, 0, deviation});
+    return finish(&self);
+}
+
+static tg_tree *norm_init(const char *function, tg_arena *arena, int64_t width, bool has_statistics,
+                          const tg_init_options *options, tg_error *err) {
+    const distribution ones = {.offset = 1}, zeros = {0};
+    uint64_t unused = 0;
+    builder self = begin(function, arena, &unused, width, options, err);
+    add(&self, "weight", TG_PARAMETER, width, 0, ones);
+    if (!self.options.no_bias)
+        add(&self, "bias", TG_PARAMETER, width, 0, zeros);
+    if (has_statistics) {
+        self.options.dtype = tgi_computed_in(self.options.dtype);
+        add(&self, "running_mean", TG_BUFFER, width, 0, zeros);
+        add(&self, "running_var", TG_BUFFER, width, 0, ones);
+        tg_tree_set(self.layer, "training", tg_mode(arena, true, err), err);
+    }
+    return finish(&self);
+}
+
+tg_tree *tg_norm_init(tg_arena *arena, int64_t width, const tg_init_options *options,
+                      tg_error *err) {
+    TGI_ENTER(err, NULL);
+    return norm_init(__func__, arena, width, false, options, err);
+}
+
+tg_tree *tg_batch_norm_init(tg_arena *arena, int64_t channels, const tg_init_options *options,
+                            tg_error *err) {
+    TGI_ENTER(err, NULL);
+    return norm_init(__func__, arena, channels, true, options, err);
+}
+
+static tg_tree *recurrent_init(builder self, int64_t inputs, int64_t hidden, int gates) {
+    int64_t rows = 0;
+    if (!tgi_mul(hidden, gates, &rows))
+        tg_fail(self.err, TG_ERROR_LIMIT, "the hidden size overflows");
+    const int directions = 1 + self.options.bidirectional;
+    for (int layer = 0; layer < tgi_max(self.options.layers, 1) && !self.err->code; layer++) {
+        for (int direction = 0; direction < directions; direction++) {
+            char suffix[32];
+            snprintf(suffix, sizeof suffix, "_ih_l%d%s", layer, direction ? "_reverse" : "");
+            add_affine(&self, suffix, layer ? directions * hidden : inputs, rows, hidden);
+            suffix[1] = 'h';
+            add_affine(&self, suffix, hidden, rows, hidden);
+        }
+    }
+    return finish(&self);
+}
+
+tg_tree *tg_lstm_init(tg_arena *arena, uint64_t *seed, int64_t inputs, int64_t hidden,
+                      const tg_init_options *options, tg_error *err) {
+    TGI_ENTER(err, NULL);
+    return recurrent_init(begin(__func__, arena, seed, tgi_min(inputs, hidden), options, err),
+                          inputs, hidden, 4);
+}
+
+tg_tree *tg_gru_init(tg_arena *arena, uint64_t *seed, int64_t inputs, int64_t hidden,
+                     const tg_init_options *options, tg_error *err) {
+    TGI_ENTER(err, NULL);
+    return recurrent_init(begin(__func__, arena, seed, tgi_min(inputs, hidden), options, err),
+                          inputs, hidden, 3);
+}
+
+tg_tree *tg_random_init(tg_arena *arena, uint64_t seed, tg_error *err) {
+    TGI_ENTER(err, NULL);
+    const uint32_t key[] = {(uint32_t)seed, (uint32_t)(seed >> 32)};
+    return TGI_REQUIRE(arena, err)
+               ? tg_buffer(arena, tg_tensor_mutable(arena, TG_VIEW(key, TG_U32, 2), err), err)
+               : NULL;
+}
