@@ -2,7 +2,7 @@
 #ifndef TGRAPH_DEVICE_H
 #define TGRAPH_DEVICE_H
 
-#include "base.h"
+#include "arena.h"
 
 TG_BEGIN_DECLS
 
@@ -29,6 +29,26 @@ TG_API void tg_device_free(tg_device *device);
 
 /** Text for people, such as "cpu (avx512, 8 threads)". It lives as long as the device. */
 TG_API const char *tg_device_description(const tg_device *device);
+
+typedef struct tg_device_info {
+    char name[24];   /**< for `tg_device_options`, such as "cuda:0" */
+    char model[104]; /**< as its driver calls it; empty for the CPU */
+    uint64_t memory; /**< bytes of its own; 0 for the CPU */
+    void *reserved[4];
+} tg_device_info;
+
+/**
+ * Describes this machine's devices, the CPU first, without opening them. It fills up to `capacity`
+ * entries and returns how many there are. A back end whose driver is missing or fails has none.
+ */
+TG_API int tg_device_list(tg_device_info *devices, int capacity, tg_error *err);
+
+/**
+ * `size` uninitialised bytes of the device's memory, which live until the arena is reset. They are
+ * for `tg_set_device_input` and `tg_set_device_output`. On CUDA the result is a device pointer, and
+ * on OpenCL only a number to which offsets may be added.
+ */
+TG_API void *tg_device_alloc(tg_arena *arena, tg_device *device, size_t size, tg_error *err);
 
 TG_END_DECLS
 #endif

@@ -65,6 +65,24 @@ TG_API bool tg_set_output(tg_runner *runner, const char *name, tg_view buffer, t
 TG_API bool tg_set_output_at(tg_runner *runner, int index, tg_view buffer, tg_error *err);
 
 /**
+ * As `tg_set_input` and `tg_set_output`, for row-major values in the memory of the plan's device:
+ * from `tg_device_alloc` or, on CUDA, from any allocator. They never pass through the host, and
+ * `tg_get_output` refuses such an output. On the CPU, device memory is host memory.
+ *
+ * A run with such a port starts after the work then queued on the caller's stream, and has finished
+ * with the memory when it returns.
+ */
+TG_API bool tg_set_device_input(tg_runner *runner, const char *name, tg_view values, tg_error *err);
+TG_API bool tg_set_device_output(tg_runner *runner, const char *name, tg_view buffer,
+                                 tg_error *err);
+
+/**
+ * Names the caller's stream: a `cudaStream_t` or `CUstream` of the same card. The default, NULL, is
+ * CUDA's legacy default stream. Other devices take only NULL.
+ */
+TG_API bool tg_set_stream(tg_runner *runner, void *stream, tg_error *err);
+
+/**
  * Gives the runner the state, and the other mutable tensors, that the graph has under `name`.
  * It copies nothing, so swapping trees between runs is cheap. On failure nothing changes.
  */

@@ -156,6 +156,12 @@ typedef struct tgi_remote {
                    size_t size, tg_error *err);
     bool (*download)(tg_device *device, tgi_queue *queue, void *host, const void *address,
                      size_t size, tg_error *err);
+    /* Between two places on the device, which do not overlap. */
+    bool (*copy)(tgi_queue *queue, void *to, const void *from, size_t size, tg_error *err);
+    /* Whether an address from the user starts `size` bytes, at least 1, that `copy` can reach. */
+    bool (*reaches)(tg_device *device, const void *address, size_t size);
+    /* Optional. Makes later work wait for what is now queued on a stream of the user's. */
+    bool (*follow)(tgi_queue *queue, void *stream, tg_error *err);
     /*
      * Waits for the queue, even if `err` is set. If a kernel met a bad index, it fails with that
      * and sets `*step` to its call's index. The queue can then be used again.
@@ -175,6 +181,8 @@ struct tgi_target;
 
 typedef struct tgi_backend {
     const char *name;
+    /* Optional. Fills in the model and the memory. False if there is no such device. */
+    bool (*describe)(int index, tg_device_info *info);
     /* Returns zeroed memory from `options->allocator` that starts with a `tg_device`. */
     tg_device *(*open)(const tg_device_options *options, int index, tg_error *err);
     /* Frees what `open` made, but for that memory. */

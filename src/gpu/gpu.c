@@ -41,6 +41,12 @@ void tgi_gpu_close(tgi_gpu *gpu) {
     tgi_mutex_destroy(&gpu->lock);
 }
 
+bool tgi_gpu_out_of_memory(const tg_device *device, uint64_t needed, uint64_t left, tg_error *err) {
+    return tg_fail(err, TG_ERROR_MEMORY,
+                   "out of memory on the device: %llu bytes are needed, and %s has %llu left",
+                   (unsigned long long)needed, device->description, (unsigned long long)left);
+}
+
 bool tgi_gpu_check_fault(const tgi_fault *fault, int *step, tg_error *err) {
     if (!fault->is_raised)
         return true;

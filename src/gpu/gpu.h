@@ -97,6 +97,8 @@ bool tgi_gpu_open(tgi_gpu *gpu, const tgi_gpu_driver *driver, const tg_device_op
 /* Frees the modules too, so call it while the driver still can. */
 void tgi_gpu_close(tgi_gpu *gpu);
 
+bool tgi_gpu_out_of_memory(const tg_device *device, uint64_t needed, uint64_t left, tg_error *err);
+
 /* For `finish`: fails as `fault` says, if it was raised. The driver then zeroes the record. */
 bool tgi_gpu_check_fault(const tgi_fault *fault, int *step, tg_error *err);
 

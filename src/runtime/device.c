@@ -3,6 +3,7 @@
 #include "gpu/config.h"
 #include "gpu/gpu.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { MAX_THREADS = 1024 };
@@ -63,4 +64,51 @@ void tg_device_free(tg_device *device) {
 
 const char *tg_device_description(const tg_device *device) {
     return device ? device->description : "";
+}
+
+int tg_device_list(tg_device_info *devices, int capacity, tg_error *err) {
+    TGI_ENTER(err, 0);
+    if (capacity > 0 && !TGI_REQUIRE(devices, err))
+        return 0;
+    int count = 0;
+    for (size_t i = 0; i < TGI_COUNT(backends); i++) {
+        const tgi_backend *backend = backends[i];
+        for (int index = 0;; index++, count++) {
+            tg_device_info info = {0};
+            if (backend->describe ? !backend->describe(index, &info) : index > 0)
+                break;
+            snprintf(info.name, sizeof info.name, backend->describe ? "%s:%d" : "%s", backend->name,
+                     index);
+            if (count < capacity)
+                devices[count] = info;
+        }
+    }
+    return count;
+}
+
+typedef struct allocation {
+    tg_device *device;
+    void *address;
+} allocation;
+
+static void free_allocation(void *object) {
+    const allocation *own = object;
+    own->device->backend->remote->release(own->device, own->address);
+    tgi_device_release(own->device);
+}
+
+void *tg_device_alloc(tg_arena *arena, tg_device *device, size_t size, tg_error *err) {
+    TGI_ENTER(err, NULL);
+    if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(device, err))
+        return NULL;
+    const tgi_remote *remote = device->backend->remote;
+    if (!remote)
+        return tg_arena_alloc(arena, size, err);
+    allocation *own = tg_arena_alloc(arena, sizeof *own, err);
+    void *address = own ? remote->allocate(device, size, err) : NULL;
+    if (!address)
+        return NULL;
+    *own = (allocation){device, address};
+    tgi_ref(&device->references);
+    return tg_arena_defer(arena, free_allocation, own, err) ? address : NULL;
 }

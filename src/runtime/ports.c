@@ -49,8 +49,20 @@ static bool copy_input(tg_runner *runner, tgi_input *input, const tg_view *value
     return true;
 }
 
-bool tg_set_input_at(tg_runner *runner, int index, tg_view values, tg_error *err) {
-    TGI_ENTER(err, false);
+static bool check_on_device(const char *kind, const tg_port *port, const tg_runner *runner,
+                            const tg_view *given, tg_error *err) {
+    tg_device *device = runner->plan->device;
+    const size_t size = tgi_view_bytes(given);
+    if (!tgi_view_is_dense(given))
+        return tg_fail(err, TG_ERROR_ARGUMENT, "in device memory, the %s \"%s\" must be row-major",
+                       kind, port->name);
+    return !runner->remote || !size || runner->remote->reaches(device, given->data, size) ||
+           tg_fail(err, TG_ERROR_ARGUMENT, "the %s \"%s\" is not %zu bytes of the memory of %s",
+                   kind, port->name, size, device->description);
+}
+
+static bool set_input(tg_runner *runner, int index, tg_view values, bool is_on_device,
+                      tg_error *err) {
     if (!TGI_REQUIRE(runner, err) ||
         !check_index(index, runner->program->input_count, "input", err))
         return false;
@@ -58,9 +70,12 @@ bool tg_set_input_at(tg_runner *runner, int index, tg_view values, tg_error *err
     const bool keeps_shape = input->given.dtype && tgi_view_same_shape(&input->given, &values);
     /* An input that is refused is left unset, so that no run goes on with the one before. */
     input->given.dtype = TG_NO_DTYPE;
+    input->is_on_device = is_on_device && runner->remote;
 
-    if (check_port("input", &runner->program->inputs[index], runner, &values, err)) {
-        if (lies_in_runner(runner, values.data))
+    const tg_port *port = &runner->program->inputs[index];
+    if (check_port("input", port, runner, &values, err) &&
+        (!is_on_device || check_on_device("input", port, runner, &values, err))) {
+        if (!input->is_on_device && lies_in_runner(runner, values.data))
             copy_input(runner, input, &values, &input->given, err);
         else
             input->given = values;
@@ -69,24 +84,62 @@ bool tg_set_input_at(tg_runner *runner, int index, tg_view values, tg_error *err
     return !err->code;
 }
 
+bool tg_set_input_at(tg_runner *runner, int index, tg_view values, tg_error *err) {
+    TGI_ENTER(err, false);
+    return set_input(runner, index, values, false, err);
+}
+
+bool tg_set_device_input(tg_runner *runner, const char *name, tg_view values, tg_error *err) {
+    TGI_ENTER(err, false);
+    return set_input(runner, find_input(runner, name, err), values, true, err);
+}
+
 bool tg_set_input(tg_runner *runner, const char *name, tg_view values, tg_error *err) {
     TGI_ENTER(err, false);
     return tg_set_input_at(runner, find_input(runner, name, err), values, err);
 }
 
-bool tg_set_output_at(tg_runner *runner, int index, tg_view buffer, tg_error *err) {
-    TGI_ENTER(err, false);
+static bool set_output(tg_runner *runner, int index, tg_view buffer, bool is_on_device,
+                       tg_error *err) {
     if (!TGI_REQUIRE(runner, err) ||
         !check_index(index, runner->program->output_count, "output", err))
         return false;
     const tg_port *port = &runner->program->outputs[index];
-    if (buffer.data && !check_port("output", port, runner, &buffer, err))
+    is_on_device = is_on_device && buffer.data;
+    if ((buffer.data && !check_port("output", port, runner, &buffer, err)) ||
+        (is_on_device && !check_on_device("output", port, runner, &buffer, err)))
         return false;
     if (buffer.data && (!tgi_view_is_dense(&buffer) || lies_in_runner(runner, buffer.data)))
         return tg_fail(err, TG_ERROR_ARGUMENT,
                        "the buffer for the output \"%s\" must be row-major memory of the caller's",
                        port->name);
     runner->output_buffers[index] = buffer.data ? buffer : (tg_view){0};
+    if (runner->remote) {
+        /* What the last run left on the device is not in the host's new buffer. */
+        runner->has_outputs = runner->has_outputs && !runner->on_device.is_output_on_device[index];
+        runner->on_device.is_output_on_device[index] = is_on_device;
+    }
+    return true;
+}
+
+bool tg_set_output_at(tg_runner *runner, int index, tg_view buffer, tg_error *err) {
+    TGI_ENTER(err, false);
+    return set_output(runner, index, buffer, false, err);
+}
+
+bool tg_set_device_output(tg_runner *runner, const char *name, tg_view buffer, tg_error *err) {
+    TGI_ENTER(err, false);
+    return set_output(runner, find_output(runner, name, err), buffer, true, err);
+}
+
+bool tg_set_stream(tg_runner *runner, void *stream, tg_error *err) {
+    TGI_ENTER(err, false);
+    if (!TGI_REQUIRE(runner, err))
+        return false;
+    if (stream && !(runner->remote && runner->remote->follow))
+        return tg_fail(err, TG_ERROR_UNSUPPORTED, "%s has no streams",
+                       runner->plan->device->description);
+    runner->on_device.callers_stream = stream;
     return true;
 }
 
@@ -102,6 +155,11 @@ tg_view tg_get_output_at(const tg_runner *runner, int index, tg_error *err) {
         return (tg_view){0};
     if (!runner->has_outputs) {
         tg_fail(err, TG_ERROR_ARGUMENT, "there are no outputs until a run succeeds");
+        return (tg_view){0};
+    }
+    if (runner->remote && runner->on_device.is_output_on_device[index]) {
+        tg_fail(err, TG_ERROR_ARGUMENT, "the output \"%s\" is in the caller's device memory",
+                runner->program->outputs[index].name);
         return (tg_view){0};
     }
     tg_view output = runner->views[runner->schedule->outputs[index]->index];
@@ -227,7 +285,7 @@ bool tgi_prepare_ports(tg_runner *runner, tg_error *err) {
         const tg_view *given = &input->given;
         input->data = given->data;
         if (tgi_view_is_dense(given) &&
-            (!buffers ||
+            (!buffers || input->is_on_device ||
              overlapping_output(runner, buffers, given->data, tgi_view_bytes(given)) < 0))
             continue;
         tg_view copy;

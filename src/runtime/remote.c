@@ -15,6 +15,8 @@ bool tgi_remote_open(tg_runner *runner, tg_error *err) {
         if (!schedule->steps.items[i].kernel || tgi_runs_on_host(&schedule->steps.items[i]))
             own->can_record = false;
     own->states = tgi_pool_alloc(&runner->pool, schedule->states.count, sizeof *own->states, err);
+    own->is_output_on_device =
+        tgi_pool_alloc(&runner->pool, (size_t)runner->program->output_count, sizeof(bool), err);
     own->output_offsets = tgi_pool_alloc(&runner->pool, (size_t)runner->program->output_count + 1,
                                          sizeof(size_t), err);
     own->queue = own->output_offsets ? runner->remote->open_queue(device_of(runner), err) : NULL;
@@ -177,18 +179,52 @@ static void compute(tg_runner *runner, tg_error *err) {
         own->has_run = tgi_run_steps(runner, 0, end, err);
 }
 
+static bool has_port_on_device(const tg_runner *runner) {
+    bool has = false;
+    for (int i = 0; i < runner->program->input_count; i++)
+        has = has || runner->inputs[i].is_on_device;
+    for (int i = 0; i < runner->program->output_count; i++)
+        has = has || runner->on_device.is_output_on_device[i];
+    return has;
+}
+
+static void copy(const tg_runner *runner, void *to, const void *from, size_t size, tg_error *err) {
+    if (!err->code && size)
+        runner->remote->copy(runner->on_device.queue, to, from, size, err);
+}
+
+/* Device memory is copied too, so that a recording outlives a change of the caller's pointers. */
+static void send_inputs(const tg_runner *runner, tg_error *err) {
+    if (runner->remote->follow && has_port_on_device(runner))
+        runner->remote->follow(runner->on_device.queue, runner->on_device.callers_stream, err);
+    for (int i = 0; i < runner->program->input_count; i++) {
+        const tg_view *to = &runner->views[runner->schedule->inputs[i]->index];
+        if (runner->inputs[i].is_on_device)
+            copy(runner, to->data, runner->inputs[i].data, tgi_view_bytes(to), err);
+        else
+            upload(runner, to, runner->inputs[i].data, err);
+    }
+}
+
+static void fetch_outputs(const tg_runner *runner, tg_error *err) {
+    for (int i = 0; i < runner->program->output_count; i++) {
+        const tg_view *from = &runner->views[runner->schedule->outputs[i]->index];
+        if (runner->on_device.is_output_on_device[i])
+            copy(runner, runner->output_buffers[i].data, from->data, tgi_view_bytes(from), err);
+        else
+            download(runner, tgi_remote_output(runner, i), from, err);
+    }
+}
+
 bool tgi_remote_run_all(tg_runner *runner, tg_error *err) {
     const tgi_schedule *schedule = runner->schedule;
     if (!refresh_states(runner, err))
         return false;
     tgi_point_outside_values(runner);
-    for (int i = 0; i < runner->program->input_count; i++)
-        upload(runner, &runner->views[schedule->inputs[i]->index], runner->inputs[i].data, err);
+    send_inputs(runner, err);
     if (!err->code)
         compute(runner, err);
-    for (int i = 0; i < runner->program->output_count; i++)
-        download(runner, tgi_remote_output(runner, i), &runner->views[schedule->outputs[i]->index],
-                 err);
+    fetch_outputs(runner, err);
     /* Kernels report bad indices only now, so no state has been overwritten yet. */
     if (!tgi_remote_finish(runner, err) || !tgi_check_not_cancelled(runner, err))
         return false;

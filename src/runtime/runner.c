@@ -137,8 +137,12 @@ bool tgi_block_grow(const tg_runner *runner, tgi_block *block, size_t size, tg_e
     /* Freeing first keeps the peak low. Headroom keeps a size that creeps up from growing each run.
      */
     const size_t grown = block->size + block->size / 4;
-    size = size > grown ? size : grown;
     tgi_block_free(runner, block);
+    /* A device that is too full for the headroom may still hold what is needed. */
+    if (block->space == TGI_DEVICE_SPACE && grown > size && !err->code &&
+        tgi_block_grow(runner, block, grown, &(tg_error){0}))
+        return true;
+    size = size > grown || block->space == TGI_DEVICE_SPACE ? size : grown;
     if (block->space == TGI_HOST_SPACE)
         block->data = tgi_alloc_aligned(&runner->pool.allocator, size, err);
     else if (block->space == TGI_DEVICE_SPACE)

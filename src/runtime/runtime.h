@@ -29,6 +29,7 @@ typedef struct tgi_input {
     tg_view given;  /* its dtype is 0 until it is set */
     void *data;     /* what this run reads */
     tgi_block copy; /* for values that cannot be read in place */
+    bool is_on_device;
 } tgi_input;
 
 /* What is known of one symbolic dimension. */
@@ -43,6 +44,8 @@ typedef struct tgi_remote_run {
     tgi_resident **states;  /* NULL until first run with */
     tgi_block landing;      /* the outputs, then room for a step that runs on the host */
     size_t *output_offsets; /* in `landing`, and one more for that room */
+    bool *is_output_on_device;
+    void *callers_stream;
     bool can_record;
     bool has_run; /* with the present layout and state */
     tgi_recording *recording;

@@ -56,6 +56,11 @@ unsigned cuStreamCreate(tgi_cu_stream *stream, unsigned flags) { return make(str
 unsigned cuStreamDestroy_v2(tgi_cu_stream stream) { return destroy(stream); }
 unsigned cuStreamSynchronize(tgi_cu_stream stream) { return mock.misuses += *(char *)stream, 0; }
 unsigned cuModuleUnload(tgi_cu_module module) { return destroy(module); }
+unsigned cuEventCreate(tgi_cu_event *event, unsigned flags) { return make(event, 1); }
+unsigned cuEventDestroy_v2(tgi_cu_event event) { return destroy(event); }
+unsigned cuEventRecord(tgi_cu_event event, tgi_cu_stream stream) { return in_context(); }
+unsigned cuDeviceTotalMem_v2(size_t *size, int device) { return *size = 1 << 30, 0; }
+unsigned cuMemGetInfo_v2(size_t *left, size_t *total) { return *left = *total = 0, 0; }
 unsigned cuGraphDestroy(tgi_cu_graph graph) { return destroy(graph); }
 unsigned cuGraphExecDestroy(tgi_cu_executable executable) { return destroy(executable); }
 /* clang-format on */
@@ -89,6 +94,29 @@ unsigned cuMemcpyHtoDAsync_v2(tgi_cu_address to, const void *from, size_t size,
 
 unsigned cuMemcpyDtoHAsync_v2(void *to, tgi_cu_address from, size_t size, tgi_cu_stream stream) {
     memcpy(to, (void *)from, size);
+    return in_context();
+}
+
+unsigned cuMemcpyAsync(tgi_cu_address to, tgi_cu_address from, size_t size, tgi_cu_stream stream) {
+    memcpy((void *)to, (void *)from, size);
+    return in_context();
+}
+
+unsigned cuPointerGetAttribute(void *value, unsigned which, tgi_cu_address address) {
+    mock.misuses += mock.context_depth != 1;
+    return 0;
+}
+
+unsigned cuStreamWaitEvent(tgi_cu_stream stream, tgi_cu_event event, unsigned flags) {
+    mock.misuses += *(char *)stream;
+    return in_context();
+}
+
+unsigned cuTensorMapEncodeTiled(tgi_cu_tensor_map *map, unsigned type, uint32_t rank, void *data,
+                                const uint64_t *sizes, const uint64_t *strides, const uint32_t *box,
+                                const uint32_t *steps, unsigned interleave, unsigned swizzle,
+                                unsigned promotion, unsigned fill) {
+    mock.misuses += (uintptr_t)map % 64 || ((uintptr_t)data | strides[0]) % 16 || box[1] > 256;
     return in_context();
 }
 

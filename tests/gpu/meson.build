@@ -28,7 +28,7 @@ foreach runner, owners : borrowed
 endforeach
 
 extra_deps += gpu_harness_dep
-programs += ['formulas', 'kernels', 'no_driver', 'runs', 'weights']
+programs += ['formulas', 'kernels', 'no_driver', 'ports', 'runs', 'weights']
 
 if gpu_config.has('TGI_HAS_CUDA')
   cuda_graphs = static_library('cuda-graphs', 'cuda_graphs.c', dependencies: support_dep)

@@ -29,6 +29,9 @@ static void structs_agree(void **state) {
     CHECK_FIELD(tgi_cu_launch, stream, CUlaunchConfig, hStream);
     CHECK_FIELD(tgi_cu_launch, attributes, CUlaunchConfig, attrs);
     CHECK_FIELD(tgi_cu_launch, attribute_count, CUlaunchConfig, numAttrs);
+    CHECK_FIELD(tgi_cu_launch_attribute, value[2], CUlaunchAttribute, value.clusterDim.z);
+    assert_int_equal(sizeof(tgi_cu_tensor_map), sizeof(CUtensorMap));
+    assert_true(_Alignof(tgi_cu_tensor_map) >= _Alignof(CUtensorMap));
     assert_int_equal(sizeof(tgi_lt_algorithm), sizeof(cublasLtMatmulAlgo_t));
     assert_int_equal(sizeof(tgi_lt_choice), sizeof(cublasLtMatmulHeuristicResult_t));
     CHECK_FIELD(tgi_lt_choice, algorithm, cublasLtMatmulHeuristicResult_t, algo);
@@ -39,6 +42,7 @@ static void structs_agree(void **state) {
 
 /* The structs agree, so theirs stand for ours. In C, their enums are compatible with `unsigned`. */
 #define tgi_cu_launch CUlaunchConfig
+#define tgi_cu_tensor_map CUtensorMap
 #define tgi_lt_algorithm cublasLtMatmulAlgo_t
 #define tgi_lt_choice cublasLtMatmulHeuristicResult_t
 #define tgi_lt_operation cublasLtMatmulDescOpaque_t

@@ -488,13 +488,41 @@ static void threads_share_a_device(void **state) {
     }
 }
 
+/* The stream is still busy filling the input when the run begins. */
+static void a_run_waits_for_the_callers_stream(void **state) {
+    need_device();
+    enum { BUSY_BYTES = 256 << 20 };
+    const tgi_cuda *driver = tgi_cuda_of(cuda);
+    tg_error err = {0};
+    tg_trace *trace = tg_trace_new(&err);
+    tg_output(trace, "y", tg_cast(tg_input(trace, "x", TG_U8, TG_SHAPE(1)), TG_I32));
+    tg_runner *runner = start_runner(*state, finish_graph(*state, trace), cuda, 0, &err);
+    void *busy = tg_device_alloc(*state, cuda, BUSY_BYTES, &err);
+    tg_set_device_input(runner, "x", TG_VIEW(busy, TG_U8, 1), &err);
+    tgi_cu_stream streams[2] = {NULL};
+    assert_true(tgi_cuda_enter(driver, &err));
+    assert_false(driver->cu.open_stream(&streams[1], TGI_CU_STREAM_NON_BLOCKING));
+    for (int turn = 0; turn < 6; turn++) {
+        tg_set_stream(runner, streams[turn % 2], &err);
+        for (int i = 50; i >= 0; i--)
+            assert_false(
+                driver->cu.fill(tgi_address_of(busy), turn + i, BUSY_BYTES, streams[turn % 2]));
+        tg_run(runner, &err);
+        const tg_view y = tg_get_output(runner, "y", &err);
+        assert_ok(&err);
+        assert_int_equal(*(const int32_t *)y.data, turn);
+    }
+    driver->cu.close_stream(streams[1]);
+    tgi_cuda_leave(driver);
+}
+
 static void running_out_of_device_memory_is_an_error(void **state) {
     need_device();
     const trial self = start_trial(*state, block_graph(*state, (weight_format){TG_BF16}, 200, 1096),
                                    cuda, 0, rounded_error);
     tg_error err = {0};
     tg_runner_reserve(self.tuned, TG_SIZES({"batch", 1 << 30}), &err);
-    assert_error(&err, TG_ERROR_MEMORY, "cannot allocate device memory");
+    assert_error(&err, TG_ERROR_MEMORY, "out of memory on the device");
     const tg_view x = random_floats(*state, TG_VIEW(NULL, TG_F32, 3, 200));
     compare(*state, &self, &x);
 }
@@ -518,6 +546,7 @@ int main(int argc, char **argv) {
         arena_test(appends_are_ordered_and_checked),
         arena_test(attention_matches_without_a_cache),
         arena_test(threads_share_a_device),
+        arena_test(a_run_waits_for_the_callers_stream),
         arena_test(running_out_of_device_memory_is_an_error),
     };
     if (argc > 1)

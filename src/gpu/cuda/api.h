@@ -20,6 +20,12 @@
     X(CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 9)                                       \
     X(CU_SHAREDMEM_CARVEOUT_MAX_SHARED, 100)                                                       \
     X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)                                    \
+    X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                                                    \
+    X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                                                         \
+    X(CU_EVENT_DISABLE_TIMING, 2)                                                                  \
+    X(CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 9)                                                         \
+    X(CU_TENSOR_MAP_SWIZZLE_128B, 3)                                                               \
+    X(CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 2)                                                       \
     X(CU_STREAM_NON_BLOCKING, 1)                                                                   \
     X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                           \
     X(CU_MEMHOSTALLOC_DEVICEMAP, 2)                                                                \
@@ -46,6 +52,7 @@ enum { TGI_CUDA_CONSTANTS(TGI_CUDA_CONSTANT) };
 
 typedef struct CUctx_st *tgi_cu_context;
 typedef struct CUstream_st *tgi_cu_stream;
+typedef struct CUevent_st *tgi_cu_event;
 typedef struct CUmod_st *tgi_cu_module;
 typedef struct CUfunc_st *tgi_cu_function;
 typedef struct CUgraph_st *tgi_cu_graph;
@@ -66,6 +73,10 @@ typedef struct tgi_cu_launch {
     tgi_cu_launch_attribute *attributes;
     unsigned attribute_count;
 } tgi_cu_launch;
+
+typedef struct tgi_cu_tensor_map {
+    _Alignas(128) uint64_t data[16];
+} tgi_cu_tensor_map;
 
 /* cuBLASLt is told the size of these three, which has grown from release to release. */
 typedef struct tgi_lt_operation {
@@ -100,21 +111,32 @@ typedef struct tgi_lt_choice {
     X(device_at, cuDeviceGet, int *, int)                                                          \
     X(device_name, cuDeviceGetName, char *, int, int)                                              \
     X(device_attribute, cuDeviceGetAttribute, int *, unsigned, int)                                \
+    X(device_memory, cuDeviceTotalMem_v2, size_t *, int)                                           \
     X(retain_context, cuDevicePrimaryCtxRetain, tgi_cu_context *, int)                             \
     X(release_context, cuDevicePrimaryCtxRelease_v2, int)                                          \
     X(push_context, cuCtxPushCurrent_v2, tgi_cu_context)                                           \
     X(pop_context, cuCtxPopCurrent_v2, tgi_cu_context *)                                           \
     X(allocate, cuMemAlloc_v2, tgi_cu_address *, size_t)                                           \
     X(release, cuMemFree_v2, tgi_cu_address)                                                       \
+    X(memory_left, cuMemGetInfo_v2, size_t *, size_t *)                                            \
+    X(pointer_attribute, cuPointerGetAttribute, void *, unsigned, tgi_cu_address)                  \
     X(allocate_host, cuMemHostAlloc, void **, size_t, unsigned)                                    \
     X(release_host, cuMemFreeHost, void *)                                                         \
     X(map_host, cuMemHostGetDevicePointer_v2, tgi_cu_address *, void *, unsigned)                  \
     X(upload, cuMemcpyHtoDAsync_v2, tgi_cu_address, const void *, size_t, tgi_cu_stream)           \
     X(download, cuMemcpyDtoHAsync_v2, void *, tgi_cu_address, size_t, tgi_cu_stream)               \
+    X(copy, cuMemcpyAsync, tgi_cu_address, tgi_cu_address, size_t, tgi_cu_stream)                  \
     X(fill, cuMemsetD8Async, tgi_cu_address, unsigned char, size_t, tgi_cu_stream)                 \
     X(open_stream, cuStreamCreate, tgi_cu_stream *, unsigned)                                      \
     X(close_stream, cuStreamDestroy_v2, tgi_cu_stream)                                             \
     X(wait, cuStreamSynchronize, tgi_cu_stream)                                                    \
+    X(make_event, cuEventCreate, tgi_cu_event *, unsigned)                                         \
+    X(free_event, cuEventDestroy_v2, tgi_cu_event)                                                 \
+    X(record_event, cuEventRecord, tgi_cu_event, tgi_cu_stream)                                    \
+    X(await_event, cuStreamWaitEvent, tgi_cu_stream, tgi_cu_event, unsigned)                       \
+    X(map_tensor, cuTensorMapEncodeTiled, tgi_cu_tensor_map *, unsigned, uint32_t, void *,         \
+      const uint64_t *, const uint64_t *, const uint32_t *, const uint32_t *, unsigned, unsigned,  \
+      unsigned, unsigned)                                                                          \
     X(load_module, cuModuleLoadData, tgi_cu_module *, const void *)                                \
     X(unload_module, cuModuleUnload, tgi_cu_module)                                                \
     X(find_function, cuModuleGetFunction, tgi_cu_function *, tgi_cu_module, const char *)          \

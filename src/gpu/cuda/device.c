@@ -88,6 +88,18 @@ static bool find_device(tgi_cuda *cuda, int index, tg_error *err) {
     return !err->code;
 }
 
+static bool describe(int index, tg_device_info *info) {
+    tgi_cuda cuda = {0};
+    size_t memory = 0;
+    tg_error err = {0};
+    const bool is_there = open_driver(&cuda, &err) && find_device(&cuda, index, &err) &&
+                          !cuda.cu.device_name(info->model, sizeof info->model, cuda.handle) &&
+                          !cuda.cu.device_memory(&memory, cuda.handle);
+    info->memory = memory;
+    tgi_library_close(cuda.cu_library);
+    return is_there;
+}
+
 static bool open_context(tgi_cuda *cuda, tg_error *err) {
     tgi_cu_context context = NULL;
     if (!tgi_cuda_check(cuda, cuda->cu.retain_context(&context, cuda->handle), "open the device",
@@ -176,6 +188,7 @@ static const tgi_kernel *choose(const tg_device *device, const tg_op *op, const 
 
 const tgi_backend tgi_cuda_backend = {
     .name = "cuda",
+    .describe = describe,
     .open = open_device,
     .close = close_device,
     .choose = choose,

@@ -31,8 +31,9 @@ typedef struct tgi_cuda_queue {
     tgi_queue shared;
     tgi_cuda *cuda;
     tgi_cu_stream stream;
-    tgi_fault *fault; /* as the host sees it */
-    void *counters;   /* of 32 bits, on the device; a kernel finds them 0 and leaves them so */
+    tgi_cu_event event; /* marks a place in the user's stream */
+    tgi_fault *fault;   /* as the host sees it */
+    void *counters;     /* of 32 bits, on the device; a kernel finds them 0 and leaves them so */
     bool follows_kernel;
 } tgi_cuda_queue;
 

@@ -20,12 +20,14 @@ static void *pointer_to(tgi_cu_address address) {
 static void *allocate(tg_device *device, size_t size, tg_error *err) {
     const tgi_cuda *cuda = tgi_cuda_of(device);
     tgi_cu_address address = 0;
-    if (err->code)
+    if (err->code || !tgi_cuda_enter(cuda, err))
         return NULL;
-    if (DRIVER(cuda, "allocate device memory", err, allocate(&address, size ? size : 1)))
-        return pointer_to(address);
-    tgi_error_prefix(err, "%zu bytes on %s", size, device->description);
-    return NULL;
+    const unsigned status = cuda->cu.allocate(&address, size ? size : 1);
+    size_t left = 0;
+    size_t total = 0;
+    if (status == TGI_CUDA_ERROR_OUT_OF_MEMORY && !cuda->cu.memory_left(&left, &total))
+        tgi_gpu_out_of_memory(device, size, left, err);
+    return leave_with(cuda, status, "allocate device memory", err) ? pointer_to(address) : NULL;
 }
 
 static void release(tg_device *device, void *address) {
@@ -56,6 +58,8 @@ static void close_queue(tgi_queue *shared) {
         (void)DRIVER(queue->cuda, "", NULL, wait(queue->stream));
         (void)DRIVER(queue->cuda, "", NULL, close_stream(queue->stream));
     }
+    if (queue->event)
+        (void)DRIVER(queue->cuda, "", NULL, free_event(queue->event));
     release(device, queue->counters);
     release_host(device, queue->fault);
     tgi_free(&device->allocator, queue);
@@ -74,6 +78,8 @@ static tgi_queue *open_queue(tg_device *device, tg_error *err) {
     if (queue->fault && DRIVER(cuda, "map host memory", err, map_host(&fault, queue->fault, 0)) &&
         DRIVER(cuda, "make a stream", err,
                open_stream(&queue->stream, TGI_CU_STREAM_NON_BLOCKING)) &&
+        DRIVER(cuda, "make an event", err,
+               make_event(&queue->event, TGI_CU_EVENT_DISABLE_TIMING)) &&
         DRIVER(cuda, "clear device memory", err,
                fill(tgi_address_of(queue->counters), 0, counter_bytes, queue->stream))) {
         *queue->fault = (tgi_fault){0};
@@ -111,6 +117,33 @@ static bool download(tg_device *device, tgi_queue *queue, void *host, const void
     tgi_cu_stream stream = stream_for_copy(cuda, queue);
     return DRIVER(cuda, action, err, download(host, tgi_address_of(address), size, stream)) &&
            (queue || DRIVER(cuda, action, err, wait(stream)));
+}
+
+static bool copy(tgi_queue *queue, void *to, const void *from, size_t size, tg_error *err) {
+    const tgi_cuda *cuda = tgi_cuda_queue_of(queue)->cuda;
+    return DRIVER(
+        cuda, "copy on the device", err,
+        copy(tgi_address_of(to), tgi_address_of(from), size, stream_for_copy(cuda, queue)));
+}
+
+/* The driver knows no type for memory that it has not mapped. */
+static bool is_mapped(const tgi_cuda *cuda, tgi_cu_address address) {
+    unsigned type = 0;
+    return DRIVER(cuda, "", NULL,
+                  pointer_attribute(&type, TGI_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address));
+}
+
+/* An allocator may have joined several mappings, so the two ends need not lie in the same one. */
+static bool reaches(tg_device *device, const void *address, size_t size) {
+    return is_mapped(tgi_cuda_of(device), tgi_address_of(address)) &&
+           is_mapped(tgi_cuda_of(device), tgi_address_of(address) + size - 1);
+}
+
+static bool follow(tgi_queue *shared, void *stream, tg_error *err) {
+    const tgi_cuda_queue *queue = tgi_cuda_queue_of(shared);
+    const char *action = "wait for the caller's stream";
+    return DRIVER(queue->cuda, action, err, record_event(queue->event, stream)) &&
+           DRIVER(queue->cuda, action, err, await_event(queue->stream, queue->event, 0));
 }
 
 static bool finish(tgi_queue *shared, int *step, tg_error *err) {
@@ -192,6 +225,9 @@ const tgi_remote tgi_cuda_remote = {
     .close_queue = close_queue,
     .upload = upload,
     .download = download,
+    .copy = copy,
+    .reaches = reaches,
+    .follow = follow,
     .finish = finish,
     .begin_recording = begin_recording,
     .end_recording = end_recording,

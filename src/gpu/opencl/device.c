@@ -79,6 +79,22 @@ static bool read_limits(tgi_opencl *opencl, tg_error *err) {
                TGI_GROUP_SIZE, NEEDED_SHARED_MEMORY);
 }
 
+static bool describe(int index, tg_device_info *info) {
+    tgi_opencl opencl = {0};
+    cl_platform_id platform = NULL;
+    tg_error err = {0};
+    const bool is_there =
+        load_driver(&opencl, &err) && find_device(&opencl, index, &platform, &err);
+    if (is_there) {
+        char name[256] = "unnamed";
+        QUERY(&opencl, CL_DEVICE_NAME, name);
+        QUERY(&opencl, CL_DEVICE_GLOBAL_MEM_SIZE, info->memory);
+        snprintf(info->model, sizeof info->model, "%.*s", (int)sizeof info->model - 1, name);
+    }
+    tgi_library_close(opencl.library);
+    return is_there;
+}
+
 static bool make_context(tgi_opencl *opencl, cl_platform_id platform, tg_error *err) {
     const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
                                                 (cl_context_properties)platform, 0};
@@ -117,6 +133,7 @@ static tg_device *open_opencl(const tg_device_options *options, int index, tg_er
 }
 
 const tgi_backend tgi_opencl_backend = {.name = "opencl",
+                                        .describe = describe,
                                         .open = open_opencl,
                                         .close = close_opencl,
                                         .choose = tgi_gpu_choose,

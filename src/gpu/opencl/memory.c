@@ -28,9 +28,8 @@ static bool has_room(const tgi_opencl *opencl, size_t size, tg_error *err) {
             "out of memory on the device: %zu bytes are needed in one buffer, and %s allows %llu",
             size, device, (unsigned long long)opencl->largest_buffer);
     return opencl->memory_in_use + size <= opencl->memory_size ||
-           tg_fail(err, TG_ERROR_MEMORY,
-                   "out of memory on the device: %zu bytes are needed, and %s has %llu left", size,
-                   device, (unsigned long long)(opencl->memory_size - opencl->memory_in_use));
+           tgi_gpu_out_of_memory(&opencl->gpu.device, size,
+                                 opencl->memory_size - opencl->memory_in_use, err);
 }
 
 static tgi_address add_buffer(tgi_opencl *opencl, size_t size, tg_error *err) {
@@ -113,6 +112,31 @@ static bool download(tg_device *device, tgi_queue *queue, void *host, const void
     return copy(device, queue, address, host, size, true, err);
 }
 
+static bool copy_on_device(tgi_queue *queue, void *to, const void *from, size_t size,
+                           tg_error *err) {
+    const tgi_opencl_queue *own = (const tgi_opencl_queue *)queue;
+    tgi_opencl *opencl = own->opencl;
+    int64_t offsets[2];
+    tgi_lock(&opencl->lock);
+    cl_mem source = tgi_opencl_locate(opencl, tgi_address_of(from), &offsets[0]);
+    cl_mem target = tgi_opencl_locate(opencl, tgi_address_of(to), &offsets[1]);
+    tgi_unlock(&opencl->lock);
+    return tgi_opencl_check(opencl->api.clEnqueueCopyBuffer(own->commands, source, target,
+                                                            (size_t)offsets[0], (size_t)offsets[1],
+                                                            size, 0, NULL, NULL),
+                            "copy on the device", err);
+}
+
+static bool reaches(tg_device *device, const void *address, size_t size) {
+    tgi_opencl *opencl = (tgi_opencl *)device;
+    int64_t offset = 0;
+    tgi_lock(&opencl->lock);
+    const bool fits = tgi_opencl_locate(opencl, tgi_address_of(address), &offset) && offset >= 0 &&
+                      (size_t)offset + size <= buffer_at(opencl, tgi_address_of(address))->size;
+    tgi_unlock(&opencl->lock);
+    return fits;
+}
+
 static bool clear_fault(tgi_opencl_queue *queue, tg_error *err) {
     return upload(&queue->opencl->gpu.device, NULL, queue->queue.fault, &(tgi_fault){0},
                   sizeof(tgi_fault), err);
@@ -165,4 +189,6 @@ const tgi_remote tgi_opencl_remote = {.allocate = allocate,
                                       .close_queue = close_queue,
                                       .upload = upload,
                                       .download = download,
+                                      .copy = copy_on_device,
+                                      .reaches = reaches,
                                       .finish = finish};

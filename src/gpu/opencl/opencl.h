@@ -14,6 +14,7 @@
     X(clCreateContext) X(clReleaseContext)                                                         \
     X(clCreateCommandQueue) X(clReleaseCommandQueue) X(clFinish)                                   \
     X(clCreateBuffer) X(clReleaseMemObject) X(clEnqueueReadBuffer) X(clEnqueueWriteBuffer)         \
+    X(clEnqueueCopyBuffer)                                                                         \
     X(clCreateProgramWithSource) X(clBuildProgram) X(clGetProgramBuildInfo) X(clReleaseProgram)    \
     X(clCreateKernel) X(clReleaseKernel) X(clSetKernelArg) X(clEnqueueNDRangeKernel)
 /* clang-format on */
