@@ -15,6 +15,8 @@ add_project_arguments(
     '-Wmissing-prototypes', '-Wno-missing-field-initializers'),
   language: 'c')
 
+is_compact = get_option('compact') and get_option('optimization') == '3' and not get_option('debug')
+
 public_include = include_directories('include')
 private_include = include_directories('include', 'src')
 

@@ -1,14 +1,61 @@
-# A folder uses only the folders before it.
-core_sources = []
+# A release build is compact, since -O3 makes most code far larger and no faster. This gives the
+# optimization of a file or else of its folder, and the rest get -Os.
+compact_levels = {
+  'base': '2', 'cpu': '2', 'gpu': '2', 'runtime': '2', 'tensor': '2',
+  # Conversions, which only -O3 vectorizes.
+  'tensor/dtype': '3', 'tensor/format_encode': '3',
+  # The walk.
+  'tree/node': '2', 'tree/part': '2', 'tree/visit': '2',
+  # Reference kernels that run for want of tuned ones.
+  'ops/arithmetic': '2', 'ops/elementwise': '2', 'ops/index': '2', 'ops/random': '2',
+  'ops/reduce': '2', 'ops/sort': '2',
+}
+level_options = {'s': [], '2': [], '3': []}
+core_args = []
+core_link_args = []
+if is_compact
+  level_options += {'s': ['optimization=s'], '2': ['optimization=2']}
+  core_args = cc.get_supported_arguments(
+    '-fno-asynchronous-unwind-tables', '-fno-unwind-tables', '-fno-semantic-interposition',
+    '-ffunction-sections')
+  core_link_args = cc.get_supported_link_arguments('-Wl,--gc-sections', '-Wl,-Bsymbolic-functions')
+  # A linker may take this although the C library cannot load the result.
+  if cc.compiles('''#include <features.h>
+                    _Static_assert(__GLIBC_PREREQ(2, 36), "");''', name: 'glibc 2.36')
+    core_link_args += cc.get_supported_link_arguments('-Wl,-z,pack-relative-relocs')
+  endif
+endif
+
+# A folder uses only the folders before it, and lists its files in `core_sources`.
+fs = import('fs')
+sources_at = {'s': [], '2': [], '3': []}
 core_parts = []
 foreach folder : [
   'base', 'tensor', 'tree', 'graph', 'ops', 'nn', 'compile', 'cpu', 'gpu', 'runtime', 'io',
 ]
+  core_sources = []
   subdir(folder)
+  foreach source : core_sources
+    level = compact_levels.get(folder / fs.stem(source), compact_levels.get(folder, 's'))
+    sources_at += {level: sources_at[level] + source}
+  endforeach
+endforeach
+core_sources = sources_at['2']
+
+foreach name, level : {'small': 's', 'vectorized': '3'}
+  core_parts += static_library('tgraph-' + name, sources_at[level],
+    c_args: core_args,
+    override_options: level_options[level],
+    include_directories: private_include,
+    dependencies: core_dependencies,
+    gnu_symbol_visibility: 'hidden',
+    pic: true)
 endforeach
 
 # Tests link this archive, since the library hides its internals.
 core_objects = static_library('tgraph-objects', core_sources,
+  c_args: core_args,
+  override_options: level_options['2'],
   include_directories: private_include,
   dependencies: core_dependencies,
   link_whole: core_parts,
@@ -21,6 +68,7 @@ internals_dep = declare_dependency(
 
 libtgraph = library('tgraph',
   link_whole: core_objects,
+  link_args: core_link_args,
   dependencies: core_dependencies,
   version: meson.project_version(),
   install: true)

@@ -17,6 +17,7 @@ foreach folder : [
   foreach name : programs
     program = executable('test_@0@_@1@'.format(folder, name),
       folder / 'test_' + name + '.c', extra_sources,
+      override_options: is_compact ? ['optimization=1'] : [],
       dependencies: [extra_deps, support_dep])
     test(name, program, suite: folder, timeout: 300)
   endforeach

@@ -35,7 +35,8 @@ subdir('gemm')
 
 foreach tier, flags : tier_flags
   core_parts += static_library('tgraph-' + tier, tier_sources,
-    c_args: flags,
+    c_args: [core_args, flags],
+    override_options: level_options['2'],
     include_directories: private_include,
     gnu_symbol_visibility: 'hidden',
     pic: true)
