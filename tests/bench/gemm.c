@@ -4,14 +4,15 @@
  *   gemm [TIER [THREADS [FORMATS [ROWS [SHAPES]]]]]
  *   gemm avx2 1 q4,bf16 1,512 1536x576,2048x8192
  *
- * A format is f32, bf16, f16, or q and a number of bits. A shape is n x k.
+ * A format is f32, bf16, f16, q and a number of bits (affine), or a mode such as q4_k.
+ * A shape is n x k.
  */
 #include "cpu/gemm/driver.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { WEIGHT_BYTES = 192 << 20, GROUP_SIZE = 64 };
+enum { WEIGHT_BYTES = 192 << 20 };
 static const double SAMPLE_SECONDS = 0.001, CASE_SECONDS = 0.15;
 
 static const char *next_item(const char *list) {
@@ -19,9 +20,14 @@ static const char *next_item(const char *list) {
     return comma ? comma + 1 : NULL;
 }
 
-static tgi_weight_format parse_format(const char *text) {
-    if (text[0] == 'q')
-        return (tgi_weight_format){TG_BF16, (int)strtol(text + 1, NULL, 10), GROUP_SIZE};
+static tgi_weight_format parse_format(const char *list) {
+    char text[16];
+    snprintf(text, sizeof text, "%.*s", (int)strcspn(list, ","), list);
+    tg_quant quant = {0};
+    if (!tgi_format_by_name(text, &quant.mode) && text[0] == 'q')
+        quant.bits = (int)strtol(text + 1, NULL, 10);
+    if ((quant.mode || quant.bits) && tgi_quant_resolve(&quant, &(tg_error){0}))
+        return tgi_weight_format_of(quant, TG_BF16);
     return (tgi_weight_format){.dtype = text[0] == 'b'   ? TG_BF16
                                         : text[1] == '1' ? TG_F16
                                                          : TG_F32};
@@ -31,7 +37,7 @@ static tgi_weight_format parse_format(const char *text) {
 static void *allocate_filled(const tg_allocator *allocator, int64_t size, tg_error *err) {
     uint32_t *words = tgi_alloc_aligned(allocator, size, err);
     for (int64_t i = 0; words && i < size / 4; i++)
-        words[i] = 0x3c003c00U | ((uint32_t)i * 2654435761U & 0x81ff81ffU);
+        words[i] = 0x3c183c18U | ((uint32_t)i * 2654435761U & 0x81e781e7U);
     return words;
 }
 
@@ -65,9 +71,10 @@ static double best_time(tgi_gemm *gemm, void *scratch, const char *weights, int6
 static void time_case(const tgi_cpu *cpu, const char *weights, tgi_weight_format format,
                       int64_t rows, int64_t n, int64_t k, tg_error *err) {
     const tg_allocator *allocator = &cpu->device.allocator;
-    const int64_t bytes = tgi_ceil_div(n, TGI_PANEL) * tgi_panel_bytes(format, k);
-    if (rows < 1 || n < 1 || k < 1 || k % GROUP_SIZE || bytes > WEIGHT_BYTES) {
-        tg_fail(err, TG_ERROR_ARGUMENT, "sizes must be positive and fit, and k whole groups");
+    const int64_t bytes = tgi_ceil_div(n, TGI_PANEL) * tgi_panel_bytes(&format, k);
+    const int block = format.quant.bits ? tgi_quant_block_size(format.quant) : 1;
+    if (rows < 1 || n < 1 || k < 1 || k % block || bytes > WEIGHT_BYTES) {
+        tg_fail(err, TG_ERROR_ARGUMENT, "sizes must be positive and fit, and k whole blocks");
         return;
     }
     tgi_gemm gemm = {
@@ -78,7 +85,7 @@ static void time_case(const tgi_cpu *cpu, const char *weights, tgi_weight_format
         .output_count = 1,
         .outputs = {{.n = n,
                      .weight_count = 1,
-                     .weights = {{format, tgi_gemm_rounding(cpu, format, TG_PRECISION_DEFAULT)}},
+                     .weights = {{format, tgi_gemm_rounding(cpu, &format, TG_PRECISION_DEFAULT)}},
                      .formula = &tgi_gemm_copy,
                      .result = {allocate_filled(allocator, rows * n * 4, err), n, 1},
                      .dtype = TG_F32}}};

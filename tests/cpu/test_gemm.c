@@ -1,6 +1,8 @@
 /* Matmul, projections and lookups, through compiled plans. */
 #include "harness.h"
 
+#include "support/weights.h"
+
 static const tg_quant four_bits = {.bits = 4, .group_size = 64};
 
 static tg_view random_floats(tg_arena *arena, uint64_t *seed, int64_t rows, int64_t columns) {
@@ -132,7 +134,9 @@ static void add_layer(tg_arena *arena, tg_tree *model, const char *name, tg_view
     tg_arena *spare = tg_arena_new(NULL, NULL);
     const tg_view values = random_view(spare, &seed, info);
     tg_tensor *dense = tg_tensor_constant(quant ? spare : arena, values, err);
-    tg_tree *layer = quant ? tg_quantize_tensor(arena, dense, *quant, err) : tg_record(arena, err);
+    tg_tree *layer = !quant        ? tg_record(arena, err)
+                     : quant->mode ? random_quantized(arena, &seed, *quant, info)
+                                   : tg_quantize_tensor(arena, dense, *quant, err);
     if (!quant)
         tg_tree_set(layer, "weight", tg_parameter(arena, dense, err), err);
     tg_tree_set(model, name, layer, err);
@@ -179,33 +183,114 @@ static void build_lookup(tg_trace *trace, const tg_var *inputs, const void *cont
         outputs[1] = tg_linear(inputs[1], context, "table");
 }
 
-static void lookup_gives_the_same_rows_plain_and_packed(void **state) {
-    static const struct {
-        tg_dtype dtype;
-        int64_t k;
-        tg_quant quant;
-    } tables[] = {{TG_F32, 515},
-                  {TG_F16, 33},
-                  {TG_BF16, 1025},
-                  {TG_BF16, 576, {0, 4}},
-                  {TG_F32, 96, {0, 3, 32}},
-                  {TG_F16, 640, {0, 8, 128}}};
+static void check_lookup(tg_arena *arena, tg_dtype dtype, int64_t k, const tg_quant *quant) {
     int64_t ids[90];
     for (int64_t i = 0; i < 90; i++)
         ids[i] = i - 45;
-    for (size_t i = 0; i < COUNT(tables); i++) {
+    tg_error err = {0};
+    uint64_t seed = 6;
+    tg_tree *model = tg_record(arena, &err);
+    add_layer(arena, model, "table", TG_VIEW(NULL, dtype, 45, k), quant, &err);
+    assert_ok(&err);
+    kernel_case test = {build_lookup, model, {TG_VIEW(ids, TG_I64, 2, 45)}, "lookup"};
+    assert_matches_reference(arena, &test);
+    const tg_view plain = run_case(arena, &test, tier_at(0), 1).views[0];
+    test.inputs[1] = random_floats(arena, &seed, 1, k);
+    test.kernel = "lookup packed";
+    assert_same_bits(run_case(arena, &test, tier_at(0), 2).views[0], plain);
+}
+
+static void lookup_gives_the_same_rows_plain_and_packed(void **state) {
+    check_lookup(*state, TG_F32, 515, NULL);
+    check_lookup(*state, TG_F16, 33, NULL);
+    check_lookup(*state, TG_BF16, 1025, NULL);
+    check_lookup(*state, TG_BF16, 576, &four_bits);
+    check_lookup(*state, TG_F32, 96, &(tg_quant){0, 3, 32});
+    check_lookup(*state, TG_F16, 640, &(tg_quant){0, 8, 128});
+    check_lookup(*state, TG_F32, 272, &(tg_quant){TG_QUANT_NVFP4});
+    for (tg_quant_mode mode = TG_QUANT_MXFP4; tg_quant_mode_name(mode); mode++)
+        check_lookup(*state, TG_F32, 512, &(tg_quant){mode});
+}
+
+/* The inputs are x, indices, and perhaps a stack of weights that comes transposed. */
+static void build_gathered(tg_trace *trace, const tg_var *inputs, const void *context,
+                           tg_var *outputs) {
+    tg_use(trace, "model", context);
+    const tg_weight experts = tg_is_none(inputs[2])
+                                  ? tg_weight_at(trace, context, "experts")
+                                  : (tg_weight){.values = tg_swap_axes(inputs[2], 1, 2)};
+    outputs[0] = tg_project_gathered(inputs[0], experts, inputs[1]);
+}
+
+/* The same, by projecting onto every expert and then choosing. */
+static void build_all_experts(tg_trace *trace, const tg_var *inputs, const void *context,
+                              tg_var *outputs) {
+    tg_use(trace, "model", context);
+    tg_weight all = tg_weight_at(trace, context, "experts");
+    const tg_dim experts = tg_var_dim(all.values, 0), n = tg_var_dim(all.values, 1);
+    tg_var *parts[] = {&all.values, &all.scales, &all.biases};
+    for (size_t i = 0; i < COUNT(parts) && !tg_is_none(*parts[i]); i++)
+        *parts[i] = tg_flatten(*parts[i], 0, 1);
+    const tg_dim rows = tg_var_dim(inputs[1], 0), chosen = tg_var_dim(inputs[1], 1);
+    const tg_var places =
+        tg_broadcast(tg_reshape(inputs[1], TG_SHAPE(rows, chosen, 1)), TG_SHAPE(rows, chosen, n));
+    outputs[0] =
+        tg_gather(tg_reshape(tg_project(inputs[0], all), TG_SHAPE(rows, experts, n)), places, 1);
+}
+
+/* Half of them pick the last expert, which so gets several blocks, and none picks the first. */
+static tg_view random_choices(tg_arena *arena, uint64_t *seed, int64_t rows, int64_t experts) {
+    int64_t *indices = tg_arena_alloc(arena, rows * 3 * sizeof *indices, NULL);
+    for (int64_t i = 0; i < rows * 3; i++)
+        indices[i] = random_bits(seed) % 2 ? -1 : random_between(seed, 1, experts - 1);
+    return TG_VIEW(indices, TG_I64, rows, 3);
+}
+
+static void a_gathered_product_has_the_bits_of_a_plain_one(void **state) {
+    static const struct {
+        tg_dtype dtype;
+        int64_t n;
+        tg_quant quant;
+    } stacks[] = {{TG_F32, 45},
+                  {TG_BF16, 64},
+                  {TG_F16, 70, {0, 4}},
+                  {TG_F32, 96, {TG_QUANT_MXFP4}},
+                  {TG_F32, 33, {TG_QUANT_MXFP8}},
+                  {TG_F32, 7, {TG_QUANT_Q6_K}}};
+    uint64_t seed = 7;
+    for (size_t i = 0; i < COUNT(stacks); i++) {
         tg_error err = {0};
-        uint64_t seed = 6;
+        const tg_quant *quant =
+            stacks[i].quant.mode || stacks[i].quant.bits ? &stacks[i].quant : NULL;
         tg_tree *model = tg_record(*state, &err);
-        add_layer(*state, model, "table", TG_VIEW(NULL, tables[i].dtype, 45, tables[i].k),
-                  tables[i].quant.bits ? &tables[i].quant : NULL, &err);
+        add_layer(*state, model, "experts", TG_VIEW(NULL, stacks[i].dtype, 5, stacks[i].n, 256),
+                  quant, &err);
         assert_ok(&err);
-        kernel_case test = {build_lookup, model, {TG_VIEW(ids, TG_I64, 2, 45)}, "lookup"};
-        assert_matches_reference(*state, &test);
-        const tg_view plain = run_case(*state, &test, tier_at(0), 1).views[0];
-        test.inputs[1] = random_floats(*state, &seed, 1, tables[i].k);
-        test.kernel = "lookup packed";
-        assert_same_bits(run_case(*state, &test, tier_at(0), 2).views[0], plain);
+        for (int64_t rows = 1; rows <= 400; rows *= 20) {
+            kernel_case test = {.context = model,
+                                .inputs = {random_floats(*state, &seed, rows, 256),
+                                           random_choices(*state, &seed, rows, 5)},
+                                .kernel = "x packed"};
+            for (int tier = 0; tier_at(tier); tier++) {
+                test.build = build_gathered;
+                const tg_view gathered = run_case(*state, &test, tier_at(tier), 1 + tier).views[0];
+                test.build = build_all_experts;
+                assert_same_bits(gathered, run_case(*state, &test, tier_at(tier), 2).views[0]);
+            }
+        }
+        tg_arena_reset(*state);
+    }
+}
+
+static void each_choice_may_have_its_own_x_and_experts_may_be_inputs(void **state) {
+    uint64_t seed = 8;
+    const tg_tree *model = tg_record(*state, NULL);
+    for (int64_t rows = 1; rows < 100; rows *= 7) {
+        const tg_view x = random_view(*state, &seed, TG_VIEW(NULL, TG_F32, rows, 3, 41));
+        const tg_view experts = random_view(*state, &seed, TG_VIEW(NULL, TG_F32, 4, 41, 70));
+        const tg_view indices = random_choices(*state, &seed, rows, 4);
+        assert_matches_reference(
+            *state, &(kernel_case){build_gathered, model, {x, indices, experts}, "gemm", 1e-5});
     }
 }
 
@@ -236,6 +321,27 @@ static void lookup_refuses_an_index_out_of_range(void **state) {
     assert_false(run_id(runner, INT64_MIN, &err));
     assert_error(&err, TG_ERROR_INDEX, "index");
     assert_true(run_id(runner, -45, &err));
+}
+
+static void a_gathered_product_refuses_an_index_out_of_range(void **state) {
+    static const float x[64];
+    tg_error err = {0};
+    tg_tree *model = tg_record(*state, &err);
+    add_layer(*state, model, "experts", TG_VIEW(NULL, TG_F32, 3, 8, 64), &four_bits, &err);
+    tg_trace *trace = tg_trace_new(&err);
+    const tg_var inputs[] = {tg_input(trace, "x", TG_F32, TG_SHAPE(64)),
+                             tg_input(trace, "ids", TG_I64, TG_SHAPE(1)), tg_none()};
+    tg_var product;
+    build_gathered(trace, inputs, model, &product);
+    tg_output(trace, "product", product);
+    tg_runner *runner = runner_of(*state, trace, NULL, 0, &err);
+    tg_set_input(runner, "x", TG_VIEW(x, TG_F32, 64), &err);
+    assert_ok(&err);
+    assert_false(run_id(runner, 3, &err));
+    assert_error(&err, TG_ERROR_INDEX, "3");
+    assert_false(run_id(runner, -4, &err));
+    assert_error(&err, TG_ERROR_INDEX, "-4");
+    assert_true(run_id(runner, -3, &err));
 }
 
 static void weights_are_held_once_by_any_number_of_plans(void **state) {
@@ -289,6 +395,9 @@ int main(void) {
         arena_test(a_block_of_layers_matches),
         arena_test(lookup_gives_the_same_rows_plain_and_packed),
         arena_test(lookup_refuses_an_index_out_of_range),
+        arena_test(a_gathered_product_has_the_bits_of_a_plain_one),
+        arena_test(each_choice_may_have_its_own_x_and_experts_may_be_inputs),
+        arena_test(a_gathered_product_refuses_an_index_out_of_range),
         arena_test(weights_are_held_once_by_any_number_of_plans),
         cmocka_unit_test(any_allocation_may_fail),
     };

@@ -3,28 +3,46 @@
 
 #include "cpu/gemm/driver.h"
 #include "cpu/gemm/packed.h"
+#include "support/weights.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 enum { MAX_OPERANDS = 32, DIRT = 0xff, STEPS = TGI_INT8_LIMIT };
 
-static const tgi_weight_format formats[] = {
+typedef struct kind {
+    tg_dtype dtype;
+    int bits, group_size;
+    tg_quant_mode mode;
+} kind;
+
+/* clang-format off */
+static const kind formats[] = {
     {TG_F32},         {TG_BF16},         {TG_F16},         {TG_BF16, 4, 64},  {TG_F16, 4, 32},
     {TG_F32, 4, 128}, {TG_F16, 8, 64},   {TG_F32, 8, 32},  {TG_BF16, 8, 128}, {TG_F16, 2, 64},
-    {TG_F32, 3, 32},  {TG_BF16, 3, 128}, {TG_BF16, 5, 64}, {TG_F16, 6, 128},  {TG_F32, 6, 32}};
+    {TG_F32, 3, 32},  {TG_BF16, 3, 128}, {TG_BF16, 5, 64}, {TG_F16, 6, 128},  {TG_F32, 6, 32},
+    {.mode = TG_QUANT_MXFP4}, {.mode = TG_QUANT_MXFP8}, {.mode = TG_QUANT_NVFP4},
+    {.mode = TG_QUANT_Q4_0},  {.mode = TG_QUANT_Q4_1},  {.mode = TG_QUANT_Q5_0},
+    {.mode = TG_QUANT_Q5_1},  {.mode = TG_QUANT_Q8_0},  {.mode = TG_QUANT_Q2_K},
+    {.mode = TG_QUANT_Q3_K},  {.mode = TG_QUANT_Q4_K},  {.mode = TG_QUANT_Q5_K},
+    {.mode = TG_QUANT_Q6_K}};
+/* clang-format on */
+
+static tgi_weight_format format_of(kind given) {
+    tg_quant quant = {given.mode, given.bits, given.group_size};
+    if (quant.mode)
+        assert_true(tgi_quant_resolve(&quant, &(tg_error){0}));
+    return tgi_weight_format_of(quant, quant.mode ? TG_U8 : given.dtype);
+}
 
 typedef struct weight {
     tgi_weight_format format;
     int64_t n, k;
-    tg_view parts[TGI_WEIGHT_PARTS];
-    const tg_tensor *constants[TGI_WEIGHT_PARTS]; /* NULL unless frozen */
+    int part_count;
+    tg_view parts[TGI_MAX_PARTS];
+    const tg_tensor *constants[TGI_MAX_PARTS]; /* NULL unless frozen */
     float *values;
 } weight;
-
-static tg_quant quant_of(tgi_weight_format format) {
-    return (tg_quant){TG_QUANT_AFFINE, format.bits, format.group_size};
-}
 
 /* From `malloc`, so that a sanitizer sees any access past its end. */
 static void *dirty_bytes(tg_arena *arena, size_t size) {
@@ -43,46 +61,49 @@ static tg_view random_matrix(tg_arena *arena, uint64_t *seed, tg_dtype dtype, in
                              int64_t columns) {
     const tg_view view = dirty_matrix(arena, dtype, rows, columns);
     for (int64_t i = 0; i < rows * columns; i++) {
-        const uint32_t bits = (uint32_t)random_bits(seed);
-        const float value = (float)bits * 0x1p-31F - 1;
-        if (dtype == TG_U32)
-            ((uint32_t *)view.data)[i] = bits;
-        else
-            tgi_convert(tgi_view_at(&view, i), dtype, 1, &value, TG_F32, 1, 1);
+        const float value = (float)(uint32_t)random_bits(seed) * 0x1p-31F - 1;
+        tgi_convert(tgi_view_at(&view, i), dtype, 1, &value, TG_F32, 1, 1);
     }
     return view;
 }
 
 static void decode_weight(weight *w) {
-    if (w->format.bits)
-        tgi_quant_decode(quant_of(w->format), w->parts[0].data, w->parts[1].data, w->parts[2].data,
+    if (w->format.quant.bits)
+        tgi_quant_decode(w->format.quant, w->parts[0].data, w->parts[1].data, w->parts[2].data,
                          w->format.dtype, w->values, w->n * w->k);
     else
         tgi_convert(w->values, TG_F32, 1, w->parts[0].data, w->format.dtype, 1, w->n * w->k);
 }
 
-static weight random_weight(tg_arena *arena, uint64_t *seed, tgi_weight_format format, int64_t n,
-                            int64_t k) {
-    weight w = {format, n, k, .values = dirty_bytes(arena, n * k * sizeof(float))};
-    for (int part = 0; part < tgi_weight_part_count(format); part++)
-        w.parts[part] = random_matrix(arena, seed, format.bits && !part ? TG_U32 : format.dtype, n,
-                                      tgi_weight_elements(format, part, k));
-    for (int64_t i = 0; format.bits && i < tgi_view_count(&w.parts[1]); i++) {
-        const double scale = -2 * tg_view_get(w.parts[2], i) / ((1 << format.bits) - 1);
-        tgi_convert(tgi_view_at(&w.parts[1], i), format.dtype, 1, &scale, TG_F64, 1, 1);
+/* `k` is rounded up to whole blocks. */
+static weight random_weight(tg_arena *arena, uint64_t *seed, kind given, int64_t n, int64_t k) {
+    const tgi_weight_format format = format_of(given);
+    const tg_quant quant = format.quant;
+    k = quant.bits ? tgi_round_up(k, tgi_quant_block_size(quant)) : k;
+    weight w = {format, n, k, tgi_quant_part_count(quant),
+                .values = dirty_bytes(arena, n * k * sizeof(float))};
+    const tg_tree *layer =
+        quant.bits ? random_quantized(arena, seed, quant, TG_VIEW(NULL, format.dtype, n, k)) : NULL;
+    if (!layer)
+        w.parts[0] = random_matrix(arena, seed, format.dtype, n, k);
+    for (int part = 0; layer && part < w.part_count; part++) {
+        w.parts[part] = dirty_matrix(arena, tgi_quant_part_dtype(quant, part, format.dtype), n,
+                                     tgi_weight_elements(&format, part, k));
+        const tg_tensor *tensor = tg_tree_tensor(layer, tgi_part_names[part], NULL);
+        assert_true(tg_tensor_read(tensor, w.parts[part], NULL));
     }
     decode_weight(&w);
     return w;
 }
 
 static weight frozen(tg_arena *arena, weight w) {
-    for (int part = 0; part < tgi_weight_part_count(w.format); part++)
+    for (int part = 0; part < w.part_count; part++)
         assert_non_null(w.constants[part] = tg_tensor_constant(arena, w.parts[part], NULL));
     return w;
 }
 
 static weight column_major(tg_arena *arena, weight w) {
-    for (int part = 0; part < tgi_weight_part_count(w.format); part++) {
+    for (int part = 0; part < w.part_count; part++) {
         tg_view copy = w.parts[part];
         copy.data = dirty_bytes(arena, tgi_view_bytes(&copy));
         copy.strides[0] = 1;
@@ -102,8 +123,8 @@ typedef struct project {
 
 static void add_product(project *step, tgi_projection *projection, const weight *w) {
     projection->products[projection->product_count++] =
-        (tgi_product){quant_of(w->format), step->operand_count};
-    for (int part = 0; part < tgi_weight_part_count(w->format); part++) {
+        (tgi_product){w->format.quant, step->operand_count};
+    for (int part = 0; part < w->part_count; part++) {
         step->constants[step->operand_count] = w->constants[part];
         step->operands[step->operand_count++] = w->parts[part];
     }
@@ -177,15 +198,19 @@ static tg_view multiply(tg_arena *arena, tg_view x, const weight *w, tg_device *
     return step.results[0];
 }
 
-/* The larger of half the peak, and the largest magnitude outside the peak's four values. */
+/* The peak; in a wide group, half of it or else the largest magnitude outside its four values. */
 static float group_limit(const float *group, int size) {
     int peak = 0;
     for (int i = 0; i < size; i++)
         peak = fabsf(group[i]) > fabsf(group[peak]) ? i : peak;
-    float limit = fabsf(group[peak]) / 2;
+    float limit = fabsf(group[peak]) / (size == TGI_WIDE_GROUP ? 2.0F : 1.0F);
     for (int i = 0; i < size; i++)
         limit = i / 4 == peak / 4 ? limit : fmaxf(limit, fabsf(group[i]));
     return limit;
+}
+
+static float as_multiplied(float value, tgi_rounding rounding) {
+    return rounding.kind == TGI_ROUND_BF16 ? tgi_bf16_to_f32(tgi_f32_to_bf16(value)) : value;
 }
 
 /* The product in f64, of x rounded as the kernels round it. */
@@ -194,22 +219,24 @@ static tg_view expected_product(tg_arena *arena, tg_view x, const weight *w,
     const int64_t k = w->k;
     const tg_view result = dirty_matrix(arena, TG_F64, x.shape[0], w->n);
     double *row = dirty_bytes(arena, k * sizeof *row);
+    float *values = dirty_bytes(arena, w->n * k * sizeof *values);
+    for (int64_t i = 0; i < w->n * k; i++)
+        values[i] = as_multiplied(w->values[i], rounding);
     for (int64_t r = 0; r < x.shape[0]; r++) {
         const float *from = (const float *)x.data + r * x.strides[0];
         float limit = 0;
         for (int64_t i = 0; i < k; i++) {
-            row[i] =
-                rounding == TGI_ROUND_BF16 ? tgi_bf16_to_f32(tgi_f32_to_bf16(from[i])) : from[i];
-            if (rounding < TGI_ROUND_INT8_32)
+            row[i] = as_multiplied(from[i], rounding);
+            if (rounding.kind != TGI_ROUND_INT8)
                 continue;
-            if (i % w->format.group_size == 0)
-                limit = group_limit(from + i, w->format.group_size);
+            if (i % rounding.group_size == 0)
+                limit = group_limit(from + i, rounding.group_size);
             row[i] = limit ? rint(row[i] * STEPS / limit) * limit / STEPS : 0;
         }
         for (int64_t column = 0; column < w->n; column++) {
             double sum = 0;
             for (int64_t i = 0; i < k; i++)
-                sum += row[i] * w->values[column * k + i];
+                sum += row[i] * values[column * k + i];
             ((double *)result.data)[r * w->n + column] = sum;
         }
     }
@@ -217,21 +244,23 @@ static tg_view expected_product(tg_arena *arena, tg_view x, const weight *w,
 }
 
 /*
- * Each group has a value at the limit and, in another quad, an outlier. None lies near a tie
- * between two int8 steps, so every tier rounds it the same way.
+ * Each group has a value at the limit and, if it is wide, an outlier in another quad. None lies
+ * near a tie between two int8 steps, so the kernels and the test round it the same way.
  */
-static tg_view random_activations(tg_arena *arena, uint64_t *seed, int64_t rows, const weight *w) {
-    const tg_view x = dirty_matrix(arena, TG_F32, rows, w->k);
-    const int64_t size = w->format.bits ? w->format.group_size : 32;
+static tg_view random_activations(tg_arena *arena, uint64_t *seed, int64_t rows, int64_t k,
+                                  tgi_rounding rounding) {
+    const tg_view x = dirty_matrix(arena, TG_F32, rows, k);
+    const int64_t size = rounding.group_size ? rounding.group_size : TGI_WIDE_GROUP;
+    const bool is_wide = size == TGI_WIDE_GROUP;
     int64_t peak = 0, unit = 0;
-    for (int64_t i = 0; i < rows * w->k; i++) {
+    for (int64_t i = 0; i < rows * k; i++) {
         if (i % size == 0) {
             peak = random_between(seed, 0, size - 1);
             unit = random_between(seed, 1, 3);
         }
-        const int64_t reach = (i % size / 4 == peak / 4 ? 2 * STEPS : STEPS) - 1;
+        const int64_t reach = (is_wide && i % size / 4 == peak / 4 ? 2 * STEPS : STEPS) - 1;
         int64_t tenths = 10 * random_between(seed, -reach, reach) + random_between(seed, -4, 4);
-        if (i % size == peak)
+        if (is_wide && i % size == peak)
             tenths = 10 * (STEPS + random_between(seed, 1, STEPS - 1)) * (tenths < 0 ? -1 : 1);
         if (i % size == (peak + 9) % size)
             tenths = (int64_t)-10 * STEPS;
@@ -241,13 +270,16 @@ static tg_view random_activations(tg_arena *arena, uint64_t *seed, int64_t rows,
 }
 
 static const double TOLERANCE = 1e-4;
+static const tgi_rounding unrounded = {TGI_ROUND_NONE};
 
-static void check_product(tg_arena *arena, tg_view x, const weight *w, tg_precision precision) {
+static void check_product(tg_arena *arena, uint64_t *seed, int64_t rows, const weight *w,
+                          tg_precision precision) {
     const weight constant = frozen(arena, *w);
     const weight transposed = column_major(arena, *w);
     for (int tier = 0; tier_at(tier); tier++) {
         tg_device *alone = open_device(arena, tier_at(tier), 1);
-        const tgi_rounding rounding = tgi_gemm_rounding(tgi_cpu_of(alone), w->format, precision);
+        const tgi_rounding rounding = tgi_gemm_rounding(tgi_cpu_of(alone), &w->format, precision);
+        const tg_view x = random_activations(arena, seed, rows, w->k, rounding);
         const tg_view result = multiply(arena, x, &constant, alone, precision);
         assert_close(result, expected_product(arena, x, w, rounding), TOLERANCE);
         assert_same_bits(multiply(arena, x, w, alone, precision), result);
@@ -257,8 +289,9 @@ static void check_product(tg_arena *arena, tg_view x, const weight *w, tg_precis
     }
 }
 
-static int64_t whole_groups(tgi_weight_format format, int64_t k) {
-    return format.bits ? tgi_round_up(k, format.group_size) : k;
+/* TG_PRECISION_FAST changes only how f32 weights are multiplied. */
+static tg_precision last_precision(kind given) {
+    return given.dtype == TG_F32 && !given.bits ? TG_PRECISION_FAST : TG_PRECISION_EXACT;
 }
 
 static void every_format_matches_at_odd_sizes(void **state) {
@@ -267,11 +300,9 @@ static void every_format_matches_at_odd_sizes(void **state) {
     uint64_t seed = 1;
     for (size_t f = 0; f < COUNT(formats); f++) {
         for (size_t i = 0; i < COUNT(sizes); i++) {
-            const int64_t k = whole_groups(formats[f], sizes[i][2]);
-            const weight w = random_weight(*state, &seed, formats[f], sizes[i][1], k);
-            const tg_view x = random_activations(*state, &seed, sizes[i][0], &w);
-            check_product(*state, x, &w, TG_PRECISION_DEFAULT);
-            check_product(*state, x, &w, TG_PRECISION_EXACT);
+            const weight w = random_weight(*state, &seed, formats[f], sizes[i][1], sizes[i][2]);
+            for (tg_precision precision = 0; precision <= last_precision(formats[f]); precision++)
+                check_product(*state, &seed, sizes[i][0], &w, precision);
             tg_arena_reset(*state);
         }
     }
@@ -281,20 +312,18 @@ static void a_long_prompt_takes_several_passes(void **state) {
     uint64_t seed = 2;
     for (size_t f = 1; f < 4; f += 2) {
         const weight w = random_weight(*state, &seed, formats[f], 35, 64);
-        check_product(*state, random_activations(*state, &seed, 2203, &w), &w,
-                      TG_PRECISION_DEFAULT);
+        check_product(*state, &seed, 2203, &w, TG_PRECISION_DEFAULT);
     }
 }
 
 static void a_row_does_not_depend_on_the_others(void **state) {
     uint64_t seed = 3;
     for (size_t f = 0; f < COUNT(formats); f++) {
-        const int64_t k = whole_groups(formats[f], 1099);
-        const weight w = frozen(*state, random_weight(*state, &seed, formats[f], 70, k));
-        const tg_view x = random_matrix(*state, &seed, TG_F32, 61, k);
+        const weight w = frozen(*state, random_weight(*state, &seed, formats[f], 70, 1099));
+        const tg_view x = random_matrix(*state, &seed, TG_F32, 61, w.k);
         for (int tier = 0; tier_at(tier); tier++) {
             tg_device *device = open_device(*state, tier_at(tier), 1);
-            for (tg_precision precision = 0; precision <= TG_PRECISION_EXACT; precision++) {
+            for (tg_precision precision = 0; precision <= last_precision(formats[f]); precision++) {
                 const tg_view all = multiply(*state, x, &w, device, precision);
                 for (int64_t rows = 1; rows < 30; rows += rows < 8 ? 1 : 5)
                     assert_same_bits(
@@ -318,7 +347,7 @@ static void the_variants_of_a_tier_agree(void **state) {
         const tg_view x = random_matrix(*state, &seed, TG_F32, 41, 768);
         assert_same_bits(multiply(*state, x, &w, &plain->device, TG_PRECISION_DEFAULT),
                          multiply(*state, x, &w, own,
-                                  w.format.bits ? TG_PRECISION_DEFAULT : TG_PRECISION_EXACT));
+                                  w.format.quant.bits ? TG_PRECISION_DEFAULT : TG_PRECISION_EXACT));
     }
 }
 
@@ -326,20 +355,25 @@ static void the_variants_of_a_tier_agree(void **state) {
 static void extreme_codes_do_not_saturate(void **state) {
     uint64_t seed = 4;
     for (int bits = 2; bits <= 8; bits += bits == 6 ? 2 : 1) {
-        weight w = random_weight(*state, &seed, (tgi_weight_format){TG_F32, bits, 128}, 2, 256);
+        weight w = random_weight(*state, &seed, (kind){TG_F32, bits, 128}, 2, 256);
         memset(w.parts[0].data, 0, tgi_view_bytes(&w.parts[0]));
         memset(w.parts[0].data, 0xff, tgi_view_bytes(&w.parts[0]) / 2);
         memcpy(w.parts[1].data, (float[]){1, 1, 1, 1}, 4 * sizeof(float));
         memset(w.parts[2].data, 0, 4 * sizeof(float));
         decode_weight(&w);
         const tg_view x = dirty_matrix(*state, TG_F32, 50, 256);
-        for (int64_t i = 0; i < tgi_view_count(&x); i++)
-            ((float *)x.data)[i] = i / 256 % 2 ? STEPS : -STEPS;
         for (int tier = 0; tier_at(tier); tier++) {
-            for (int64_t rows = 1; rows <= 50; rows += rows < 2 ? 1 : 48) {
+            tg_device *device = open_device(*state, tier_at(tier), 1);
+            const int size = tgi_gemm_rounding(tgi_cpu_of(device), &w.format, 0).group_size;
+            for (int64_t i = 0; i < tgi_view_count(&x); i++) {
+                const bool is_outlier = size == TGI_WIDE_GROUP && i % size < 4 && i / 256 % 4 > 1;
+                ((float *)x.data)[i] =
+                    (float)((i / 256 % 2 ? 1 : -1) * (is_outlier ? 2 * STEPS - 1 : STEPS));
+            }
+            for (int64_t rows = 1; rows <= 50; rows += rows < 4 ? 1 : 46) {
                 const tg_view some = narrow_view(x, 0, 0, rows);
-                assert_close(multiply(*state, some, &w, open_device(*state, tier_at(tier), 1), 0),
-                             expected_product(*state, some, &w, TGI_ROUND_NONE), 0);
+                assert_close(multiply(*state, some, &w, device, 0),
+                             expected_product(*state, some, &w, unrounded), 0);
             }
         }
     }
@@ -348,7 +382,7 @@ static void extreme_codes_do_not_saturate(void **state) {
 /* With one scale for the whole group, the odd values would each be off by one. */
 static void an_outlier_does_not_coarsen_its_group(void **state) {
     uint64_t seed = 10;
-    const weight w = random_weight(*state, &seed, (tgi_weight_format){TG_F32, 4, 64}, 33, 64);
+    const weight w = random_weight(*state, &seed, (kind){TG_F32, 4, 64}, 33, 64);
     const tg_view x = dirty_matrix(*state, TG_F32, 64, 64);
     for (int64_t i = 0; i < tgi_view_count(&x); i++) {
         const int64_t steps = i % 65 ? random_between(&seed, -99, 99) : (int64_t)2 * STEPS;
@@ -356,37 +390,39 @@ static void an_outlier_does_not_coarsen_its_group(void **state) {
     }
     for (int tier = 0; tier_at(tier); tier++)
         assert_close(multiply(*state, x, &w, open_device(*state, tier_at(tier), 1), 0),
-                     expected_product(*state, x, &w, TGI_ROUND_NONE), TOLERANCE);
+                     expected_product(*state, x, &w, unrounded), TOLERANCE);
 }
 
 static void large_small_and_zero_activations_stay_finite(void **state) {
     static const float levels[] = {4096, 1e30F, 1e-37F, 0};
     uint64_t seed = 5;
-    const weight w = random_weight(*state, &seed, (tgi_weight_format){TG_F16, 4, 64}, 9, 64);
+    const weight w = random_weight(*state, &seed, (kind){TG_F16, 4, 64}, 9, 64);
     const tg_view x = dirty_matrix(*state, TG_F32, COUNT(levels), 64);
     for (int64_t i = 0; i < tgi_view_count(&x); i++)
         ((float *)x.data)[i] = levels[i / 64];
     for (int tier = 0; tier_at(tier); tier++)
         assert_close(multiply(*state, x, &w, open_device(*state, tier_at(tier), 1), 0),
-                     expected_product(*state, x, &w, TGI_ROUND_NONE), TOLERANCE);
+                     expected_product(*state, x, &w, unrounded), TOLERANCE);
 }
 
-static void nan_and_infinity_reach_their_own_rows_only(void **state) {
+static void nan_and_infinity_reach_their_own_rows_as_in_exact_products(void **state) {
     uint64_t seed = 6;
     for (size_t f = 0; f < COUNT(formats); f++) {
         const weight w = random_weight(*state, &seed, formats[f], 7, 256);
-        const tg_view x = random_matrix(*state, &seed, TG_F32, 5, 256);
+        const tg_view x = random_matrix(*state, &seed, TG_F32, 70, 256);
         float(*rows)[256] = x.data;
         rows[0][3] = NAN;
         rows[2][255] = INFINITY;
         rows[3][64] = -INFINITY;
+        rows[69][0] = rows[69][100] = INFINITY;
+        const tg_view expected = expected_product(*state, x, &w, unrounded);
         for (int tier = 0; tier_at(tier); tier++) {
             const tg_view result =
                 multiply(*state, x, &w, open_device(*state, tier_at(tier), 1), 0);
             for (int64_t i = 0; i < tgi_view_count(&result); i++) {
-                const double value = tg_view_get(result, i);
-                assert_int_equal(!isfinite(value), i / 7 != 1 && i / 7 != 4);
-                assert_true(i / 7 != 0 || isnan(value));
+                const double value = tg_view_get(result, i), wanted = tg_view_get(expected, i);
+                assert_int_equal(!isnan(value), !isnan(wanted));
+                assert_true(isinf(wanted) ? value == wanted : !isinf(value));
             }
         }
     }
@@ -395,7 +431,7 @@ static void nan_and_infinity_reach_their_own_rows_only(void **state) {
 /* Four results: plain, with a bias, gated into bf16, and with a residual into a wider buffer. */
 static void check_shared_step(tg_arena *arena, uint64_t *seed, tg_device *device, int64_t rows) {
     static const int64_t widths[] = {96, 33, 75, 75, 2100};
-    static const size_t kinds[] = {3, 1, 4, 8, 0};
+    static const size_t kinds[] = {3, 1, 18, 8, 0};
     const tg_view x = random_matrix(arena, seed, TG_F32, rows, 128);
     weight weights[5];
     const float *products[5];
@@ -469,16 +505,15 @@ static void check_any_range_reads_back(uint64_t *seed, const tg_tensor *tensor,
 static void packing_keeps_every_bit(void **state) {
     uint64_t seed = 8;
     for (size_t f = 0; f < COUNT(formats); f++) {
-        const int64_t k = whole_groups(formats[f], 2091);
-        const weight plain = random_weight(*state, &seed, formats[f], 291, k);
-        for (int part = 0; part < tgi_weight_part_count(plain.format); part++)
+        const weight plain = random_weight(*state, &seed, formats[f], 291, 2091);
+        for (int part = 0; part < plain.part_count; part++)
             for (size_t i = 0; i < tgi_view_bytes(&plain.parts[part]); i++)
                 ((uint8_t *)plain.parts[part].data)[i] = (uint8_t)random_bits(&seed);
         for (int tier = 0; tier_at(tier); tier++) {
             const weight w = frozen(*state, plain);
-            multiply(*state, random_matrix(*state, &seed, TG_F32, 1, k), &w,
+            multiply(*state, random_matrix(*state, &seed, TG_F32, 1, w.k), &w,
                      open_device(*state, tier_at(tier), 1 + tier), 0);
-            for (int part = 0; part < tgi_weight_part_count(w.format); part++)
+            for (int part = 0; part < w.part_count; part++)
                 check_any_range_reads_back(&seed, w.constants[part], &w.parts[part],
                                            (char *)w.values);
         }
@@ -489,11 +524,12 @@ static void packing_keeps_every_bit(void **state) {
 static void scratch_grows_with_the_sizes_and_then_stops(void **state) {
     const tgi_cpu *cpu = tgi_cpu_of(open_device(*state, NULL, 2));
     for (size_t f = 0; f < COUNT(formats); f++) {
-        const tgi_gemm_weight w = {formats[f], tgi_gemm_rounding(cpu, formats[f], 0)};
+        const tgi_weight_format format = format_of(formats[f]);
+        const tgi_gemm_weight w = {format, tgi_gemm_rounding(cpu, &format, 0)};
         tgi_gemm gemm = {.cpu = cpu, .output_count = 1, .outputs = {{1, 1, {w}}}};
         size_t last = 0;
         for (gemm.rows = 1; gemm.rows < 1000000; gemm.rows += 1 + gemm.rows / 9) {
-            gemm.k = whole_groups(formats[f], tgi_min(gemm.rows, 4096));
+            gemm.k = tgi_round_up(tgi_min(gemm.rows, 4096), format.quant.bits ? TGI_SLAB : 1);
             assert_true(tgi_gemm_scratch_size(&gemm) >= last);
             last = tgi_gemm_scratch_size(&gemm);
         }
@@ -510,7 +546,7 @@ int main(void) {
         arena_test(extreme_codes_do_not_saturate),
         arena_test(an_outlier_does_not_coarsen_its_group),
         arena_test(large_small_and_zero_activations_stay_finite),
-        arena_test(nan_and_infinity_reach_their_own_rows_only),
+        arena_test(nan_and_infinity_reach_their_own_rows_as_in_exact_products),
         arena_test(projections_of_mixed_formats_share_a_step),
         arena_test(packing_keeps_every_bit),
         arena_test(scratch_grows_with_the_sizes_and_then_stops),

@@ -1,34 +1,52 @@
 /* Rounding activations to int8. Compiled once per tier. */
 #include "cpu/gemm/activations.h"
 
-enum { QUAD_MASK = TGI_MAX_GROUP / 4 - 1, HALF_CHUNK = TGI_CHUNK / 2 };
+enum { QUAD_MASK = TGI_WIDE_GROUP / 4 - 1 };
 
 /* Adding this leaves the rounded integer in the low bits. */
 static const float shifter = 0x1.8p23F;
 
 /* Groups are rounded a vector of them at a time, which shares the slow sums across lanes. */
 typedef struct batch {
-    int count;
-    int64_t size, chunk_stride;
+    int count, code_bits;
+    int64_t size, run_stride;
     const float *values[VEC_LANES];
     group_header *headers[VEC_LANES];
     char *bytes[VEC_LANES];
+    outlier *outliers[VEC_LANES];
+    vec checks; /* zeros, while all values are finite */
 } batch;
 
-/* Lane i of the result is the largest lane of `parts[i]`, or else the sum of its lanes. */
-static __attribute__((noinline)) vec fold_lanes(const vec *parts, int count, bool largest) {
+/* Lane i of each is about all the lanes of one vector. */
+typedef struct folded {
+    vec largest;
+    vec sums[2]; /* of the first two lanes of each quad, and of the other two */
+} folded;
+
+VEC_INLINE folded fold_lanes(const vec *parts, int count) {
     vec square[VEC_LANES];
     VEC_UNROLL
     for (int i = 0; i < VEC_LANES; i++)
         square[i] = parts[i < count ? i : 0];
     vec_transpose(square);
-    vec most = square[0], sum = square[0];
+    folded all = {square[0], {square[0], square[2]}};
     VEC_UNROLL
     for (int i = 1; i < VEC_LANES; i++) {
-        most = vec_max(square[i], most);
-        sum += square[i];
+        all.largest = vec_max(square[i], all.largest);
+        if (i != 2)
+            all.sums[i / 2 % 2] += square[i];
     }
-    return largest ? most : sum;
+    return all;
+}
+
+static __attribute__((noinline)) vec largest_lanes(const vec *parts, int count) {
+    return fold_lanes(parts, count).largest;
+}
+
+static __attribute__((noinline)) void sum_lanes(const vec *parts, int count, vec sums[2]) {
+    const folded all = fold_lanes(parts, count);
+    sums[0] = all.sums[0];
+    sums[1] = all.sums[1];
 }
 
 /* The quad of each lane, for the vector at `first` of a group. */
@@ -56,117 +74,149 @@ VEC_INLINE vec largest_outside(const float *x, int64_t size, uint32_t quad) {
     return largest;
 }
 
+/* The magnitude that each group's steps reach. A wide group's outlier gets its quad. */
+VEC_INLINE vec find_limits(const batch *groups, int64_t size) {
+    const int count = groups->count;
+    vec parts[VEC_LANES];
+    for (int i = 0; i < count; i++)
+        parts[i] = size == TGI_WIDE_GROUP ? peak_lanes(groups->values[i], size)
+                                          : largest_outside(groups->values[i], size, QUAD_MASK);
+    const vec_uint peaks = (vec_uint)largest_lanes(parts, count);
+    if (size != TGI_WIDE_GROUP)
+        return (vec)peaks;
+    for (int i = 0; i < count; i++) {
+        groups->outliers[i]->quad = peaks[i] & QUAD_MASK;
+        parts[i] = largest_outside(groups->values[i], size, peaks[i] & QUAD_MASK);
+    }
+    return vec_max(largest_lanes(parts, count), (vec)(peaks | QUAD_MASK) * 0.5F);
+}
+
 VEC_INLINE vec within_limit(vec shifted) {
     return vec_min(vec_max(shifted, vec_broadcast(shifter - TGI_INT8_LIMIT)),
                    vec_broadcast(shifter + TGI_INT8_LIMIT));
 }
 
-/* Fills in the header's excess, and returns its part of the row term. */
-VEC_INLINE vec round_excess(const float *x, vec inverse, group_header *header) {
+/* Fills in the excess, and returns its part of the row term. */
+VEC_INLINE vec round_excess(const float *x, vec inverse, outlier *peak) {
     const vec shift = vec_broadcast(shifter);
-    const vec peak = vec_fma(vec_load_part(x + (int64_t)header->peak * 4, 4), inverse, shift);
-    const vec excess = peak - within_limit(peak);
+    const vec steps = vec_fma(vec_load_part(x + (int64_t)peak->quad * 4, 4), inverse, shift);
+    const vec excess = steps - within_limit(steps);
     char bytes[VEC_LANES];
     store_low_bytes(bytes, (vec_uint)(excess + shift));
-    memcpy(header->excess, bytes, sizeof header->excess);
+    memcpy(peak->excess, bytes, sizeof peak->excess);
     /* In these quads it meets codes that have had the limit added. */
-    const bool is_offset = header->peak % TGI_CHUNK_QUADS - HALF_QUADS < WINOGRAD_QUADS;
+    const bool is_offset = peak->quad % (2 * TGI_RUN_QUADS) - TGI_RUN_QUADS < WINOGRAD_QUADS;
     return excess * (float)(is_offset * TGI_INT8_LIMIT);
 }
 
 /* The lanes of `sum` and `row_term` are still to be added up. */
 VEC_INLINE void round_group(const batch *groups, int index, int64_t size, vec inverse, vec *sum,
                             vec *row_term) {
+    const bool is_wide = size == TGI_WIDE_GROUP;
     const float *x = groups->values[index];
     char *to = groups->bytes[index];
+    const int64_t run_stride = groups->run_stride;
     const vec shift = vec_broadcast(shifter);
-    vec terms = round_excess(x, inverse, groups->headers[index]);
-    vec total = vec_zero();
-    for (int64_t done = 0; done < size; done += TGI_CHUNK, to += groups->chunk_stride) {
-        VEC_UNROLL
-        for (int64_t i = 0; i < HALF_CHUNK; i += VEC_LANES) {
-            const vec first = vec_fma(vec_load(x + done + i), inverse, shift);
-            const vec second = vec_fma(vec_load(x + done + HALF_CHUNK + i), inverse, shift);
-            store_low_bytes(to + i, (vec_uint)within_limit(first));
-            store_low_bytes(to + HALF_CHUNK + i, (vec_uint)within_limit(second));
-            total += (first - shift) + (second - shift);
-            terms = vec_fma(within_limit(first) - (shifter - TGI_INT8_LIMIT),
-                            within_limit(second) - shift, terms);
-        }
+    vec terms = is_wide ? round_excess(x, inverse, groups->outliers[index]) : vec_zero();
+    vec total = vec_zero(), previous = vec_zero();
+    VEC_UNROLL
+    for (int64_t i = 0; i < size; i += VEC_LANES) {
+        const vec steps = vec_fma(vec_load(x + i), inverse, shift);
+        const vec kept = is_wide ? within_limit(steps) : steps;
+        store_low_bytes(to + i / TGI_RUN * run_stride + i % TGI_RUN, (vec_uint)kept);
+        total += steps - shift;
+        /* Only a tier whose vector is a run has Winograd's tiles. */
+        if (VEC_LANES == TGI_RUN && i / TGI_RUN % 2)
+            terms = vec_fma(previous - (shifter - TGI_INT8_LIMIT), kept - shift, terms);
+        previous = kept;
     }
     *sum = total;
     *row_term = terms;
 }
 
-/* Only Winograd's tiles read them. */
-VEC_INLINE vec_uint negated_row_terms(vec *terms, int count) {
-#if defined(TGI_BUILD_AVX512)
-    for (int i = 0; i < count; i++)
-        terms[i] = vec_select(vec_first_lanes((int64_t)4 * WINOGRAD_QUADS), terms[i], vec_zero());
-    return tgi_f32_bits(shifter) - (vec_uint)(fold_lanes(terms, count, false) + shifter);
-#else
-    (void)terms, (void)count;
-    return (vec_uint){0};
-#endif
+VEC_INLINE vec_uint negated_integers(vec x) {
+    return tgi_f32_bits(shifter) - (vec_uint)(x + shifter);
 }
 
-VEC_INLINE void round_sized(const batch *groups, int64_t size) {
-    const int count = groups->count;
-    vec parts[VEC_LANES], terms[VEC_LANES];
+VEC_INLINE vec_uint negated_row_terms(vec *terms, int count, int64_t size) {
+    if (VEC_LANES != TGI_RUN || size == TGI_RUN)
+        return (vec_uint){0};
     for (int i = 0; i < count; i++)
-        parts[i] = peak_lanes(groups->values[i], size);
-    const vec_uint peaks = (vec_uint)fold_lanes(parts, count, true);
-    for (int i = 0; i < count; i++) {
-        groups->headers[i]->peak = peaks[i] & QUAD_MASK;
-        parts[i] = largest_outside(groups->values[i], size, peaks[i] & QUAD_MASK);
-    }
-    const vec limits = vec_max(fold_lanes(parts, count, true), (vec)(peaks | QUAD_MASK) * 0.5F);
+        terms[i] = vec_select(vec_first_lanes(VEC_LANES / TGI_RUN_QUADS * WINOGRAD_QUADS), terms[i],
+                              vec_zero());
+    vec sums[2];
+    sum_lanes(terms, count, sums);
+    return negated_integers(sums[0] + sums[1]);
+}
+
+VEC_INLINE vec_uint starts_of(const vec sums[2], int code_bits) {
+    if (DOT_OFFSET > 0 && code_bits == 8)
+        return (vec_uint){0};
+    const vec_uint low = negated_integers(sums[0]) << (code_bits - 1);
+    const vec_uint high = negated_integers(sums[1]) << (code_bits - 1);
+    return DOT_HAS_PARTIALS ? (low & 0xffff) | high << 16 : low + high;
+}
+
+VEC_INLINE void round_sized(batch *groups, int64_t size) {
+    const int count = groups->count;
+    const vec limits = find_limits(groups, size);
     const vec inverses = vec_select(vec_less(vec_broadcast(0x1p-120F), limits),
                                     (float)TGI_INT8_LIMIT / limits, vec_zero());
+    vec parts[VEC_LANES], terms[VEC_LANES], halves[2];
     for (int i = 0; i < count; i++)
         round_group(groups, i, size, vec_broadcast(inverses[i]), &parts[i], &terms[i]);
-    const vec scales = limits * (1.0F / TGI_INT8_LIMIT);
-    const vec totals = fold_lanes(parts, count, false);
-    /* The second term turns an infinity into NaN. */
-    const vec sums = scales * totals + totals * 0.0F;
-    const vec_uint row_terms = negated_row_terms(terms, count);
-    for (int i = 0; i < count; i++) {
-        groups->headers[i]->scale = scales[i];
-        groups->headers[i]->sum = sums[i];
-        groups->headers[i]->row_term = row_terms[i];
-    }
+    sum_lanes(parts, count, halves);
+    const vec totals = halves[0] + halves[1];
+    const vec scales = limits * (1.0F / TGI_INT8_LIMIT) + totals * 0.0F;
+    const vec sums = scales * totals;
+    const vec_uint starts = starts_of(halves, groups->code_bits);
+    const vec_uint winograd_starts = starts + negated_row_terms(terms, count, size);
+    for (int i = 0; i < count; i++)
+        *groups->headers[i] = (group_header){scales[i], sums[i], starts[i], winograd_starts[i]};
+    groups->checks += totals * 0.0F;
 }
 
 static void round_batch(batch *groups) {
     if (groups->count < 1)
         return;
-    if (groups->size == 64)
-        round_sized(groups, 64);
+    if (groups->size == TGI_WIDE_GROUP)
+        round_sized(groups, TGI_WIDE_GROUP);
+    else if (groups->size == TGI_RUN)
+        round_sized(groups, TGI_RUN);
     else
-        round_sized(groups, groups->size);
+        round_sized(groups, (int64_t)2 * TGI_RUN);
     groups->count = 0;
 }
 
-void TGI_TIERED(tgi_gemm_round_int8)(const tgi_tile *x, int64_t rows, int64_t k, int group_size,
-                                     char *to, int64_t stride) {
+bool TGI_TIERED(tgi_gemm_round_int8)(const tgi_rows *x, int64_t first, int64_t rows, int64_t k,
+                                     tgi_rounding rounding, char *to, int64_t stride) {
+    const int64_t size = rounding.group_size;
     batch groups;
     groups.count = 0;
-    groups.size = group_size;
+    groups.code_bits = rounding.code_bits;
+    groups.size = size;
+    groups.checks = vec_zero();
     for (int64_t top = 0; top < rows; top += TILE_ROWS) {
         const int64_t height = tgi_min(TILE_ROWS, rows - top);
-        groups.chunk_stride = height * TGI_CHUNK;
+        groups.run_stride = height * TGI_RUN;
         for (int64_t r = 0; r < height; r++) {
+            const float *row = tgi_row_at(x, first + top + r);
             char *group = to + top * stride;
-            for (int64_t first = 0; first < k; first += group_size) {
-                groups.values[groups.count] =
-                    (const float *)x->data + (top + r) * x->row_stride + first;
+            for (int64_t done = 0; done < k; done += size) {
+                groups.values[groups.count] = row + done;
                 groups.headers[groups.count] = (group_header *)group + r;
-                groups.bytes[groups.count] = group + height * TGI_GROUP_HEADER + r * TGI_CHUNK;
-                group += height * (TGI_GROUP_HEADER + group_size);
+                group += height * TGI_GROUP_HEADER;
+                groups.bytes[groups.count] = group + r * TGI_RUN;
+                group += height * size;
+                if (size == TGI_WIDE_GROUP) {
+                    groups.outliers[groups.count] = (outlier *)group + r;
+                    group += height * TGI_OUTLIER;
+                }
                 if (++groups.count == VEC_LANES)
                     round_batch(&groups);
             }
         }
         round_batch(&groups);
     }
+    return vec_sum_lanes(groups.checks) == 0;
 }

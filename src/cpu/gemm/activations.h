@@ -1,15 +1,17 @@
 /*
  * Activations in int8. The rows of a tile are interleaved, so that it reads one stream. Each group
- * has every row's header, then for each chunk every row's 32 bytes.
+ * has every row's header, then for each run every row's 16 bytes, then any outliers.
  *
- * Real activations have outliers, which would make the steps of a whole group coarse. So the quad
- * that holds a group's peak may reach twice as far as the others: what is past the limit goes in
- * the header, and takes one more dot product.
+ * Real activations have outliers, which would make the steps of a wide group coarse. So there the
+ * quad that holds the peak may reach twice as far as the others: what is past the limit is kept
+ * apart, and takes one more dot product.
+ *
+ * A group's dot product starts from a value that takes half their range off all the codes. That is
+ * all that a format without biases needs, and it lets a whole group add up in 16 bits.
  */
 #ifndef TGI_CPU_GEMM_ACTIVATIONS_H
 #define TGI_CPU_GEMM_ACTIVATIONS_H
 
-#include "cpu/gemm/dot.h"
 #include "cpu/gemm/panel.h"
 
 #if defined(TGI_BUILD_AVX512) || defined(TGI_BUILD_NEON)
@@ -20,18 +22,23 @@ enum { TILE_ROWS = 4 };
 enum { TILE_ROWS = 2 };
 #endif
 
-/* The first quads of each half of a chunk take Winograd's inner product; see integer_tiles.c. */
-enum { HALF_QUADS = TGI_CHUNK_QUADS / 2, WINOGRAD_QUADS = HALF_QUADS - 1 };
+/* The first quads of each two runs take Winograd's inner product; see integer_tiles.c. */
+enum { WINOGRAD_QUADS = TGI_RUN_QUADS - 1 };
 
 typedef struct group_header {
-    float scale;
-    /* Of the rounded values, so that their errors cancel against the bias. NaN unless finite. */
-    float sum;
-    uint32_t row_term; /* negated */
-    uint32_t peak;     /* a quad of the group */
-    int8_t excess[4];
+    float scale; /* NaN unless the values are finite */
+    float sum;   /* of the rounded values, so that their errors cancel against the bias */
+    uint32_t start;
+    uint32_t winograd_start; /* less the row's own term */
 } group_header;
-_Static_assert(sizeof(group_header) == TGI_GROUP_HEADER, "the driver sizes rows by this");
+
+typedef struct outlier {
+    uint32_t quad;
+    int8_t excess[4];
+} outlier;
+
+_Static_assert(sizeof(group_header) == TGI_GROUP_HEADER && sizeof(outlier) == TGI_OUTLIER,
+               "the driver sizes rows by these");
 
 tgi_gemm_round TGI_TIERED(tgi_gemm_round_int8);
 

@@ -41,15 +41,15 @@ const tgi_kernel *tgi_gemm_choose(const tg_op *op, const tg_attr *attrs,
                                   const tg_fact *const *inputs) {
     if (op == &tgi_op_matmul)
         return inputs[0]->dtype == TG_F32 ? &tgi_matmul_kernel : NULL;
-    if (op != &tgi_op_project && op != &tgi_op_lookup)
+    const bool is_gathered = op == &tgi_op_project_gathered;
+    if (op != &tgi_op_project && op != &tgi_op_lookup && !is_gathered)
         return NULL;
-    const tg_quant quant = tgi_weight_quant(attrs);
-    const tg_dtype dtype = inputs[1]->dtype;
-    const bool has_layout = quant.bits ? quant.mode == TG_QUANT_AFFINE
-                                       : dtype == TG_F32 || dtype == TG_F16 || dtype == TG_BF16;
-    if (!has_layout || inputs[1]->shape.rank != 2)
+    const tg_dtype dtype = inputs[1 + is_gathered]->dtype;
+    if (!tgi_weight_quant(attrs).bits && dtype != TG_F32 && dtype != TG_F16 && dtype != TG_BF16)
         return NULL;
     if (op == &tgi_op_lookup)
         return &tgi_lookup_kernel;
-    return inputs[0]->dtype == TG_F32 ? &tgi_project_kernel : NULL;
+    if (inputs[0]->dtype != TG_F32)
+        return NULL;
+    return is_gathered ? &tgi_project_gathered_kernel : &tgi_project_kernel;
 }

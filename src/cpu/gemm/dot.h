@@ -4,13 +4,18 @@
 
 #include "cpu/vector/vector.h"
 
+typedef uint8_t vec_bytes __attribute__((vector_size(sizeof(vec))));
+
 /*
  * dot_add(sums, codes, x, small)   adds each lane's four products of bytes to `sums`
- * dot_finish(partial)              32-bit sums from at most eight small `dot_add` to zero
+ * dot_finish(partial)              32-bit sums from small `dot_add`
  * store_low_bytes(to, words)       stores one byte for each lane
+ * load_low_bytes(from)             the reverse
+ * look_up_bytes(table, indices)    each byte of `indices` picks one of 16
  *
- * `small` says that the codes are below 16. Without VNNI, their products add up in 16 bits, and
- * larger codes have DOT_OFFSET taken from them, so that no pair of products saturates.
+ * `small` says that the codes are below 64. With DOT_HAS_PARTIALS, their products add up modulo
+ * 2^16 in each half of a lane. Larger codes have DOT_OFFSET taken from them, so that no pair of
+ * products saturates.
  */
 
 #if defined(TGI_BUILD_AVX512)
@@ -34,8 +39,31 @@ VEC_INLINE vec dot_add_bf16(vec sums, vec weights, vec x) {
     return sums;
 }
 
+/* The 16 values of `low`, then those of `high`. Subnormals become zero, as in a product. */
+VEC_INLINE vec_uint round_to_bf16(vec low, vec high) {
+    vec_uint halves;
+    __asm__("vcvtne2ps2bf16 %1, %2, %0" : "=v"(halves) : "v"(low), "v"(high));
+    return halves;
+}
+
+/* Word i takes halves i and i + 16. */
+VEC_INLINE vec_uint interleave_halves(vec_uint halves) {
+    const vec_uint lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (vec_uint)_mm512_permutexvar_epi16((__m512i)(lanes | (lanes + VEC_LANES) << 16),
+                                              (__m512i)halves);
+}
+
 VEC_INLINE void store_low_bytes(char *to, vec_uint words) {
     _mm_storeu_si128((__m128i_u *)to, _mm512_cvtepi32_epi8((__m512i)words));
+}
+
+VEC_INLINE vec_uint load_low_bytes(const char *from) {
+    return (vec_uint)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i_u *)from));
+}
+
+VEC_INLINE vec_uint look_up_bytes(const uint8_t *table, vec_uint indices) {
+    const __m512i tables = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i_u *)table));
+    return (vec_uint)_mm512_shuffle_epi8(tables, (__m512i)indices);
 }
 
 #elif defined(TGI_BUILD_AVX2)
@@ -66,6 +94,15 @@ VEC_INLINE void store_low_bytes(char *to, vec_uint words) {
                                                          _mm256_extracti128_si256(bytes, 1)));
 }
 
+VEC_INLINE vec_uint load_low_bytes(const char *from) {
+    return (vec_uint)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i_u *)from));
+}
+
+VEC_INLINE vec_uint look_up_bytes(const uint8_t *table, vec_uint indices) {
+    const __m256i tables = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i_u *)table));
+    return (vec_uint)_mm256_shuffle_epi8(tables, (__m256i)indices);
+}
+
 #elif defined(TGI_BUILD_NEON)
 
 /* `sdot` takes both sides as signed. */
@@ -87,6 +124,16 @@ VEC_INLINE vec_int dot_finish(vec_int partial) {
 
 VEC_INLINE void store_low_bytes(char *to, vec_uint words) {
     narrow_to_bytes(to, (uint32x4_t)words);
+}
+
+VEC_INLINE vec_uint load_low_bytes(const char *from) {
+    uint32_t word = 0;
+    memcpy(&word, from, sizeof word);
+    return (vec_uint)vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(word))));
+}
+
+VEC_INLINE vec_uint look_up_bytes(const uint8_t *table, vec_uint indices) {
+    return (vec_uint)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)indices);
 }
 
 #else
@@ -114,9 +161,22 @@ VEC_INLINE void store_low_bytes(char *to, vec_uint words) {
         ((uint8_t *)to)[i] = (uint8_t)words[i];
 }
 
-#endif
+VEC_INLINE vec_uint load_low_bytes(const char *from) {
+    const uint8_t *bytes = (const uint8_t *)from;
+    return (vec_uint){bytes[0], bytes[1], bytes[2], bytes[3]};
+}
 
-typedef uint8_t vec_bytes __attribute__((vector_size(sizeof(vec))));
+/* Out of line, since without a byte shuffle it is long. */
+static __attribute__((noinline, pure, unused)) vec_uint look_up_bytes(const uint8_t *table,
+                                                                      vec_uint indices) {
+    vec_bytes found = {0};
+    VEC_UNROLL
+    for (uint8_t i = 0; i < 16; i++)
+        found |= (vec_bytes)((vec_bytes)indices == i) & table[i];
+    return (vec_uint)found;
+}
+
+#endif
 
 /* Keeps a vector in a register, where gcc would load it again for each use. */
 VEC_INLINE vec_uint held(vec_uint words) {

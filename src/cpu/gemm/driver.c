@@ -1,8 +1,11 @@
 /*
  * The work is a list of panels: those of every output, for each block of rows, for each matrix of
  * the batch. A task takes a run of that list, in spans whose sums stay in cache for the formula.
+ * With routes, a block also ends wherever the rows go on to another matrix.
  */
 #include "cpu/gemm/driver.h"
+
+#include <math.h>
 
 enum {
     STRIP_PANELS = TGI_BLOCK_PANELS,
@@ -10,7 +13,8 @@ enum {
     SHORTEST_BLOCK = 2 * TGI_ROW_MULTIPLE,
     PASS_ROWS = 4 * BLOCK_ROWS, /* that are rounded at once */
     SPAN_SUMS = 2048,           /* a span of few rows has this many sums, or else one strip */
-    IN_PLACE_ROWS = 12,         /* for more, it pays to pack a weight that has lines already */
+    MAX_FORMS = TGI_MAX_PROJECTIONS * TGI_MAX_PRODUCTS,
+    IN_PLACE_ROWS = 12, /* for more, it pays to pack a weight that has lines already */
 
     /* Estimates in nanoseconds. They decide how work is shared, and so change no result. */
     SHORTEST_TASK = 2000,
@@ -29,18 +33,29 @@ typedef struct workspace {
     int64_t size;
 } workspace;
 
+/* A copy of x that some weights read. */
+typedef struct form {
+    tgi_rounding rounding;
+    int64_t stride;
+    char *rows;
+} form;
+
 typedef struct pass {
     const tgi_gemm *gemm;
     int64_t top, rows;
-    unsigned roundings; /* a bit for each one in use */
-    char *rounded[TGI_ROUNDING_COUNT];
+    int form_count;
+    form forms[MAX_FORMS];
+    /* A bit for each row with an infinity, which int8 cannot hold. */
+    _Atomic uint64_t infinite_rows[PASS_ROWS / 64 + 1];
+    atomic_bool has_infinite_rows;
     workspace workspace;
     char *workspaces;
 
     int64_t panels; /* of all the outputs */
     int64_t block_rows, blocks;
-    int64_t unit;  /* panels that stay together */
-    int64_t units; /* in a block */
+    int16_t block_tops[PASS_ROWS + 1]; /* only with routes */
+    int64_t unit;                      /* panels that stay together */
+    int64_t units;                     /* in a block */
     int64_t batches, tasks;
 } pass;
 
@@ -48,6 +63,7 @@ typedef struct pass {
 typedef struct span {
     const pass *pass;
     int64_t offsets[3]; /* of the matrices within the batch, in elements */
+    int64_t matrix;     /* of a stack */
     int64_t top, rows;
     int64_t panel, panels;
     char *workspace;
@@ -57,41 +73,54 @@ typedef struct span {
 
 const tgi_formula tgi_gemm_copy = {.input_count = 1, .input_dtypes = {TG_F32}};
 
-static bool is_integer(tgi_rounding rounding) {
-    return rounding >= TGI_ROUND_INT8_32;
-}
-
-static int group_size_of(tgi_rounding rounding) {
-    return is_integer(rounding) ? 32 << (rounding - TGI_ROUND_INT8_32) : 0;
-}
-
-tgi_rounding tgi_gemm_rounding(const tgi_cpu *cpu, tgi_weight_format format,
+tgi_rounding tgi_gemm_rounding(const tgi_cpu *cpu, const tgi_weight_format *format,
                                tg_precision precision) {
-    if (precision == TG_PRECISION_EXACT)
-        return TGI_ROUND_NONE;
-    if (format.bits)
-        return (tgi_rounding)(TGI_ROUND_INT8_32 + format.group_size / 64);
-    return format.dtype == TG_BF16 && cpu->gemm->bf16 ? TGI_ROUND_BF16 : TGI_ROUND_NONE;
+    if (precision == TG_PRECISION_EXACT || tgi_has_float_codes(format))
+        return (tgi_rounding){TGI_ROUND_NONE};
+    if (!format->quant.bits) {
+        const bool may_round =
+            format->dtype == TG_BF16 || (format->dtype == TG_F32 && precision == TG_PRECISION_FAST);
+        return (tgi_rounding){may_round && cpu->gemm->bf16 ? TGI_ROUND_BF16 : TGI_ROUND_NONE};
+    }
+    const int bits = tgi_integer_bits(format);
+    int64_t size = tgi_min(format->quant.group_size, TGI_WIDE_GROUP);
+    /* Half a group's products share 16 bits, and a code reaches half its range from the centre. */
+    while (cpu->gemm->int8->sums_in_16_bits && bits < 8 &&
+           (size / 2 * TGI_INT8_LIMIT) << (bits - 1) > INT16_MAX)
+        size /= 2;
+    return (tgi_rounding){TGI_ROUND_INT8, (int16_t)size, (int16_t)bits};
 }
 
-/* The spare cache line keeps the rows of a bf16 tile out of each other's cache sets. */
+/* The spare cache line keeps the rows of a float tile out of each other's cache sets. */
 static int64_t rounded_stride(tgi_rounding rounding, int64_t k) {
-    if (is_integer(rounding))
-        return k + k / group_size_of(rounding) * TGI_GROUP_HEADER;
-    return tgi_round_up(2 * k, TGI_ALIGNMENT) | TGI_ALIGNMENT;
+    if (rounding.kind == TGI_ROUND_INT8)
+        return tgi_int8_bytes(rounding, k);
+    return tgi_round_up(k * (rounding.kind == TGI_ROUND_BF16 ? 2 : 4), TGI_ALIGNMENT) |
+           TGI_ALIGNMENT;
 }
 
-static int64_t rounded_bytes(const tgi_gemm *gemm, tgi_rounding rounding) {
-    return tgi_round_up(tgi_min(gemm->rows, PASS_ROWS) * rounded_stride(rounding, gemm->k),
-                        TGI_ALIGNMENT);
+static int64_t form_bytes(const tgi_gemm *gemm, const form *copy) {
+    return tgi_round_up(tgi_min(gemm->rows, PASS_ROWS) * copy->stride, TGI_ALIGNMENT);
 }
 
-static unsigned roundings_of(const tgi_gemm *gemm) {
-    unsigned roundings = 0;
-    for (int i = 0; i < gemm->output_count; i++)
-        for (int j = 0; j < gemm->outputs[i].weight_count; j++)
-            roundings |= 1U << gemm->outputs[i].weights[j].rounding;
-    return roundings & ~(1U << TGI_ROUND_NONE);
+static const form *find_form(const form *forms, int count, tgi_rounding rounding) {
+    for (int i = 0; i < count; i++)
+        if (!memcmp(&forms[i].rounding, &rounding, sizeof rounding))
+            return &forms[i];
+    return NULL;
+}
+
+/* Returns how many there are. Routed rows are copied even where they are not rounded. */
+static int list_forms(const tgi_gemm *gemm, form *forms) {
+    int count = 0;
+    for (int i = 0; i < gemm->output_count; i++) {
+        for (int j = 0; j < gemm->outputs[i].weight_count; j++) {
+            const tgi_rounding rounding = gemm->outputs[i].weights[j].rounding;
+            if ((rounding.kind || gemm->routes) && !find_form(forms, count, rounding))
+                forms[count++] = (form){rounding, rounded_stride(rounding, gemm->k)};
+        }
+    }
+    return count;
 }
 
 static workspace workspace_of(const tgi_gemm *gemm) {
@@ -104,8 +133,9 @@ static workspace workspace_of(const tgi_gemm *gemm) {
 
 size_t tgi_gemm_scratch_size(const tgi_gemm *gemm) {
     int64_t size = workspace_of(gemm).size * tgi_threads_count(gemm->cpu->device.threads);
-    for (unsigned left = roundings_of(gemm); left; left &= left - 1)
-        size += rounded_bytes(gemm, (tgi_rounding)__builtin_ctz(left));
+    form forms[MAX_FORMS];
+    for (int i = list_forms(gemm, forms); i > 0; i--)
+        size += form_bytes(gemm, &forms[i - 1]);
     return (size_t)size;
 }
 
@@ -120,65 +150,81 @@ static tgi_tile tile_at(tgi_tile tile, tg_dtype dtype, int64_t offset, int64_t r
 
 static const tgi_gemm_method *method_of(const tgi_gemm *gemm, tgi_rounding rounding) {
     const tgi_gemm_kernels *kernels = gemm->cpu->gemm;
-    if (is_integer(rounding))
+    if (rounding.kind == TGI_ROUND_INT8)
         return kernels->int8;
-    return rounding == TGI_ROUND_BF16 ? kernels->bf16 : kernels->f32;
+    return rounding.kind == TGI_ROUND_BF16 ? kernels->bf16 : kernels->f32;
 }
 
-static bool should_expand(const tgi_gemm_method *method, const tgi_gemm_weight *weight,
-                          int64_t rows) {
-    const tgi_weight_format format = weight->format;
-    if (is_integer(weight->rounding))
-        return format.bits != 8 && rows > (format.bits == 4 ? method->direct_rows : 1);
-    return format.bits || (method->expand && format.dtype != TG_F32 && rows > method->direct_rows);
+static bool should_expand(const tgi_gemm_method *method, const tgi_gemm_block *block) {
+    const tgi_weight_format *format = &block->format;
+    if (!method->expand)
+        return false;
+    if (format->quant.bits)
+        return block->rows > 1 || !tgi_has_float_codes(format);
+    const tg_dtype own = block->rounding.kind == TGI_ROUND_BF16 ? TG_BF16 : TG_F32;
+    return format->dtype != own && block->rows > method->direct_rows;
 }
 
-/* As few blocks as the method allows, of nearly one depth. */
-static int64_t block_depth(const tgi_gemm_method *method, tgi_weight_format format, int64_t k) {
+/* Dense weights take as few blocks as the method allows, of nearly one depth. */
+static int64_t block_depth(const tgi_gemm_method *method, const tgi_weight_format *format,
+                           int64_t k) {
     if (k <= method->depth)
         return k;
-    return tgi_round_up(tgi_ceil_div(k, tgi_ceil_div(k, method->depth)),
-                        format.bits ? format.group_size : TGI_CHUNK);
+    if (format->quant.bits)
+        return method->depth / TGI_SLAB * TGI_SLAB;
+    return tgi_round_up(tgi_ceil_div(k, tgi_ceil_div(k, method->depth)), TGI_PANEL);
 }
 
-static void point_at_x(const span *at, tgi_rounding rounding, tgi_gemm_block *block) {
-    const tgi_gemm *gemm = at->pass->gemm;
-    block->x_step = gemm->x.step * 4;
-    if (rounding == TGI_ROUND_NONE) {
-        block->x_stride = gemm->x.row_stride * 4;
-        block->x = (const char *)gemm->x.data + at->offsets[0] * 4 + at->top * block->x_stride;
+static tgi_rows rows_of(const tgi_gemm *gemm) {
+    return (tgi_rows){gemm->x.data, gemm->x.row_stride,
+                      gemm->routes ? gemm->routes->x_offsets : NULL};
+}
+
+static void point_at_x(const span *at, tgi_gemm_block *block) {
+    const pass *work = at->pass;
+    const form *copy = find_form(work->forms, work->form_count, block->rounding);
+    if (copy) {
+        block->x_step = 4;
+        block->x_stride = copy->stride;
+        block->x = copy->rows + (at->top - work->top) * copy->stride;
     } else {
-        block->x_stride = rounded_stride(rounding, gemm->k);
-        block->x = at->pass->rounded[rounding] + (at->top - at->pass->top) * block->x_stride;
+        const tgi_rows x = rows_of(work->gemm);
+        block->x_step = work->gemm->x.step * 4;
+        block->x_stride = x.stride * 4;
+        block->x = (const char *)(tgi_row_at(&x, at->top) + at->offsets[0]);
     }
 }
 
 static tgi_tile plain_part(const span *at, const tgi_gemm_weight *weight, int part, int64_t row,
                            int64_t k) {
-    tgi_tile tile = weight->parts[part];
-    const int64_t offset = at->offsets[1] + row * tile.row_stride +
-                           tgi_weight_elements(weight->format, part, k) * tile.step;
-    tile.data = (char *)tile.data + offset * tgi_weight_element_size(weight->format, part);
-    return tile;
+    const tgi_weight_format *format = &weight->format;
+    const tgi_gemm_routes *routes = at->pass->gemm->routes;
+    const tg_dtype dtype = format->quant.bits
+                               ? tgi_quant_part_dtype(format->quant, part, format->dtype)
+                               : format->dtype;
+    return tile_at(weight->parts[part], dtype,
+                   routes ? at->matrix * routes->matrix_strides[part] : at->offsets[1], row,
+                   tgi_weight_elements(format, part, k));
 }
 
 /* Gives `block` its weights from `panel` on, packing them into `spare` if they need it. */
 static void point_at_weights(const span *at, const tgi_gemm_weight *weight, int64_t n,
                              int64_t panel, char *spare, tgi_gemm_block *block) {
     const tgi_gemm *gemm = at->pass->gemm;
-    const tgi_weight_format format = weight->format;
+    const tgi_weight_format *format = &weight->format;
     const int64_t row = panel * TGI_PANEL;
-    block->format = format;
     block->line_stride = TGI_LINE;
     if (weight->panels) {
+        panel += at->matrix * tgi_ceil_div(n, TGI_PANEL);
         block->panel_stride = tgi_panel_bytes(format, gemm->k);
         block->weights =
             weight->panels + panel * block->panel_stride + tgi_panel_bytes(format, block->first);
         return;
     }
     /* f32 with adjacent columns already has lines, which few rows had better read in place. */
-    if (!format.bits && format.dtype == TG_F32 && weight->parts[0].row_stride == 1 &&
-        row + block->panels * TGI_PANEL <= n && at->rows <= IN_PLACE_ROWS) {
+    if (!format->quant.bits && format->dtype == TG_F32 && !block->rounding.kind &&
+        weight->parts[0].row_stride == 1 && row + block->panels * TGI_PANEL <= n &&
+        at->rows <= IN_PLACE_ROWS) {
         block->weights = plain_part(at, weight, 0, row, block->first).data;
         block->panel_stride = TGI_LINE;
         block->line_stride = weight->parts[0].step * 4;
@@ -186,9 +232,10 @@ static void point_at_weights(const span *at, const tgi_gemm_weight *weight, int6
     }
     block->weights = spare;
     block->panel_stride = tgi_panel_bytes(format, block->depth);
+    const int part_count = tgi_quant_part_count(format->quant);
     for (int64_t i = 0; i < block->panels; i++) {
-        tgi_tile parts[TGI_WEIGHT_PARTS];
-        for (int part = 0; part < tgi_weight_part_count(format); part++)
+        tgi_tile parts[TGI_MAX_PARTS];
+        for (int part = 0; part < part_count; part++)
             parts[part] = plain_part(at, weight, part, row + i * TGI_PANEL, block->first);
         gemm->cpu->gemm->pack(format, parts, tgi_min(TGI_PANEL, n - row - i * TGI_PANEL),
                               block->depth, spare + i * block->panel_stride);
@@ -200,36 +247,39 @@ static void point_ahead(int64_t k, int64_t depth, int64_t panels, tgi_gemm_block
     const int64_t left = k - block->first - block->depth;
     if (!left && panels < 2 * block->panels)
         return;
-    block->ahead = block->weights + tgi_panel_bytes(block->format, block->depth) +
+    block->ahead = block->weights + tgi_panel_bytes(&block->format, block->depth) +
                    (left ? 0 : (block->panels - 1) * block->panel_stride);
-    block->ahead_bytes = tgi_panel_bytes(block->format, left ? tgi_min(left, depth) : depth);
+    block->ahead_bytes = tgi_panel_bytes(&block->format, left ? tgi_min(left, depth) : depth);
     block->ahead_stride = block->panel_stride;
 }
 
-static void multiply_expanded(const tgi_gemm_method *method, char *spare, tgi_gemm_block *block) {
+static void multiply_expanded(const tgi_gemm_method *method, tgi_gemm_block *block) {
     const int64_t stride = tgi_round_up(block->depth, 2) * TGI_LINE;
     for (int64_t i = 0; i < block->panels; i++)
-        method->expand(block->format, block->weights + i * block->panel_stride, spare + i * stride,
-                       block->depth);
-    block->weights = spare;
+        method->expand(&block->format, block->weights + i * block->panel_stride,
+                       block->spare + i * stride, block->depth);
+    block->weights = block->spare;
     block->panel_stride = stride;
     method->multiply_expanded(block);
 }
 
-static void multiply_span(const span *at, const tgi_gemm_weight *weight, int64_t n,
-                          const tgi_tile *sums) {
+static void multiply_as(const span *at, const tgi_gemm_weight *weight, tgi_rounding rounding,
+                        int64_t n, const tgi_tile *sums) {
     const tgi_gemm *gemm = at->pass->gemm;
     const workspace *room = &at->pass->workspace;
     char *spare = at->workspace + TGI_MAX_PRODUCTS * room->sums;
-    const tgi_gemm_method *method = method_of(gemm, weight->rounding);
-    const bool expands = should_expand(method, weight, at->rows);
-    const bool streams = weight->panels && !expands && at->rows <= method->stream_rows;
-    const int64_t panels = streams ? at->panels : method->panels;
-    const int64_t depth = streams ? gemm->k : block_depth(method, weight->format, gemm->k);
     tgi_gemm_block block;
+    block.rounding = rounding;
+    block.format = weight->format;
     block.rows = at->rows;
     block.sums_stride = sums->row_stride;
-    point_at_x(at, weight->rounding, &block);
+    block.spare = spare + room->strip;
+    point_at_x(at, &block);
+    const tgi_gemm_method *method = method_of(gemm, rounding);
+    const bool expands = should_expand(method, &block);
+    const bool streams = weight->panels && !expands && at->rows <= method->stream_rows;
+    const int64_t panels = streams ? at->panels : method->panels;
+    const int64_t depth = streams ? gemm->k : block_depth(method, &weight->format, gemm->k);
     for (int64_t panel = 0; panel < at->panels; panel += panels) {
         block.panels = tgi_min(panels, at->panels - panel);
         block.sums = (float *)sums->data + panel * TGI_PANEL;
@@ -244,13 +294,40 @@ static void multiply_span(const span *at, const tgi_gemm_weight *weight, int64_t
             for (int i = 0; i < block.upcoming_count; i++)
                 block.upcoming[i] = tile_at(at->upcoming[i], TG_F32, 0, 0, panel * TGI_PANEL);
             if (expands)
-                multiply_expanded(method, spare + room->strip, &block);
+                multiply_expanded(method, &block);
             else
                 method->multiply(&block);
         }
     }
     for (int64_t row = 0; !gemm->k && row < at->rows; row++)
         memset((float *)sums->data + row * sums->row_stride, 0, at->panels * TGI_LINE);
+}
+
+/* A row with an infinity is done again without rounding, which gives each sum its sign. */
+static void multiply_span(const span *at, const tgi_gemm_weight *weight, int64_t n,
+                          const tgi_tile *sums) {
+    const pass *work = at->pass;
+    multiply_as(at, weight, weight->rounding, n, sums);
+    if (weight->rounding.kind != TGI_ROUND_INT8 || !work->has_infinite_rows)
+        return;
+    span one = *at;
+    one.rows = 1;
+    for (; one.top < at->top + at->rows; one.top++) {
+        const int64_t row = one.top - work->top;
+        const tgi_tile own = tile_at(*sums, TG_F32, 0, one.top - at->top, 0);
+        if (work->infinite_rows[row / 64] >> row % 64 & 1)
+            multiply_as(&one, weight, (tgi_rounding){TGI_ROUND_NONE}, n, &own);
+    }
+}
+
+static void run_routed_span(const span *at, const tgi_gemm_output *output) {
+    const int64_t column = at->panel * TGI_PANEL;
+    const int64_t width = at->panels * TGI_PANEL;
+    const int64_t *offsets = at->pass->gemm->routes->result_offsets + at->top;
+    multiply_span(at, &output->weights[0], output->n, &(tgi_tile){at->workspace, width, 1});
+    for (int64_t row = 0; row < at->rows; row++)
+        memcpy((float *)output->result.data + offsets[row] + column,
+               (float *)at->workspace + row * width, tgi_min(width, output->n - column) * 4);
 }
 
 static void expect(span *at, const tgi_tile *tile, tg_dtype dtype) {
@@ -289,14 +366,23 @@ static void run_span(span *at, const tgi_gemm_output *output) {
 
 /* Sharing the work. */
 
+/* Within the pass. */
+static int64_t block_top(const pass *work, int64_t block) {
+    if (work->gemm->routes)
+        return work->block_tops[block];
+    return tgi_min(block * work->block_rows, work->rows);
+}
+
 /* Panels `first` to `end` of a block, counted through all the outputs. */
 static void run_panels(const pass *work, int64_t batch, int64_t block, int64_t first, int64_t end,
                        int worker) {
     const tgi_gemm *gemm = work->gemm;
     span at = {.pass = work,
-               .top = work->top + block * work->block_rows,
-               .rows = tgi_min(work->block_rows, work->rows - block * work->block_rows),
+               .top = work->top + block_top(work, block),
+               .rows = block_top(work, block + 1) - block_top(work, block),
                .workspace = work->workspaces + worker * work->workspace.size};
+    if (gemm->routes)
+        at.matrix = gemm->routes->matrices[at.top];
     for (int i = 0; gemm->batch_rank && i < 3; i++)
         at.offsets[i] = tgi_view_offset(gemm->batch_views[i], gemm->batch_rank, batch);
     const int64_t longest =
@@ -306,7 +392,10 @@ static void run_panels(const pass *work, int64_t batch, int64_t block, int64_t f
         const int64_t stop = tgi_min(end, panels);
         for (at.panel = tgi_max(first, 0); at.panel < stop; at.panel += at.panels) {
             at.panels = tgi_min(longest, stop - at.panel);
-            run_span(&at, &gemm->outputs[i]);
+            if (gemm->routes)
+                run_routed_span(&at, &gemm->outputs[i]);
+            else
+                run_span(&at, &gemm->outputs[i]);
         }
         first -= panels;
         end -= panels;
@@ -332,24 +421,51 @@ static void multiply_task(void *context, int64_t task, int worker) {
     }
 }
 
-static void round_rows(const pass *work, int64_t first, int64_t end) {
-    const tgi_gemm *gemm = work->gemm;
-    const tgi_tile x = tile_at(gemm->x, TG_F32, 0, work->top + first, 0);
-    for (unsigned left = work->roundings; left; left &= left - 1) {
-        const tgi_rounding rounding = (tgi_rounding)__builtin_ctz(left);
-        const int64_t stride = rounded_stride(rounding, gemm->k);
-        method_of(gemm, rounding)
-            ->round(&x, end - first, gemm->k, group_size_of(rounding),
-                    work->rounded[rounding] + first * stride, stride);
+/* With a NaN as well, a row's results are all NaN anyway. */
+static void mark_infinite_rows(pass *work, int64_t first, int64_t end) {
+    const tgi_rows x = rows_of(work->gemm);
+    for (int64_t row = first; row < end; row++) {
+        const float *values = tgi_row_at(&x, work->top + row);
+        uint32_t largest = 0;
+        for (int64_t i = 0; i < work->gemm->k; i++) {
+            const uint32_t magnitude = tgi_f32_bits(values[i]) & INT32_MAX;
+            largest = magnitude > largest ? magnitude : largest;
+        }
+        if (largest == tgi_f32_bits(INFINITY)) {
+            work->infinite_rows[row / 64] |= UINT64_C(1) << row % 64;
+            work->has_infinite_rows = true;
+        }
     }
+}
+
+/* `first` starts a tile. */
+static void round_rows(pass *work, int64_t first, int64_t end) {
+    const tgi_gemm *gemm = work->gemm;
+    const tgi_rows x = rows_of(gemm);
+    for (const form *copy = work->forms; copy < work->forms + work->form_count; copy++) {
+        tgi_gemm_round *round = method_of(gemm, copy->rounding)->round;
+        for (int64_t row = first; !round && row < end; row++)
+            memcpy(copy->rows + row * copy->stride, tgi_row_at(&x, work->top + row), gemm->k * 4);
+        if (round && !round(&x, work->top + first, end - first, gemm->k, copy->rounding,
+                            copy->rows + first * copy->stride, copy->stride))
+            mark_infinite_rows(work, first, end);
+    }
+}
+
+/* The pieces that can be rounded apart. */
+static int64_t rounding_units(const pass *work) {
+    return work->gemm->routes ? work->blocks : tgi_ceil_div(work->rows, TGI_ROW_MULTIPLE);
 }
 
 static void round_task(void *context, int64_t task, int worker) {
     (void)worker;
-    const pass *work = context;
-    const int64_t total = tgi_ceil_div(work->rows, TGI_ROW_MULTIPLE);
-    round_rows(work, share(total, work->tasks, task) * TGI_ROW_MULTIPLE,
-               tgi_min(work->rows, share(total, work->tasks, task + 1) * TGI_ROW_MULTIPLE));
+    pass *work = context;
+    const int64_t first = share(rounding_units(work), work->tasks, task);
+    const int64_t end = share(rounding_units(work), work->tasks, task + 1);
+    if (!work->gemm->routes)
+        round_rows(work, first * TGI_ROW_MULTIPLE, tgi_min(work->rows, end * TGI_ROW_MULTIPLE));
+    for (int64_t block = first; work->gemm->routes && block < end; block++)
+        round_rows(work, block_top(work, block), block_top(work, block + 1));
 }
 
 /* As many for each thread, unless there is too little to share. */
@@ -365,50 +481,73 @@ static int64_t task_count(double nanoseconds, int64_t threads) {
 static double estimate_time(const pass *work) {
     const tgi_gemm *gemm = work->gemm;
     const double products = (double)work->rows * (double)gemm->k * TGI_PANEL;
+    const int64_t matrices = gemm->routes ? work->blocks : 1;
     double time = 0;
     for (int i = 0; i < gemm->output_count; i++) {
         for (int j = 0; j < gemm->outputs[i].weight_count; j++) {
             const tgi_gemm_weight *weight = &gemm->outputs[i].weights[j];
-            const double panel =
-                (double)(tgi_panel_bytes(weight->format, gemm->k) + work->rows * TGI_LINE) *
-                    (1.0 / BYTES_PER_NANOSECOND) +
-                products * (is_integer(weight->rounding) ? 1.0 / INTEGER_PRODUCTS_PER_NANOSECOND
-                                                         : 1.0 / FLOAT_PRODUCTS_PER_NANOSECOND);
+            const double panel = (double)(matrices * tgi_panel_bytes(&weight->format, gemm->k) +
+                                          work->rows * TGI_LINE) *
+                                     (1.0 / BYTES_PER_NANOSECOND) +
+                                 products * (weight->rounding.kind == TGI_ROUND_INT8
+                                                 ? 1.0 / INTEGER_PRODUCTS_PER_NANOSECOND
+                                                 : 1.0 / FLOAT_PRODUCTS_PER_NANOSECOND);
             time += panel * (double)tgi_ceil_div(gemm->outputs[i].n, TGI_PANEL);
         }
     }
     return time * (double)work->batches;
 }
 
+static void cut_at_routes(pass *work) {
+    const int64_t *matrices = work->gemm->routes->matrices + work->top;
+    work->blocks = 0;
+    for (int64_t row = 0, top = 0; row < work->rows; row++) {
+        if (!row || matrices[row] != matrices[top] || row - top == BLOCK_ROWS) {
+            top = row;
+            work->block_tops[work->blocks++] = (int16_t)top;
+        }
+    }
+    work->block_tops[work->blocks] = (int16_t)work->rows;
+}
+
 /* Prefers tall blocks and whole strips, and gives them up as far as the threads need. */
 static void cut_work(pass *work, int64_t threads) {
     const int64_t wanted = tgi_min(work->tasks, 4 * threads);
     const int64_t strips = work->batches * tgi_ceil_div(work->panels, STRIP_PANELS);
-    const int64_t blocks =
-        tgi_max(tgi_ceil_div(work->rows, BLOCK_ROWS),
-                tgi_min(tgi_ceil_div(wanted, strips), work->rows / SHORTEST_BLOCK));
-    work->block_rows = tgi_round_up(tgi_ceil_div(work->rows, blocks), TGI_ROW_MULTIPLE);
-    work->blocks = tgi_ceil_div(work->rows, work->block_rows);
+    if (!work->gemm->routes) {
+        const int64_t blocks =
+            tgi_max(tgi_ceil_div(work->rows, BLOCK_ROWS),
+                    tgi_min(tgi_ceil_div(wanted, strips), work->rows / SHORTEST_BLOCK));
+        work->block_rows = tgi_round_up(tgi_ceil_div(work->rows, blocks), TGI_ROW_MULTIPLE);
+        work->blocks = tgi_ceil_div(work->rows, work->block_rows);
+    }
     work->unit = strips * work->blocks >= 8 * threads ? STRIP_PANELS : 1;
     work->units = tgi_ceil_div(work->panels, work->unit);
     work->tasks = tgi_min(work->tasks, work->batches * work->blocks * work->units);
+}
+
+static void round_pass(pass *work, tgi_threads *threads) {
+    atomic_init(&work->has_infinite_rows, false);
+    for (int64_t i = 0; i <= work->rows / 64; i++)
+        atomic_init(&work->infinite_rows[i], 0);
+    const double time = (double)(work->rows * work->gemm->k) / ROUNDINGS_PER_NANOSECOND;
+    work->tasks = tgi_min(task_count(time, tgi_threads_count(threads)), rounding_units(work));
+    if (work->tasks == 1 && !work->gemm->routes)
+        round_rows(work, 0, work->rows);
+    else
+        tgi_parallel(threads, work->tasks, round_task, work);
 }
 
 static void run_pass(pass *work) {
     const tgi_gemm *gemm = work->gemm;
     tgi_threads *threads = gemm->cpu->device.threads;
     const int thread_count = tgi_threads_count(threads);
-    if (work->roundings) {
-        const double time = (double)(work->rows * gemm->k) / ROUNDINGS_PER_NANOSECOND;
-        work->tasks =
-            tgi_min(task_count(time, thread_count), tgi_ceil_div(work->rows, TGI_ROW_MULTIPLE));
-        if (work->tasks == 1)
-            round_rows(work, 0, work->rows);
-        else
-            tgi_parallel(threads, work->tasks, round_task, work);
-    }
+    if (gemm->routes)
+        cut_at_routes(work);
+    if (work->form_count)
+        round_pass(work, threads);
     work->tasks = thread_count > 1 ? task_count(estimate_time(work), thread_count) : 1;
-    if (work->tasks == 1 && work->batches == 1 && work->rows <= BLOCK_ROWS) {
+    if (work->tasks == 1 && work->batches == 1 && work->rows <= BLOCK_ROWS && !gemm->routes) {
         work->block_rows = work->rows;
         run_panels(work, 0, 0, 0, work->panels, 0);
         return;
@@ -420,13 +559,12 @@ static void run_pass(pass *work) {
 void tgi_gemm_run(const tgi_gemm *gemm, void *scratch) {
     pass work;
     work.gemm = gemm;
-    work.roundings = roundings_of(gemm);
+    work.form_count = list_forms(gemm, work.forms);
     work.workspace = workspace_of(gemm);
     work.workspaces = scratch;
-    for (unsigned left = work.roundings; left; left &= left - 1) {
-        const tgi_rounding rounding = (tgi_rounding)__builtin_ctz(left);
-        work.rounded[rounding] = work.workspaces;
-        work.workspaces += rounded_bytes(gemm, rounding);
+    for (int i = 0; i < work.form_count; i++) {
+        work.forms[i].rows = work.workspaces;
+        work.workspaces += form_bytes(gemm, &work.forms[i]);
     }
     work.batches = 1;
     for (int axis = 0; axis < gemm->batch_rank; axis++)
@@ -437,7 +575,7 @@ void tgi_gemm_run(const tgi_gemm *gemm, void *scratch) {
     if (!work.panels || !work.batches)
         return;
     for (work.top = 0; work.top < gemm->rows; work.top += work.rows) {
-        work.rows = tgi_min(work.roundings ? PASS_ROWS : gemm->rows, gemm->rows - work.top);
+        work.rows = tgi_min(work.form_count ? PASS_ROWS : gemm->rows, gemm->rows - work.top);
         run_pass(&work);
     }
 }

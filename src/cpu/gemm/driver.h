@@ -4,22 +4,12 @@
 
 #include "cpu/gemm/kernels.h"
 
-/* The form that x takes. */
-typedef enum tgi_rounding {
-    TGI_ROUND_NONE,
-    TGI_ROUND_BF16,
-    TGI_ROUND_INT8_32, /* in groups of that size */
-    TGI_ROUND_INT8_64,
-    TGI_ROUND_INT8_128,
-    TGI_ROUNDING_COUNT
-} tgi_rounding;
-
 /* A weight [n, k]. */
 typedef struct tgi_gemm_weight {
     tgi_weight_format format;
     tgi_rounding rounding;
     const char *panels; /* NULL to pack from `parts` on the way */
-    tgi_tile parts[TGI_WEIGHT_PARTS];
+    tgi_tile parts[TGI_MAX_PARTS];
 } tgi_gemm_weight;
 
 typedef struct tgi_gemm_output {
@@ -31,6 +21,13 @@ typedef struct tgi_gemm_output {
     tgi_tile result;
     tg_dtype dtype;
 } tgi_gemm_output;
+
+/* Sends each row of a product to one matrix of a stack. The rows of one matrix are adjacent. */
+typedef struct tgi_gemm_routes {
+    const int64_t *matrices;
+    const int64_t *x_offsets, *result_offsets; /* of each row, in elements */
+    int64_t matrix_strides[TGI_MAX_PARTS];     /* of the plain parts */
+} tgi_gemm_routes;
 
 typedef struct tgi_gemm {
     const tgi_cpu *cpu;
@@ -44,13 +41,15 @@ typedef struct tgi_gemm {
      */
     int batch_rank;
     const tg_view *batch_views[3];
+    /* Optional, for a plain product of one weight with no batch. */
+    const tgi_gemm_routes *routes;
 } tgi_gemm;
 
 /* The formula of a plain product. */
 extern const tgi_formula tgi_gemm_copy;
 
 /* The fastest that `precision` allows. */
-tgi_rounding tgi_gemm_rounding(const tgi_cpu *cpu, tgi_weight_format format,
+tgi_rounding tgi_gemm_rounding(const tgi_cpu *cpu, const tgi_weight_format *format,
                                tg_precision precision);
 
 /* It looks at no data pointer, and never shrinks as sizes grow. */
@@ -62,6 +61,7 @@ static inline tgi_tile tgi_tile_of(const tg_view *view) {
     return (tgi_tile){view->data, view->strides[view->rank - 2], view->strides[view->rank - 1]};
 }
 
-extern const tgi_kernel tgi_project_kernel, tgi_lookup_kernel, tgi_matmul_kernel;
+extern const tgi_kernel tgi_project_kernel, tgi_project_gathered_kernel, tgi_lookup_kernel,
+    tgi_matmul_kernel;
 
 #endif

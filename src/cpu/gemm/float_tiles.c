@@ -1,5 +1,4 @@
 /* Dense weights times f32 or bf16 activations. Compiled once per tier. */
-#include "cpu/gemm/dot.h"
 #include "cpu/gemm/panel.h"
 
 /* Tiles that widen 16-bit weights as they go serve few rows, and stop at WIDENING_ROWS. */
@@ -151,7 +150,9 @@ static __attribute__((noinline)) void multiply_f32(const tgi_gemm_block *block) 
 }
 
 static void multiply(const tgi_gemm_block *block) {
-    if (block->format.dtype == TG_F32)
+    if (block->format.quant.bits)
+        TGI_TIERED(tgi_gemm_multiply_float_codes)(block);
+    else if (block->format.dtype == TG_F32)
         multiply_f32(block);
     else if (block->format.dtype == TG_BF16)
         multiply_block(block, TG_BF16, false);
@@ -164,20 +165,40 @@ static void multiply_bf16(const tgi_gemm_block *block) {
     multiply_block(block, TG_BF16, true);
 }
 
-/* Rows are padded with zeros to whole vectors. */
-static void round_bf16(const tgi_tile *x, int64_t rows, int64_t k, int group_size, char *to,
-                       int64_t stride) {
-    (void)group_size;
+/* Rows are padded with zeros to whole lines of 32. */
+static bool round_bf16(const tgi_rows *x, int64_t first, int64_t rows, int64_t k,
+                       tgi_rounding rounding, char *to, int64_t stride) {
+    (void)rounding;
     for (int64_t r = 0; r < rows; r++) {
-        const float *row = (const float *)x->data + r * x->row_stride;
-        for (int64_t i = 0; i < k; i += VEC_LANES)
-            vec_store_bf16((uint16_t *)(to + r * stride) + i,
-                           vec_load_part(row + i, tgi_min(VEC_LANES, k - i)));
+        const float *row = tgi_row_at(x, first + r);
+        for (int64_t i = 0; i < k; i += (int64_t)2 * VEC_LANES) {
+            const int64_t second = tgi_min(i + VEC_LANES, k);
+            store_words(to + r * stride + i * 2,
+                        round_to_bf16(vec_load_up_to(row + i, k - i),
+                                      vec_load_up_to(row + second, k - second)));
+        }
+    }
+    return true;
+}
+
+/* From f32 weights, under TG_PRECISION_FAST. */
+static void narrow(const tgi_weight_format *format, const char *from, char *to, int64_t depth) {
+    (void)format;
+    const float *values = (const float *)from;
+    for (int64_t k = 0; k < depth; k += 2, to += TGI_LINE) {
+        VEC_UNROLL
+        for (int64_t column = 0; column < TGI_PANEL; column += VEC_LANES) {
+            const float *even = values + k * TGI_PANEL + column;
+            const vec odd = k + 1 < depth ? vec_load(even + TGI_PANEL) : vec_zero();
+            store_words(to + column * 4, interleave_halves(round_to_bf16(vec_load(even), odd)));
+        }
     }
 }
 
 const tgi_gemm_method tgi_gemm_bf16_avx512 = {.round = round_bf16,
                                               .multiply = multiply_bf16,
+                                              .expand = narrow,
+                                              .multiply_expanded = multiply_bf16,
                                               .stream_rows = TILE_ROWS,
                                               .panels = BLOCK_PANELS,
                                               .depth = DEPTH};
@@ -192,32 +213,10 @@ VEC_INLINE void widen(tg_dtype dtype, const char *from, float *to, int64_t depth
     }
 }
 
-/* It rounds as the format's own decoding does. */
-static void dequantize(tgi_weight_format format, const char *from, float *to, int64_t depth) {
-    for (int64_t left = tgi_group_count(format, depth); left > 0; left--) {
-        KEEP_LOOP
-        for (int64_t column = 0; column < TGI_PANEL; column += VEC_LANES) {
-            const affine factors =
-                load_affine(from + tgi_group_code_bytes(format), format.dtype, column);
-            for (int64_t k = 0; k < format.group_size; k += 4) {
-                const char *chunk = from + k / TGI_CHUNK * format.bits * TGI_LINE + column * 4;
-                const vec_uint codes = load_quad(chunk, format.bits, (int)(k % TGI_CHUNK / 4));
-                VEC_UNROLL
-                for (int i = 0; i < 4; i++)
-                    vec_store(to + (k + i) * TGI_PANEL + column,
-                              vec_from_int((vec_int)(codes >> 8 * i & 0xff)) * factors.scale +
-                                  factors.bias);
-            }
-        }
-        from += tgi_panel_bytes(format, format.group_size);
-        to += (int64_t)format.group_size * TGI_PANEL;
-    }
-}
-
-static void expand(tgi_weight_format format, const char *from, char *to, int64_t depth) {
-    if (format.bits)
-        dequantize(format, from, (float *)to, depth);
-    else if (format.dtype == TG_BF16)
+static void expand(const tgi_weight_format *format, const char *from, char *to, int64_t depth) {
+    if (format->quant.bits)
+        TGI_TIERED(tgi_gemm_dequantize)(format, from, to, depth);
+    else if (format->dtype == TG_BF16)
         widen(TG_BF16, from, (float *)to, depth);
     else
         widen(TG_F16, from, (float *)to, depth);

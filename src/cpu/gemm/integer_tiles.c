@@ -1,358 +1,426 @@
 /*
  * Quantized weights times int8 activations. Compiled once per tier.
  *
- * Winograd's inner product takes codes c and d below 16, and activations x and y half a chunk
- * apart, with one multiplication. With L for the limit,
+ * A tile sees every format as unsigned codes with f32 factors. Few rows read the codes where they
+ * are packed, and for more they are first expanded to a byte each.
+ *
+ * Winograd's inner product takes codes c and d below 16, and activations x and y a run apart, with
+ * one multiplication. With L for the limit,
  *
  *   x c + y d = (x + d + L) (y + c) - (d + L) c - (x + L) y
  *
  * The first two factors fit an unsigned and a signed byte. The other terms belong to the column
- * alone and to the row alone, and are summed over the group beforehand. The last quad of each half
+ * alone and to the row alone, and are summed over the group beforehand. The last quad of each run
  * is multiplied plainly, which keeps the adders and the multipliers equally busy.
  */
 #include "cpu/gemm/activations.h"
 
+/* The most rows that read packed codes: those of four bits, and the other narrow ones. */
 #if defined(TGI_BUILD_AVX512)
-enum { STREAM_ROWS = 6, DIRECT_ROWS = 12, DEPTH = 640 };
+enum { NIBBLE_ROWS = 12, PLANE_ROWS = 2 };
 #elif defined(TGI_BUILD_AVX2)
-enum { STREAM_ROWS = 1, DIRECT_ROWS = 12, DEPTH = 640 };
+enum { NIBBLE_ROWS = 8, PLANE_ROWS = 2 };
+#elif defined(TGI_BUILD_NEON)
+enum { NIBBLE_ROWS = 6, PLANE_ROWS = 1 };
 #else
-enum { STREAM_ROWS = 0, DIRECT_ROWS = 4, DEPTH = 640 };
+enum { NIBBLE_ROWS = 1, PLANE_ROWS = 1 };
 #endif
+/* Up to FEW_ROWS go a slab at a time, so that reading from memory never pauses for long. */
+enum { FEW_ROWS = 48, DEPTH = 640 };
 
 /* A constant wherever a tile is built. */
 typedef struct tile_kind {
     int bits; /* as stored */
     bool small;
+    bool looks_up; /* the codes are 4-bit floats */
     bool winograd; /* each group starts with a line of column terms */
     int rows, vectors;
 } tile_kind;
 
+/* Some k of one panel. Its `weights` are the codes alone. */
+typedef struct stretch {
+    tgi_gemm_block block;
+    const float *factors;
+} stretch;
+
 typedef vec_int tile_dots[TILE_ROWS][MAX_VECTORS];
 
-VEC_INLINE void add_quad(tile_kind kind, const char *x, const char *codes, int quad,
+VEC_INLINE vec_uint load_codes(tile_kind kind, const char *codes, int64_t run, int quad) {
+    const vec_uint plain = load_quad(codes, kind.bits, run, quad);
+    return kind.looks_up ? integers_of_e2m1(plain) : plain;
+}
+
+VEC_INLINE void add_quad(tile_kind kind, const char *x, const char *codes, int64_t run, int quad,
                          tile_dots dots) {
     vec_uint weights[MAX_VECTORS];
     VEC_UNROLL
     for (int64_t v = 0; v < kind.vectors; v++)
-        weights[v] = held(load_quad(codes + v * sizeof(vec), kind.bits, quad));
+        weights[v] = held(load_codes(kind, codes + v * sizeof(vec), run, quad));
     VEC_UNROLL
     for (int64_t r = 0; r < kind.rows; r++) {
-        const vec_uint four = broadcast_word(x + r * TGI_CHUNK + (int64_t)quad * 4);
+        const vec_uint four = broadcast_word(x + r * TGI_RUN + (int64_t)quad * 4);
         VEC_UNROLL
         for (int64_t v = 0; v < kind.vectors; v++)
             dots[r][v] = dot_add(dots[r][v], weights[v], four, kind.small);
     }
 }
 
-VEC_INLINE void add_winograd_quads(tile_kind kind, const char *x, const char *codes, int quad,
-                                   tile_dots dots) {
+VEC_INLINE void add_winograd_quads(tile_kind kind, const char *x, const char *codes, int64_t run,
+                                   int quad, tile_dots dots) {
     vec_uint c[MAX_VECTORS], d[MAX_VECTORS];
     VEC_UNROLL
     for (int64_t v = 0; v < kind.vectors; v++) {
-        c[v] = load_quad(codes + v * sizeof(vec), 8, quad);
-        d[v] = load_quad(codes + v * sizeof(vec), 8, quad + HALF_QUADS);
+        c[v] = load_quad(codes + v * sizeof(vec), 8, run, quad);
+        d[v] = load_quad(codes + v * sizeof(vec), 8, run + 1, quad);
     }
     VEC_UNROLL
     for (int64_t r = 0; r < kind.rows; r++) {
-        const vec_uint first = broadcast_word(x + r * TGI_CHUNK + (int64_t)quad * 4);
-        const vec_uint second =
-            broadcast_word(x + r * TGI_CHUNK + (int64_t)(quad + HALF_QUADS) * 4);
+        const vec_uint first = broadcast_word(x + r * TGI_RUN + (int64_t)quad * 4);
+        const vec_uint second = broadcast_word(x + (kind.rows + r) * TGI_RUN + (int64_t)quad * 4);
         VEC_UNROLL
         for (int64_t v = 0; v < kind.vectors; v++)
             dots[r][v] = dot_add_sums(dots[r][v], first, d[v], second, c[v]);
     }
 }
 
-VEC_INLINE void add_chunk(tile_kind kind, const char *x, const char *codes, tile_dots dots) {
+/* One run, or two by Winograd. */
+VEC_INLINE void add_runs(tile_kind kind, const char *x, const char *codes, int64_t run,
+                         tile_dots dots) {
     if (kind.winograd) {
-        add_winograd_quads(kind, x, codes, 0, dots);
-        add_quad(kind, x, codes, WINOGRAD_QUADS, dots);
-        add_winograd_quads(kind, x, codes, 1, dots);
-        add_quad(kind, x, codes, HALF_QUADS + WINOGRAD_QUADS, dots);
-        add_winograd_quads(kind, x, codes, 2, dots);
+        add_winograd_quads(kind, x, codes, run, 0, dots);
+        add_quad(kind, x, codes, run, WINOGRAD_QUADS, dots);
+        add_winograd_quads(kind, x, codes, run, 1, dots);
+        add_quad(kind, x + (int64_t)kind.rows * TGI_RUN, codes, run + 1, WINOGRAD_QUADS, dots);
+        add_winograd_quads(kind, x, codes, run, 2, dots);
         return;
     }
-    const bool has_partials = DOT_HAS_PARTIALS && kind.small;
-    tile_dots partials = {0};
-    /* Two quads of 4 or 8 bits fill whole lines. Only AVX2's full tile gains from more at once. */
-    const bool unrolls = VEC_LANES == 8 && kind.small && kind.rows == TILE_ROWS;
-    const int period = kind.bits % 4 || unrolls ? TGI_CHUNK_QUADS : 2;
-    KEEP_LOOP
-    for (int64_t first = 0; first < TGI_CHUNK_QUADS; first += period) {
-        VEC_UNROLL
-        for (int quad = 0; quad < period; quad++)
-            add_quad(kind, x + first * 4, codes, quad, has_partials ? partials : dots);
-        codes += (int64_t)period * kind.bits / 8 * TGI_LINE;
-    }
-    if (!has_partials)
-        return;
     VEC_UNROLL
-    for (int64_t r = 0; r < kind.rows; r++) {
-        VEC_UNROLL
-        for (int64_t v = 0; v < kind.vectors; v++)
-            dots[r][v] += dot_finish(partials[r][v]);
-    }
-}
-
-VEC_INLINE vec_uint load_peak(tile_kind kind, const char *codes, int64_t quad) {
-    if (kind.bits % 4 == 0)
-        return load_quad(codes + quad / (8 / kind.bits) * TGI_LINE, kind.bits,
-                         (int)(quad % (8 / kind.bits)));
-    return load_quad(codes + quad / TGI_CHUNK_QUADS * kind.bits * TGI_LINE, kind.bits,
-                     (int)(quad % TGI_CHUNK_QUADS));
+    for (int quad = 0; quad < TGI_RUN_QUADS; quad++)
+        add_quad(kind, x, codes, run, quad, dots);
 }
 
 VEC_INLINE void start_group(tile_kind kind, const group_header *headers, const char *column_terms,
                             tile_dots dots) {
     VEC_UNROLL
     for (int64_t r = 0; r < kind.rows; r++) {
+        const vec_uint start =
+            broadcast_word(kind.winograd ? &headers[r].winograd_start : &headers[r].start);
         VEC_UNROLL
         for (int64_t v = 0; v < kind.vectors; v++)
             dots[r][v] =
-                kind.winograd
-                    ? (vec_int)(headers[r].row_term - load_words(column_terms + v * sizeof(vec)))
-                    : (vec_int){0};
+                (vec_int)(kind.winograd ? start - load_words(column_terms + v * sizeof(vec))
+                                        : start);
     }
 }
 
 /* It comes last, since reading ahead in the codes would upset the hardware's prefetching. */
-VEC_INLINE void add_excess(tile_kind kind, const group_header *headers, const char *codes,
+VEC_INLINE void add_excess(tile_kind kind, const outlier *peaks, const char *codes,
                            tile_dots dots) {
     VEC_UNROLL
     for (int64_t r = 0; r < kind.rows; r++) {
-        const vec_uint excess = broadcast_word(headers[r].excess);
+        const vec_uint excess = broadcast_word(peaks[r].excess);
+        const uint32_t quad = peaks[r].quad;
         VEC_UNROLL
         for (int64_t v = 0; v < kind.vectors; v++) {
-            const vec_uint weights = load_peak(kind, codes + v * sizeof(vec), headers[r].peak);
-            if (DOT_HAS_PARTIALS && kind.small)
-                dots[r][v] += dot_finish(dot_add((vec_int){0}, weights, excess, true));
-            else
-                dots[r][v] = dot_add(dots[r][v], weights, excess, kind.small);
+            const char *own = codes + v * sizeof(vec);
+            /* With even planes alone, the quads of one run lead on to those of the next. */
+            const vec_uint weights =
+                kind.bits % 4 == 0 || kind.bits == 2
+                    ? load_quad(own, kind.bits, 0, (int)quad)
+                    : load_quad(own, kind.bits, quad / TGI_RUN_QUADS, (int)(quad % TGI_RUN_QUADS));
+            dots[r][v] = dot_add(dots[r][v], weights, excess, kind.small);
         }
     }
 }
 
-VEC_INLINE void finish_group(tile_kind kind, const group_header *headers, const affine *factors,
-                             tile_dots dots, vec sums[][MAX_VECTORS]) {
+VEC_INLINE void finish_group(tile_kind kind, const group_header *headers, const float *factors,
+                             bool has_biases, tile_dots dots, vec sums[][MAX_VECTORS]) {
+    vec scales[MAX_VECTORS], biases[MAX_VECTORS];
+    VEC_UNROLL
+    for (int64_t v = 0; v < kind.vectors; v++) {
+        scales[v] = vec_load(factors + v * VEC_LANES);
+        biases[v] = has_biases ? vec_load(factors + TGI_PANEL + v * VEC_LANES) : vec_zero();
+    }
     VEC_UNROLL
     for (int64_t r = 0; r < kind.rows; r++) {
         const vec scale = vec_broadcast(headers[r].scale);
         const vec sum = vec_broadcast(headers[r].sum);
         VEC_UNROLL
         for (int64_t v = 0; v < kind.vectors; v++) {
-            sums[r][v] = vec_fma(factors[v].bias, sum, sums[r][v]);
-            sums[r][v] = vec_fma(vec_from_int(dots[r][v]), factors[v].scale * scale, sums[r][v]);
+            const vec dot = vec_from_int(kind.small ? dot_finish(dots[r][v]) : dots[r][v]);
+            if (has_biases)
+                sums[r][v] = vec_fma(biases[v], sum, sums[r][v]);
+            sums[r][v] = vec_fma(dot, scales[v] * scale, sums[r][v]);
         }
     }
 }
 
-VEC_INLINE void load_factors(tile_kind kind, const char *scales, tg_dtype dtype, int64_t column,
-                             affine *factors) {
+/* A full tile's share of `runs` runs. A long x does not stay in L2. */
+VEC_INLINE void prefetch_x(const char *x, int64_t runs) {
     VEC_UNROLL
-    for (int64_t v = 0; v < kind.vectors; v++) {
-        factors[v] = load_affine(scales, dtype, column + v * VEC_LANES);
-        if (DOT_OFFSET > 0 && !kind.small)
-            factors[v].bias += factors[v].scale * (float)DOT_OFFSET;
-    }
-}
-
-/* A chunk's worth of a full tile. A long x does not stay in L2. */
-VEC_INLINE void prefetch_x(const char *x) {
-    VEC_UNROLL
-    for (int64_t byte = 0; byte <= (int64_t)TILE_ROWS * TGI_CHUNK; byte += TGI_ALIGNMENT)
+    for (int64_t byte = 0; byte < runs * TILE_ROWS * TGI_RUN; byte += TGI_ALIGNMENT)
         __builtin_prefetch(x + byte);
 }
 
-VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, tg_dtype dtype,
-                              const char *x, int64_t next_tile, const char *panel, int64_t column,
-                              float *to, lookahead *ahead) {
-    const int64_t chunks = block->format.group_size / TGI_CHUNK;
+/* Whether the rounding ever gives this kind of tile a wide group. */
+VEC_INLINE bool meets_outliers(tile_kind kind) {
+    return !kind.looks_up && !(DOT_HAS_PARTIALS && (kind.bits == 5 || kind.bits == 6));
+}
+
+VEC_INLINE void multiply_tile(tile_kind kind, const stretch *part, const char *x, int64_t next_tile,
+                              int64_t column, float *to, lookahead *ahead) {
+    const tgi_gemm_block *block = &part->block;
+    const int64_t step = kind.winograd ? 2 : 1;
+    const int64_t runs = block->rounding.group_size / TGI_RUN, end = block->depth / TGI_RUN;
+    const int group_shift = __builtin_ctz((unsigned)block->format.quant.group_size / TGI_RUN);
+    const int64_t fields = block->format.fields;
+    const char *codes = block->weights + column * 4;
     vec sums[TILE_ROWS][MAX_VECTORS];
     load_sums(block, to, kind.rows, kind.vectors, sums);
-    for (int64_t left = tgi_group_count(block->format, block->depth); left > 0; left--) {
+    for (int64_t run = 0; run < end;) {
         const group_header *headers = (const group_header *)x;
+        const float *factors = part->factors + (run >> group_shift) * fields * TGI_PANEL + column;
+        const int64_t skipped = run * kind.bits / 2 * TGI_LINE, stop = run + runs;
         tile_dots dots;
         x += (int64_t)kind.rows * TGI_GROUP_HEADER;
-        start_group(kind, headers, panel + column * 4, dots);
-        panel += kind.winograd ? TGI_LINE : 0;
-        const char *codes = panel + column * 4;
-        int64_t chunk = 0;
+        start_group(kind, headers, codes + skipped, dots);
+        codes += kind.winograd ? TGI_LINE : 0;
+        prefetch_share(ahead, kind.rows * kind.vectors * runs);
         do {
-            prefetch_share(ahead, kind.rows * kind.vectors);
             if (kind.rows == TILE_ROWS)
-                prefetch_x(x + next_tile);
-            add_chunk(kind, x, panel + column * 4, dots);
-            x += (int64_t)kind.rows * TGI_CHUNK;
-            panel += (int64_t)kind.bits * TGI_LINE;
-        } while (++chunk < chunks);
-        add_excess(kind, headers, codes, dots);
-        affine factors[MAX_VECTORS];
-        if (dtype == TG_BF16)
-            load_factors(kind, panel, TG_BF16, column, factors);
-        else if (dtype == TG_F16)
-            load_factors(kind, panel, TG_F16, column, factors);
+                prefetch_x(x + next_tile, step);
+            add_runs(kind, x, codes, run, dots);
+            x += step * kind.rows * TGI_RUN;
+        } while ((run += step) < stop);
+        if (meets_outliers(kind) && runs == TGI_WIDE_GROUP / TGI_RUN) {
+            add_excess(kind, (const outlier *)x, codes + skipped, dots);
+            x += (int64_t)kind.rows * TGI_OUTLIER;
+        }
+        if (!kind.looks_up && fields == 2)
+            finish_group(kind, headers, factors, true, dots, sums);
         else
-            load_factors(kind, panel, TG_F32, column, factors);
-        panel += dtype == TG_F32 ? 2 * TGI_LINE : TGI_LINE;
-        finish_group(kind, headers, factors, dots, sums);
+            finish_group(kind, headers, factors, false, dots, sums);
     }
     store_sums(block, to, kind.rows, kind.vectors, sums);
 }
 
-/* `rows` rows from `row` on, across all the block's panels. */
-VEC_INLINE void multiply_rows(tile_kind kind, const tgi_gemm_block *block, tg_dtype dtype,
-                              int64_t row, int rows, lookahead *ahead) {
+/* `rows` rows from `row` on, across the panel. */
+VEC_INLINE void multiply_rows(tile_kind kind, const stretch *part, int64_t row, int rows,
+                              lookahead *ahead) {
+    const tgi_gemm_block *block = &part->block;
     kind.rows = rows;
-    kind.vectors = rows == 1 && VEC_LANES == 8 && kind.bits % 4 == 0 ? 4 : 2;
-    const int64_t skipped =
-        block->first + tgi_group_count(block->format, block->first) * TGI_GROUP_HEADER;
-    const char *x = block->x + row * block->x_stride + rows * skipped;
+    kind.vectors = rows == 1 && VEC_LANES == 8 ? 4 : 2;
+    const char *x =
+        block->x + row * block->x_stride + rows * tgi_int8_bytes(block->rounding, block->first);
     const int64_t next_tile = row + rows + TILE_ROWS <= block->rows ? rows * block->x_stride : 0;
     float *sums = block->sums + row * block->sums_stride;
     KEEP_LOOP
-    for (int64_t column = 0; column < block->panels * TGI_PANEL;
-         column += (int64_t)kind.vectors * VEC_LANES)
-        multiply_tile(kind, block, dtype, x, next_tile,
-                      block->weights + column / TGI_PANEL * block->panel_stride,
-                      kind.vectors == PANEL_VECTORS ? 0 : column % TGI_PANEL, sums + column, ahead);
+    for (int64_t column = 0; column < TGI_PANEL; column += (int64_t)kind.vectors * VEC_LANES)
+        multiply_tile(kind, part, x, next_tile, column, sums + column, ahead);
 }
 
-VEC_INLINE void multiply_block(tile_kind kind, const tgi_gemm_block *block, tg_dtype dtype) {
-    lookahead ahead = look_ahead(block, block->rows * PANEL_VECTORS * block->depth / TGI_CHUNK);
+/* The block has no more than `most` rows. */
+VEC_INLINE void multiply_stretch(tile_kind kind, const stretch *part, int most) {
+    const tgi_gemm_block *block = &part->block;
+    lookahead ahead = look_ahead(block, block->rows * PANEL_VECTORS * block->depth / TGI_RUN);
     int64_t row = 0;
-    for (; row + TILE_ROWS <= block->rows; row += TILE_ROWS) {
-        prefetch_upcoming(block, row, TILE_ROWS);
-        multiply_rows(kind, block, dtype, row, TILE_ROWS, &ahead);
+    for (; most >= TILE_ROWS && row + TILE_ROWS <= block->rows; row += TILE_ROWS) {
+        if (block->upcoming_count)
+            prefetch_upcoming(block, row, TILE_ROWS);
+        multiply_rows(kind, part, row, TILE_ROWS, &ahead);
     }
     /* Spelled out, since clang unrolls a loop here too late to keep the sums in registers. */
     const int64_t left = block->rows - row;
     if (left == 1)
-        multiply_rows(kind, block, dtype, row, 1, &ahead);
-    if (left == 2 && TILE_ROWS > 2)
-        multiply_rows(kind, block, dtype, row, 2, &ahead);
-    if (left == 3 && TILE_ROWS > 3)
-        multiply_rows(kind, block, dtype, row, 3, &ahead);
-    if (left == 4 && TILE_ROWS > 4)
-        multiply_rows(kind, block, dtype, row, 4, &ahead);
-    if (left == 5 && TILE_ROWS > 5)
-        multiply_rows(kind, block, dtype, row, 5, &ahead);
+        multiply_rows(kind, part, row, 1, &ahead);
+    if (left == 2 && TILE_ROWS > 2 && most >= 2)
+        multiply_rows(kind, part, row, 2, &ahead);
+    if (left == 3 && TILE_ROWS > 3 && most >= 3)
+        multiply_rows(kind, part, row, 3, &ahead);
+    if (left == 4 && TILE_ROWS > 4 && most >= 4)
+        multiply_rows(kind, part, row, 4, &ahead);
+    if (left == 5 && TILE_ROWS > 5 && most >= 5)
+        multiply_rows(kind, part, row, 5, &ahead);
 }
 
-/* 8-bit codes, or narrower ones that have been expanded. */
-static __attribute__((noinline)) void multiply_bytes(const tgi_gemm_block *block) {
-    multiply_block((tile_kind){.bits = 8}, block,
-                   block->format.bits == 8 ? block->format.dtype : TG_F32);
+typedef void tiles(const stretch *part);
+
+static void multiply_2_bits(const stretch *part) {
+    multiply_stretch((tile_kind){.bits = 2, .small = true}, part, PLANE_ROWS);
 }
 
-static void multiply(const tgi_gemm_block *block) {
-    const tg_dtype dtype = block->format.dtype;
-    if (block->format.bits == 8)
-        multiply_bytes(block);
-    if (block->format.bits == 4)
-        multiply_block((tile_kind){.bits = 4, .small = true}, block, dtype);
-    lookahead ahead = {block->x};
-    if (block->format.bits == 2)
-        multiply_rows((tile_kind){.bits = 2, .small = true}, block, dtype, 0, 1, &ahead);
-    if (block->format.bits == 3)
-        multiply_rows((tile_kind){.bits = 3, .small = true}, block, dtype, 0, 1, &ahead);
-    if (block->format.bits == 5)
-        multiply_rows((tile_kind){.bits = 5}, block, dtype, 0, 1, &ahead);
-    if (block->format.bits == 6)
-        multiply_rows((tile_kind){.bits = 6}, block, dtype, 0, 1, &ahead);
+static void multiply_3_bits(const stretch *part) {
+    multiply_stretch((tile_kind){.bits = 3, .small = true}, part, PLANE_ROWS);
 }
 
-static void multiply_expanded(const tgi_gemm_block *block) {
-    if (DOT_OFFSET > 0 && block->format.bits <= 4)
-        multiply_block((tile_kind){.bits = 8, .small = true}, block, TG_F32);
-    else
-        multiply_bytes(block);
+static void multiply_4_bits(const stretch *part) {
+    multiply_stretch((tile_kind){.bits = 4, .small = true}, part, NIBBLE_ROWS);
 }
 
-/* One vector of a chunk. Returns `terms` plus its column terms. */
-VEC_INLINE vec_int expand_chunk(int bits, bool winograd, const char *from, char *to,
-                                vec_int terms) {
+static void multiply_4_bit_floats(const stretch *part) {
+    multiply_stretch((tile_kind){.bits = 4, .small = true, .looks_up = true}, part, PLANE_ROWS);
+}
+
+static void multiply_5_bits(const stretch *part) {
+    multiply_stretch((tile_kind){.bits = 5, .small = true}, part, PLANE_ROWS);
+}
+
+static void multiply_6_bits(const stretch *part) {
+    multiply_stretch((tile_kind){.bits = 6, .small = true}, part, PLANE_ROWS);
+}
+
+static void multiply_bytes(const stretch *part) {
+    multiply_stretch((tile_kind){.bits = 8}, part, INT32_MAX);
+}
+
+static void multiply_small_bytes(const stretch *part) {
+    multiply_stretch((tile_kind){.bits = 8, .small = true}, part, INT32_MAX);
+}
+
+/* NULL if so many rows had better expand the codes. */
+static tiles *packed_tiles(const tgi_weight_format *format, int64_t rows) {
+    static tiles *const narrow[] = {
+        [2] = multiply_2_bits, multiply_3_bits, multiply_4_bits, multiply_5_bits, multiply_6_bits};
+    if (format->quant.bits == 8)
+        return rows <= FEW_ROWS ? multiply_bytes : NULL;
+    if (format->entry->levels)
+        return rows <= PLANE_ROWS ? multiply_4_bit_floats : NULL;
+    const int most = format->quant.bits == 4 ? NIBBLE_ROWS : PLANE_ROWS;
+    return rows <= most ? narrow[format->quant.bits] : NULL;
+}
+
+/* One vector of two runs. Returns `terms` plus its column terms. */
+VEC_INLINE vec_int expand_for_winograd(tile_kind kind, const char *from, int64_t run, char *to,
+                                       vec_int terms) {
     VEC_UNROLL
-    for (int quad = 0; quad < HALF_QUADS; quad++) {
-        vec_uint c = load_quad(from, bits, quad);
-        vec_uint d = load_quad(from, bits, quad + HALF_QUADS);
-        if (winograd && quad < WINOGRAD_QUADS) {
+    for (int quad = 0; quad < TGI_RUN_QUADS; quad++) {
+        const vec_uint c = load_codes(kind, from, run, quad);
+        vec_uint d = load_codes(kind, from, run + 1, quad);
+        if (quad < WINOGRAD_QUADS) {
             d = (vec_uint)((vec_bytes)d + TGI_INT8_LIMIT);
             terms = dot_add(terms, d, c, false);
         }
         store_words(to + (int64_t)quad * TGI_LINE, c);
-        store_words(to + (int64_t)(quad + HALF_QUADS) * TGI_LINE, d);
+        store_words(to + (int64_t)(quad + TGI_RUN_QUADS) * TGI_LINE, d);
     }
     return terms;
 }
 
-/* To a byte for each code, with f32 scales and biases. */
-VEC_INLINE void expand_codes(tgi_weight_format format, int bits, bool winograd, const char *from,
-                             char *to, int64_t depth) {
-    const int64_t chunks = format.group_size / TGI_CHUNK;
-    for (int64_t left = tgi_group_count(format, depth); left > 0; left--) {
-        char *codes = winograd ? to + TGI_LINE : to;
-        float *scales = (float *)(codes + chunks * TGI_CHUNK_QUADS * TGI_LINE);
-        KEEP_LOOP
-        for (int64_t column = 0; column < TGI_PANEL; column += VEC_LANES) {
-            vec_int terms = {0};
-            for (int64_t chunk = 0; chunk < chunks; chunk++)
-                terms =
-                    expand_chunk(bits, winograd, from + chunk * bits * TGI_LINE + column * 4,
-                                 codes + chunk * TGI_CHUNK_QUADS * TGI_LINE + column * 4, terms);
-            if (winograd)
-                store_words(to + column * 4, (vec_uint)terms);
-            const affine factors =
-                load_affine(from + chunks * bits * TGI_LINE, format.dtype, column);
-            vec_store(scales + column, factors.scale);
-            vec_store(scales + TGI_PANEL + column, factors.bias);
+/* `runs` runs to a byte for each code, in groups of `group_runs`. Returns the end of the bytes. */
+VEC_INLINE char *expand_codes(tile_kind kind, const char *from, int64_t runs, int64_t group_runs,
+                              char *to) {
+    enum { RUN_BYTES = TGI_RUN_QUADS * TGI_LINE };
+    for (int64_t run = 0; !kind.winograd && run < runs; run++, to += RUN_BYTES) {
+        ACROSS_PANEL
+        for (int64_t byte = 0; byte < TGI_LINE; byte += sizeof(vec)) {
+            vec_uint quads[TGI_RUN_QUADS];
+            VEC_UNROLL
+            for (int quad = 0; quad < TGI_RUN_QUADS; quad++)
+                quads[quad] = load_codes(kind, from + byte, run, quad);
+            VEC_UNROLL
+            for (int64_t quad = 0; quad < TGI_RUN_QUADS; quad++)
+                store_words(to + quad * TGI_LINE + byte, quads[quad]);
         }
-        from += tgi_panel_bytes(format, format.group_size);
-        to = (char *)scales + (int64_t)2 * TGI_LINE;
+    }
+    for (int64_t first = 0; kind.winograd && first < runs; first += group_runs) {
+        KEEP_LOOP
+        for (int64_t byte = 0; byte < TGI_LINE; byte += sizeof(vec)) {
+            vec_int terms = {0};
+            for (int64_t run = 0; run < group_runs; run += 2)
+                terms = expand_for_winograd(kind, from + byte, first + run,
+                                            to + TGI_LINE + run * RUN_BYTES + byte, terms);
+            store_words(to + byte, (vec_uint)terms);
+        }
+        to += TGI_LINE + group_runs * RUN_BYTES;
+    }
+    return to;
+}
+
+typedef char *expansion(const tgi_gemm_block *block, const char *from, int64_t runs, char *to);
+
+static char *expand(const tgi_gemm_block *block, const char *from, int64_t runs, char *to) {
+    if (block->format.entry->levels)
+        return expand_codes((tile_kind){.bits = 4, .looks_up = true}, from, runs, 0, to);
+    VEC_UNROLL
+    for (int bits = 2; bits <= 6; bits++)
+        if (block->format.quant.bits == bits)
+            return expand_codes((tile_kind){.bits = bits}, from, runs, 0, to);
+    return expand_codes((tile_kind){.bits = 8}, from, runs, 0, to);
+}
+
+/* Without `widen`, `multiply_part` reads the packed codes. */
+static void multiply_by(const tgi_gemm_block *block, expansion *widen, tiles *multiply_part) {
+    const tgi_weight_format *format = &block->format;
+    const int64_t length = block->rows > FEW_ROWS ? block->depth : TGI_SLAB;
+    float *factors = (float *)block->spare;
+    char *bytes = block->spare + tgi_field_count(format, tgi_min(length, block->depth)) * TGI_LINE;
+    stretch part = {*block, factors};
+    for (int64_t panel = 0; panel < block->panels; panel++, part.block.sums += TGI_PANEL) {
+        const char *from = block->weights + panel * block->panel_stride;
+        for (int64_t done = 0; done < block->depth; done += length) {
+            const int64_t depth = tgi_min(length, block->depth - done);
+            char *to = bytes;
+            for (int64_t k = 0; k < depth; k += TGI_SLAB) {
+                const int64_t slab = tgi_min(TGI_SLAB, depth - k);
+                const char *codes = from + tgi_factor_bytes(format, slab);
+                TGI_TIERED(tgi_gemm_read_factors)
+                (format, from, slab, true, factors + tgi_field_count(format, k) * TGI_PANEL);
+                part.block.weights = widen ? bytes : codes;
+                if (widen)
+                    to = widen(block, codes, slab / TGI_RUN, to);
+                from += tgi_panel_bytes(format, slab);
+            }
+            part.block.first = block->first + done;
+            part.block.depth = depth;
+            part.block.ahead = from;
+            part.block.ahead_bytes = tgi_panel_bytes(format, depth);
+            part.block.upcoming_count = done + depth < block->depth ? 0 : block->upcoming_count;
+            multiply_part(&part);
+        }
     }
 }
 
-static __attribute__((noinline)) void expand(tgi_weight_format format, const char *from, char *to,
-                                             int64_t depth) {
-    VEC_UNROLL
-    for (int bits = 2; bits <= 6; bits++)
-        if (format.bits == bits)
-            expand_codes(format, bits, false, from, to, depth);
+static void multiply(const tgi_gemm_block *block) {
+    tiles *const packed = packed_tiles(&block->format, block->rows);
+    const bool is_small = DOT_OFFSET > 0 && block->format.quant.bits < 8;
+    if (packed)
+        multiply_by(block, NULL, packed);
+    else
+        multiply_by(block, expand, is_small ? multiply_small_bytes : multiply_bytes);
 }
 
-const tgi_gemm_method TGI_TIERED(tgi_gemm_int8) = {.round = TGI_TIERED(tgi_gemm_round_int8),
-                                                   .multiply = multiply,
-                                                   .expand = expand,
-                                                   .multiply_expanded = multiply_expanded,
-                                                   .stream_rows = STREAM_ROWS,
-                                                   .direct_rows = DIRECT_ROWS,
-                                                   .panels = 1,
-                                                   .depth = DEPTH};
+#define INT8_METHOD(multiplication)                                                                \
+    {                                                                                              \
+        .round = TGI_TIERED(tgi_gemm_round_int8), .multiply = (multiplication),                    \
+        .sums_in_16_bits = DOT_HAS_PARTIALS, .stream_rows = TGI_ROW_MULTIPLE, .panels = 1,         \
+        .depth = DEPTH                                                                             \
+    }
+
+const tgi_gemm_method TGI_TIERED(tgi_gemm_int8) = INT8_METHOD(multiply);
 
 #if defined(TGI_BUILD_AVX512)
-static void expand_for_winograd(tgi_weight_format format, const char *from, char *to,
-                                int64_t depth) {
-    if (format.bits > 4)
-        expand(format, from, to, depth);
+static char *expand_with_terms(const tgi_gemm_block *block, const char *from, int64_t runs,
+                               char *to) {
+    const int64_t group_runs = block->rounding.group_size / TGI_RUN;
     VEC_UNROLL
     for (int bits = 2; bits <= 4; bits++)
-        if (format.bits == bits)
-            expand_codes(format, bits, true, from, to, depth);
+        if (block->format.quant.bits == bits)
+            to = expand_codes((tile_kind){.bits = bits, .winograd = true}, from, runs, group_runs,
+                              to);
+    return to;
+}
+
+static void multiply_pairs(const stretch *part) {
+    multiply_stretch((tile_kind){.bits = 8, .small = true, .winograd = true}, part, INT32_MAX);
 }
 
 static void multiply_by_winograd(const tgi_gemm_block *block) {
-    if (block->format.bits > 4)
-        multiply_bytes(block);
+    if (block->rows > TGI_ROW_MULTIPLE && block->rounding.code_bits <= 4 &&
+        block->rounding.group_size > TGI_RUN)
+        multiply_by(block, expand_with_terms, multiply_pairs);
     else
-        multiply_block((tile_kind){.bits = 8, .small = true, .winograd = true}, block, TG_F32);
+        multiply(block);
 }
 
-const tgi_gemm_method tgi_gemm_int8_winograd_avx512 = {.round = TGI_TIERED(tgi_gemm_round_int8),
-                                                       .multiply = multiply,
-                                                       .expand = expand_for_winograd,
-                                                       .multiply_expanded = multiply_by_winograd,
-                                                       .stream_rows = STREAM_ROWS,
-                                                       .direct_rows = DIRECT_ROWS,
-                                                       .panels = 1,
-                                                       .depth = DEPTH};
+const tgi_gemm_method tgi_gemm_int8_winograd_avx512 = INT8_METHOD(multiply_by_winograd);
 #endif

@@ -9,6 +9,40 @@
 enum { TGI_ROW_MULTIPLE = 12 };
 enum { TGI_MAX_UPCOMING = 2 };
 
+enum {
+    TGI_INT8_LIMIT = 112, /* which leaves room to add a 4-bit code to an activation */
+    TGI_WIDE_GROUP = 64,  /* the most int8 activations that share a scale */
+    /* The bytes that come with each group of them, and with each wide one besides. */
+    TGI_GROUP_HEADER = 16,
+    TGI_OUTLIER = 8,
+};
+
+typedef enum tgi_rounding_kind { TGI_ROUND_NONE, TGI_ROUND_BF16, TGI_ROUND_INT8 } tgi_rounding_kind;
+
+/* The form that x takes. The last two are 0 but for int8. */
+typedef struct tgi_rounding {
+    tgi_rounding_kind kind;
+    int16_t group_size;
+    int16_t code_bits; /* `tgi_integer_bits` of the weights that it meets */
+} tgi_rounding;
+
+/* What `k` values of one row take in int8. */
+static inline int64_t tgi_int8_bytes(tgi_rounding rounding, int64_t k) {
+    const int64_t each = TGI_GROUP_HEADER + (rounding.group_size == TGI_WIDE_GROUP) * TGI_OUTLIER;
+    return k + (k >> __builtin_ctz((unsigned)rounding.group_size)) * each;
+}
+
+/* Rows of f32, with a step of 1. */
+typedef struct tgi_rows {
+    const float *data;
+    int64_t stride;
+    const int64_t *offsets; /* of each row; if NULL, rows are `stride` apart */
+} tgi_rows;
+
+static inline const float *tgi_row_at(const tgi_rows *rows, int64_t row) {
+    return rows->data + (rows->offsets ? rows->offsets[row] : row * rows->stride);
+}
+
 /*
  * Multiplies `rows` of x by `panels` of a weight, over `depth` values of k from `first` on, and
  * adds that to `sums` unless `first` is 0. Each sum takes its terms in the order of k, so its bits
@@ -17,6 +51,7 @@ enum { TGI_MAX_UPCOMING = 2 };
 typedef struct tgi_gemm_block {
     const char *x;            /* at k = 0 */
     int64_t x_stride, x_step; /* in bytes; only f32 has a step */
+    tgi_rounding rounding;
     int64_t rows;
     int64_t first, depth;
     tgi_weight_format format;
@@ -25,6 +60,7 @@ typedef struct tgi_gemm_block {
     int64_t panel_stride, line_stride; /* in bytes; only dense weights have a line stride */
     float *sums;                       /* whole panels are written */
     int64_t sums_stride;
+    char *spare; /* a line for each k of each panel, up to TGI_BLOCK_LINES */
     /* The next block's weights, to prefetch meanwhile: so many bytes of each panel. */
     const char *ahead;
     int64_t ahead_bytes, ahead_stride;
@@ -34,42 +70,45 @@ typedef struct tgi_gemm_block {
 } tgi_gemm_block;
 
 typedef void tgi_gemm_multiply(const tgi_gemm_block *block);
-/* Rewrites `depth` values of k of one panel in a wider format. */
-typedef void tgi_gemm_expand(tgi_weight_format format, const char *from, char *to, int64_t depth);
-/* Rounds `rows` of f32 x, with a step of 1, to rows that take `stride` bytes each. */
-typedef void tgi_gemm_round(const tgi_tile *x, int64_t rows, int64_t k, int group_size, char *to,
-                            int64_t stride);
+/* Rewrites `depth` values of k of one panel in the format of x. */
+typedef void tgi_gemm_expand(const tgi_weight_format *format, const char *from, char *to,
+                             int64_t depth);
+/*
+ * Rounds `rows` of x, from `first` on, to rows that take `stride` bytes each. False if it met a
+ * value that is not finite, and that the form cannot hold.
+ */
+typedef bool tgi_gemm_round(const tgi_rows *x, int64_t first, int64_t rows, int64_t k,
+                            tgi_rounding rounding, char *to, int64_t stride);
 
 /* How to multiply x in one form. */
 typedef struct tgi_gemm_method {
     tgi_gemm_round *round;
     tgi_gemm_multiply *multiply; /* from packed panels */
-    tgi_gemm_expand *expand;     /* to at most a line for each k */
+    tgi_gemm_expand *expand;     /* to at most a line for each k; NULL if `multiply` sees to it */
     tgi_gemm_multiply *multiply_expanded;
     /* Only for f32: a [m, k] times b [k, n] in place, with the bits that `multiply` gives. */
     void (*multiply_tiny)(const tgi_tile *a, const tgi_tile *b, float *result, int64_t m, int64_t n,
                           int64_t k);
-    int64_t stream_rows; /* up to this many rows read each line once, and need no blocks */
-    int64_t direct_rows; /* for more than this, it pays to expand 16-bit or 4-bit weights */
-    int64_t panels;      /* of a block: as many as a tile is wide, and at most TGI_BLOCK_PANELS */
-    int64_t depth;       /* the most in a block: a multiple of TGI_MAX_GROUP */
+    bool sums_in_16_bits; /* only for int8: a group of codes below 8 bits must then fit them */
+    int64_t stream_rows;  /* up to this many rows read each line once, and need no blocks */
+    int64_t direct_rows;  /* for more than this, it pays to expand dense weights of another dtype */
+    int64_t panels;       /* of a block: as many as a tile is wide, and at most TGI_BLOCK_PANELS */
+    int64_t depth;        /* the most in a block: at least TGI_SLAB */
 } tgi_gemm_method;
 
 enum {
     TGI_BLOCK_PANELS = 2,
     TGI_BLOCK_LINES = 1024, /* at least any method's `panels * depth` */
-    TGI_GROUP_HEADER = 20,  /* bytes that come with each group of int8 activations */
-    TGI_INT8_LIMIT = 112,   /* which leaves room to add a 4-bit code to an activation */
 };
 
 /* Packs a panel from `depth` values of k of the first `rows` rows of plain `parts`. */
-typedef void tgi_gemm_pack(tgi_weight_format format, const tgi_tile *parts, int64_t rows,
+typedef void tgi_gemm_pack(const tgi_weight_format *format, const tgi_tile *parts, int64_t rows,
                            int64_t depth, char *to);
 
 typedef struct tgi_gemm_kernels {
-    const tgi_gemm_method *f32;  /* it expands all quantized weights */
-    const tgi_gemm_method *bf16; /* for bf16 weights; NULL unless it is faster */
-    const tgi_gemm_method *int8; /* for more than a row, it expands all but 4 and 8 bits */
+    const tgi_gemm_method *f32;
+    const tgi_gemm_method *bf16; /* for bf16 and f32 weights; NULL unless it is faster */
+    const tgi_gemm_method *int8;
     tgi_gemm_pack *pack;
 } tgi_gemm_kernels;
 

@@ -12,11 +12,12 @@ static int64_t row_length(const tgi_call *call) {
 static void decode_plain(const tgi_call *call, int64_t row, float *values) {
     const tg_quant quant = tgi_weight_quant(call->attrs);
     const tg_view *const *views = call->operands + 1;
-    const void *parts[TGI_WEIGHT_PARTS] = {0};
-    for (int part = 0; part < (quant.bits ? TGI_WEIGHT_PARTS : 1); part++)
+    const int count = tgi_quant_part_count(quant);
+    const void *parts[TGI_MAX_PARTS] = {0};
+    for (int part = 0; part < count; part++)
         parts[part] = tgi_view_at(views[part], row * views[part]->strides[0]);
     if (quant.bits)
-        tgi_quant_decode(quant, parts[0], parts[1], parts[2], views[1]->dtype, values,
+        tgi_quant_decode(quant, parts[0], parts[1], parts[2], views[count - 1]->dtype, values,
                          row_length(call));
     else
         tgi_convert(values, TG_F32, 1, parts[0], views[0]->dtype, 1, row_length(call));
@@ -52,7 +53,7 @@ static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error
     (void)err;
     const tgi_value *const *parts = step->operands + 1;
     tgi_packed *packed =
-        tgi_packed_find(tgi_weight_format_of(tgi_weight_quant(step->attrs), parts), parts);
+        tgi_packed_find(tgi_format_of_parts(tgi_weight_quant(step->attrs), parts), parts);
     if (packed) {
         step->prepared = packed;
         step->packed_operands = tgi_packed_operands(packed, 1);

@@ -53,6 +53,7 @@ static void describe(const tgi_call *call, tgi_gemm *gemm) {
     gemm->batch_views[0] = a;
     gemm->batch_views[1] = b;
     gemm->batch_views[2] = result;
+    gemm->routes = NULL;
     gemm->output_count = 1;
     gemm->outputs[0] = (tgi_gemm_output){
         .n = n,

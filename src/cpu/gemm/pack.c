@@ -95,85 +95,170 @@ static void pack_halves(tg_dtype dtype, const tgi_tile *from, int64_t rows, int6
                 ((const uint16_t *)from->data)[row * from->row_stride + k * from->step];
 }
 
-/* One code in each byte, from lines that hold each column's plain bit stream. */
-VEC_INLINE vec_uint quad_of_stream(const char *stream, int bits, int quad) {
-    const int64_t line = quad * 4 * bits / 32;
-    const int shift = quad * 4 * bits % 32;
-    vec_uint field = load_words(stream + line * TGI_LINE) >> shift;
-    if (shift + 4 * bits > 32)
-        field |= load_words(stream + (line + 1) * TGI_LINE) << (32 - shift);
+/* From lines that hold each column's plain bit stream, to a line for each of `count` quads. */
+static void widen_stream(int bits, const char *stream, int64_t count, char *to) {
     const uint32_t two = (1U << 2 * bits) - 1;
     const uint32_t one = 0x00010001U * ((1U << bits) - 1);
-    field = (field & two) | (field >> 2 * bits & two) << 16;
-    return (field & one) | (field >> bits & one) << 8;
-}
-
-VEC_INLINE void cut_into_planes(int bits, const char *stream, char *to) {
-    KEEP_LOOP
-    for (int64_t byte = 0; byte < TGI_LINE; byte += sizeof(vec)) {
-        vec_uint lines[8] = {0};
-        VEC_UNROLL
-        for (int quad = 0; quad < TGI_CHUNK_QUADS; quad++) {
-            const vec_uint codes = quad_of_stream(stream + byte, bits, quad);
-            VEC_UNROLL
-            for (int power = 0; power < 4; power++) {
-                const tgi_plane plane = tgi_plane_of(bits, 1 << power, quad);
-                if (bits >> power & 1)
-                    lines[plane.line] |= (codes >> plane.low & plane.mask) << plane.shift;
-            }
+    for (int64_t quad = 0; quad < count; quad++, to += TGI_LINE) {
+        const char *line = stream + quad * bits / 8 * TGI_LINE;
+        const int shift = (int)(quad * bits % 8) * 4;
+        ACROSS_PANEL
+        for (int64_t byte = 0; byte < TGI_LINE; byte += sizeof(vec)) {
+            vec_uint field = load_words(line + byte) >> shift;
+            if (shift + 4 * bits > 32)
+                field |= load_words(line + TGI_LINE + byte) << (32 - shift);
+            field = (field & two) | (field >> 2 * bits & two) << 16;
+            store_words(to + byte, (field & one) | (field >> bits & one) << 8);
         }
-        VEC_UNROLL
-        for (int64_t line = 0; line < bits; line++)
-            store_words(to + line * TGI_LINE + byte, lines[line]);
     }
 }
 
-static void pack_chunk(int bits, const char *stream, char *to) {
-    if (bits == 8)
-        memcpy(to, stream, (size_t)8 * TGI_LINE);
+/* One vector of a run. */
+VEC_INLINE void cut_run(int bits, const char *quads, int64_t run, char *to) {
     VEC_UNROLL
-    for (int known = 2; known <= 6; known++)
-        if (bits == known)
-            cut_into_planes(known, stream, to);
-}
-
-static void pack_codes(tgi_weight_format format, const tgi_tile *parts, int64_t rows, int64_t depth,
-                       char *to) {
-    enum { STRETCH = 512 }; /* whole groups, and whole vectors of words at any width */
-    _Alignas(TGI_ALIGNMENT) char streams[STRETCH * TGI_PANEL];
-    const int64_t chunk_bytes = (int64_t)format.bits * TGI_LINE;
-    const int64_t size = tgi_weight_float_size(format);
-    const char *stream = streams;
-    for (int64_t k = 0; k < depth; k += format.group_size) {
-        if (k % STRETCH == 0) {
-            tgi_tile codes = parts[0];
-            codes.data = (uint32_t *)codes.data + tgi_weight_elements(format, 0, k) * codes.step;
-            pack_words(&codes, rows, tgi_weight_elements(format, 0, tgi_min(STRETCH, depth - k)),
-                       streams);
-            stream = streams;
-        }
-        for (int i = 0; i < format.group_size; i += TGI_CHUNK) {
-            pack_chunk(format.bits, stream, to);
-            stream += chunk_bytes;
-            to += chunk_bytes;
-        }
-        for (int part = 1; part < TGI_WEIGHT_PARTS; part++, to += TGI_PANEL * size) {
-            const char *from = (const char *)parts[part].data +
-                               tgi_group_count(format, k) * parts[part].step * size;
-            if (size == 4)
-                gather_line(from, parts[part].row_stride, rows, 4, to);
-            else
-                gather_line(from, parts[part].row_stride, rows, 2, to);
+    for (int width = 1; width <= 4; width *= 2) {
+        vec_uint words = {0};
+        VEC_UNROLL
+        for (int quad = 0; quad < TGI_RUN_QUADS; quad++) {
+            if (!(bits & width))
+                continue;
+            const tgi_plane plane = tgi_plane_of(bits, width, run, quad);
+            char *line = to + plane.line * TGI_LINE;
+            const vec_uint part = load_quad(quads, 8, run, quad) >> plane.low & plane.mask;
+            words = plane.shift ? words | part << plane.shift : part;
+            if (plane.shift + width == 8 || quad == TGI_RUN_QUADS - 1)
+                store_words(line,
+                            plane.run_shift ? load_words(line) | words << TGI_RUN_QUADS : words);
         }
     }
 }
 
-void TGI_TIERED(tgi_gemm_pack)(tgi_weight_format format, const tgi_tile *parts, int64_t rows,
+/* `quads` has a line for each four of the `count` codes. */
+static void cut_into_planes(int bits, const char *quads, int64_t count, char *to) {
+    if (bits == 8)
+        memcpy(to, quads, (size_t)count * TGI_PANEL);
+    VEC_UNROLL
+    for (int known = 2; known <= 6; known++) {
+        if (bits != known)
+            continue;
+        KEEP_LOOP
+        for (int64_t run = 0; run < count / TGI_RUN; run++) {
+            KEEP_LOOP
+            for (int64_t byte = 0; byte < TGI_LINE; byte += sizeof(vec))
+                cut_run(known, quads + byte, run, to + byte);
+        }
+    }
+}
+
+/* A line for each group's scale, and one for any bias. Elements have `size` bytes. */
+static __attribute__((noinline)) void pack_fields(const tgi_tile *fields, int count, int64_t size,
+                                                  int64_t rows, int64_t groups, char *to) {
+    for (int64_t group = 0; group < groups; group++) {
+        for (int i = 0; i < count; i++, to += TGI_PANEL * size) {
+            const char *from = (const char *)fields[i].data + group * fields[i].step * size;
+            if (size == 4)
+                gather_line(from, fields[i].row_stride, rows, 4, to);
+            else if (size == 2)
+                gather_line(from, fields[i].row_stride, rows, 2, to);
+            else
+                gather_line(from, fields[i].row_stride, rows, 1, to);
+        }
+    }
+}
+
+typedef char slab_lines[TGI_SLAB / 4 * TGI_LINE];
+
+/* A slab of a format whose parts are a bit stream of codes, and then its fields. */
+static void pack_streams(const tgi_weight_format *format, const tgi_tile *parts, int64_t rows,
+                         int64_t depth, char *to) {
+    const int bits = format->quant.bits;
+    char *codes = to + tgi_factor_bytes(format, depth);
+    _Alignas(TGI_ALIGNMENT) slab_lines stream, quads;
+    pack_fields(parts + TGI_SCALES, format->fields,
+                tgi_field_size(format->entry->scale, format->dtype), rows,
+                depth / format->quant.group_size, to);
+    pack_words(&parts[TGI_CODES], rows, depth * bits / 32, bits == 8 ? codes : stream);
+    if (bits == 8)
+        return;
+    widen_stream(bits, stream, depth / 4, quads);
+    cut_into_planes(bits, quads, depth, codes);
+}
+
+/* The fields of one row's blocks in a slab. */
+typedef struct split_row {
+    _Alignas(4) uint8_t codes[TGI_SLAB];
+    uint8_t fields[2][TGI_SLAB_FIELDS / 2]; /* scales and biases: 16 bytes or 8 halves of each */
+    uint8_t paired[TGI_SLAB_FIELDS];
+    uint16_t factors[2];
+} split_row;
+
+static void split_blocks(const tgi_format *entry, const uint8_t *bytes, int64_t step,
+                         int64_t blocks, split_row *row) {
+    uint8_t adjacent[2 * TGI_SLAB];
+    for (int64_t i = 0; step != 1 && i < blocks * entry->block_bytes; i++)
+        adjacent[i] = bytes[i * step];
+    const tgi_fields fields = {row->codes, row->fields[0], row->fields[1], &row->factors[0],
+                               &row->factors[1]};
+    entry->move_blocks(TGI_SPLIT, step == 1 ? (uint8_t *)bytes : adjacent, fields, blocks);
+    for (int64_t i = 0; entry->bias == TGI_CODING_FACTORED && i < TGI_SLAB_FIELDS / 2; i++) {
+        row->paired[2 * i] = row->fields[0][i];
+        row->paired[2 * i + 1] = row->fields[1][i];
+    }
+}
+
+/* `count` codes of each row, which are a byte each. */
+static void pack_bytes(int bits, const uint8_t *first_row, int64_t rows, int64_t count, char *to) {
+    _Alignas(TGI_ALIGNMENT) slab_lines quads;
+    transpose_words((const char *)first_row, sizeof(split_row), rows, count / 4, quads);
+    cut_into_planes(bits, quads, count, to);
+}
+
+/* A slab of a format whose one part is blocks. */
+static void pack_blocks(const tgi_weight_format *format, const tgi_tile *part, int64_t rows,
+                        int64_t depth, char *to) {
+    enum { ROW_HALVES = sizeof(split_row) / 2 };
+    const tgi_format *entry = format->entry;
+    const int64_t blocks = depth / entry->block_size;
+    split_row split[TGI_PANEL];
+    for (int64_t row = 0; row < rows; row++)
+        split_blocks(entry, (const uint8_t *)part->data + row * part->row_stride, part->step,
+                     blocks, &split[row]);
+    const bool is_factored = entry->scale == TGI_CODING_FACTORED;
+    tgi_tile halves[2];
+    for (int i = 0; i < 2; i++)
+        halves[i] =
+            (tgi_tile){is_factored ? (void *)&split->factors[i] : split->fields[i], ROW_HALVES, 1};
+    pack_fields(halves, format->fields, 2, rows, blocks, to);
+    if (is_factored)
+        pack_bytes(entry->field_bits, entry->bias ? split->paired : split->fields[0], rows,
+                   tgi_field_count(format, depth), to + (int64_t)format->fields * TGI_PANEL * 2);
+    pack_bytes(format->quant.bits, split->codes, rows, depth, to + tgi_factor_bytes(format, depth));
+}
+
+static void pack_slabs(const tgi_weight_format *format, const tgi_tile *parts, int64_t rows,
+                       int64_t depth, char *to) {
+    const int count = tgi_quant_part_count(format->quant);
+    tgi_tile slab[TGI_MAX_PARTS] = {0};
+    int64_t slab_bytes[TGI_MAX_PARTS];
+    for (int part = 0; part < count; part++) {
+        slab[part] = parts[part];
+        slab_bytes[part] = tgi_weight_bytes(format, part, TGI_SLAB) * parts[part].step;
+    }
+    for (int64_t i = 0; i * TGI_SLAB < depth; i++) {
+        for (int part = 0; part < count; part++)
+            slab[part].data = (char *)parts[part].data + i * slab_bytes[part];
+        (format->entry->move_blocks ? pack_blocks : pack_streams)(
+            format, slab, rows, tgi_min(TGI_SLAB, depth - i * TGI_SLAB),
+            to + tgi_panel_bytes(format, i * TGI_SLAB));
+    }
+}
+
+void TGI_TIERED(tgi_gemm_pack)(const tgi_weight_format *format, const tgi_tile *parts, int64_t rows,
                                int64_t depth, char *to) {
-    if (format.bits)
-        pack_codes(format, parts, rows, depth, to);
-    else if (format.dtype == TG_F32)
+    if (format->quant.bits)
+        pack_slabs(format, parts, rows, depth, to);
+    else if (format->dtype == TG_F32)
         pack_words(parts, rows, depth, to);
     else
-        pack_halves(format.dtype, parts, rows, depth, to);
+        pack_halves(format->dtype, parts, rows, depth, to);
 }

@@ -2,8 +2,8 @@
 #ifndef TGI_CPU_GEMM_PANEL_H
 #define TGI_CPU_GEMM_PANEL_H
 
+#include "cpu/gemm/dot.h"
 #include "cpu/gemm/kernels.h"
-#include "cpu/vector/vector.h"
 
 /* Under a sanitizer, clang cannot unroll all that it is asked to. */
 #if defined(__clang__)
@@ -15,6 +15,13 @@
 #define KEEP_LOOP _Pragma("clang loop unroll(disable)")
 #else
 #define KEEP_LOOP _Pragma("GCC unroll 1")
+#endif
+
+/* Goes before a loop over a panel's vectors, which is worth unrolling only where they are few. */
+#if VEC_LANES >= 8
+#define ACROSS_PANEL VEC_UNROLL
+#else
+#define ACROSS_PANEL KEEP_LOOP
 #endif
 
 enum { PANEL_VECTORS = TGI_PANEL / VEC_LANES, MAX_VECTORS = 4 /* across a tile */ };
@@ -35,18 +42,31 @@ VEC_INLINE vec_uint broadcast_word(const void *from) {
     return (vec_uint)vec_broadcast(word);
 }
 
-/* One code in each byte. `chunk` points into the chunk's first line. */
-VEC_INLINE vec_uint load_quad(const char *chunk, int bits, int quad) {
-    vec_uint codes = {0};
+/* One code in each byte. `codes` points into the first line of run 0. */
+VEC_INLINE vec_uint load_quad(const char *codes, int bits, int64_t run, int quad) {
+    vec_uint all = {0};
     VEC_UNROLL
     for (int power = 0; power < 4; power++) {
-        const tgi_plane plane = tgi_plane_of(bits, 1 << power, quad);
-        if (bits >> power & 1)
-            codes |=
-                (load_words(chunk + (int64_t)plane.line * TGI_LINE) >> plane.shift & plane.mask)
-                << plane.low;
+        if (!(bits >> power & 1))
+            continue;
+        const tgi_plane plane = tgi_plane_of(bits, 1 << power, run, quad);
+        const vec_uint words = load_words(codes + plane.line * TGI_LINE) >> plane.run_shift;
+        /* gcc does not merge the two shifts by itself. */
+        if (!__builtin_constant_p(plane.shift - plane.low))
+            all |= (words >> plane.shift & plane.mask) << plane.low;
+        else if (plane.shift > plane.low)
+            all |= words >> (plane.shift - plane.low) & plane.mask << plane.low;
+        else
+            all |= words << (plane.low - plane.shift) & plane.mask << plane.low;
     }
-    return codes;
+    return all;
+}
+
+/* From 4-bit floats to twice their values, plus half the range of five bits. */
+VEC_INLINE vec_uint integers_of_e2m1(vec_uint codes) {
+    static const uint8_t levels[16] = {16, 17, 18, 19, 20, 22, 24, 28,
+                                       16, 15, 14, 13, 12, 10, 8,  4};
+    return look_up_bytes(levels, codes);
 }
 
 VEC_INLINE void load_sums(const tgi_gemm_block *block, const float *from, int rows, int vectors,
@@ -98,7 +118,7 @@ VEC_INLINE void prefetch(lookahead *ahead, int panels, int64_t stride) {
 }
 
 /* Several steps, which may cover any number of cache lines. */
-VEC_INLINE void prefetch_share(lookahead *ahead, int steps) {
+VEC_INLINE void prefetch_share(lookahead *ahead, int64_t steps) {
     const int64_t share = ahead->step * steps;
     for (int64_t part = 0; part < share; part += TGI_ALIGNMENT << 8)
         __builtin_prefetch(ahead->start + ((ahead->done + part) >> 8), 0, 2);
@@ -118,15 +138,15 @@ static __attribute__((noinline, unused)) void prefetch_upcoming(const tgi_gemm_b
     __asm__ volatile("");
 }
 
-typedef struct affine {
-    vec scale, bias;
-} affine;
+/*
+ * Writes a line of f32 for each scale and each bias of a slab of `depth`. With `for_integers`, they
+ * suit codes of `tgi_integer_bits` less half their range.
+ */
+void TGI_TIERED(tgi_gemm_read_factors)(const tgi_weight_format *format, const char *slab,
+                                       int64_t depth, bool for_integers, float *to);
 
-/* `scales` is the end of a group's codes. */
-VEC_INLINE affine load_affine(const char *scales, tg_dtype dtype, int64_t column) {
-    const int64_t size = dtype == TG_F32 ? 4 : 2;
-    return (affine){vec_load_as(scales + column * size, dtype),
-                    vec_load_as(scales + (TGI_PANEL + column) * size, dtype)};
-}
+tgi_gemm_expand TGI_TIERED(tgi_gemm_dequantize);
+/* One row of f32 times 8-bit float codes, with the bits that dequantizing them first gives. */
+tgi_gemm_multiply TGI_TIERED(tgi_gemm_multiply_float_codes);
 
 #endif

@@ -1,30 +1,39 @@
 /* Project steps: x times the transposes of several weights, each result through its formula. */
-#include "cpu/gemm/driver.h"
-#include "cpu/gemm/packed.h"
-
-typedef struct prepared_weight {
-    tgi_weight_format format;
-    tgi_rounding rounding;
-    tgi_packed *packed; /* NULL unless the weight is constant */
-} prepared_weight;
+#include "cpu/gemm/weight.h"
 
 typedef struct prepared {
-    prepared_weight weights[TGI_MAX_PROJECTIONS][TGI_MAX_PRODUCTS];
+    tgi_prepared_weight weights[TGI_MAX_PROJECTIONS][TGI_MAX_PRODUCTS];
 } prepared;
 
-static const char *name_of(tgi_pool *pool, const prepared_weight *weight, tg_error *err) {
-    const char *x = weight->rounding == TGI_ROUND_NONE   ? "f32"
-                    : weight->rounding == TGI_ROUND_BF16 ? "bf16"
-                                                         : "i8";
+static const char *name_of(tgi_pool *pool, const tgi_prepared_weight *weight, tg_error *err) {
+    static const char forms[][5] = {
+        [TGI_ROUND_NONE] = "f32", [TGI_ROUND_BF16] = "bf16", [TGI_ROUND_INT8] = "i8"};
+    const tg_quant quant = weight->format.quant;
+    const char *x = forms[weight->rounding.kind];
     const char *packed = weight->packed ? "packed " : "";
-    if (weight->format.bits)
-        return tgi_pool_format(pool, err, "gemm %s x %sq%d", x, packed, weight->format.bits);
+    if (quant.bits && quant.mode == TG_QUANT_AFFINE)
+        return tgi_pool_format(pool, err, "gemm %s x %sq%d", x, packed, quant.bits);
     return tgi_pool_format(pool, err, "gemm %s x %s%s", x, packed,
-                           tg_dtype_name(weight->format.dtype));
+                           quant.bits ? tg_quant_mode_name(quant.mode)
+                                      : tg_dtype_name(weight->format.dtype));
+}
+
+void tgi_weight_prepare(const tgi_preparation *preparation, tgi_step *step, tg_quant quant,
+                        int operand, tgi_prepared_weight *weight, tg_error *err) {
+    const tgi_cpu *cpu = tgi_cpu_of(preparation->device);
+    const tgi_value *const *parts = step->operands + operand;
+    weight->format = tgi_format_of_parts(quant, parts);
+    weight->rounding = tgi_gemm_rounding(cpu, &weight->format, preparation->precision);
+    weight->packed = tgi_packed_make(cpu, weight->format, parts, err);
+    if (weight->packed)
+        step->packed_operands |= tgi_packed_operands(weight->packed, operand);
+    const bool is_first = (void *)weight == step->prepared;
+    const char *name = is_first ? name_of(preparation->pool, weight, err) : NULL;
+    if (name)
+        step->kernel_name = name;
 }
 
 static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
-    const tgi_cpu *cpu = tgi_cpu_of(preparation->device);
     prepared *state = tgi_pool_alloc(preparation->pool, 1, sizeof *state, err);
     if (!state)
         return false;
@@ -32,18 +41,10 @@ static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error
     for (int i = 0; i < step->result_count; i++) {
         for (int j = 0; j < step->projections[i].product_count; j++) {
             const tgi_product *product = &step->projections[i].products[j];
-            const tgi_value *const *parts = step->operands + product->operand;
-            prepared_weight *weight = &state->weights[i][j];
-            weight->format = tgi_weight_format_of(product->quant, parts);
-            weight->rounding = tgi_gemm_rounding(cpu, weight->format, preparation->precision);
-            weight->packed = tgi_packed_make(cpu, weight->format, parts, err);
-            if (weight->packed)
-                step->packed_operands |= tgi_packed_operands(weight->packed, product->operand);
+            tgi_weight_prepare(preparation, step, product->quant, product->operand,
+                               &state->weights[i][j], err);
         }
     }
-    const char *name = name_of(preparation->pool, &state->weights[0][0], err);
-    if (name)
-        step->kernel_name = name;
     return !err->code;
 }
 
@@ -62,6 +63,7 @@ static void describe(const tgi_call *call, tgi_gemm *gemm) {
     gemm->rows = call->operands[0]->shape[0];
     gemm->k = call->operands[0]->shape[1];
     gemm->batch_rank = 0;
+    gemm->routes = NULL;
     gemm->output_count = call->step->result_count;
     for (int i = 0; i < gemm->output_count; i++) {
         const tgi_projection *projection = &call->step->projections[i];
@@ -72,17 +74,10 @@ static void describe(const tgi_call *call, tgi_gemm *gemm) {
         output->extras = call->operands + projection->first_extra;
         output->result = tgi_tile_of(call->results[i]);
         output->dtype = call->results[i]->dtype;
-        for (int j = 0; j < projection->product_count; j++) {
-            const prepared_weight *known = &state->weights[i][j];
-            tgi_gemm_weight *weight = &output->weights[j];
-            weight->format = known->format;
-            weight->rounding = known->rounding;
-            weight->panels = known->packed ? known->packed->panels : NULL;
-            const tg_view *const *parts = call->operands + projection->products[j].operand;
-            for (int part = 0; !known->packed && part < tgi_weight_part_count(known->format);
-                 part++)
-                weight->parts[part] = tgi_tile_of(parts[part]);
-        }
+        for (int j = 0; j < projection->product_count; j++)
+            tgi_weight_describe(&state->weights[i][j],
+                                call->operands + projection->products[j].operand,
+                                &output->weights[j]);
     }
 }
 
