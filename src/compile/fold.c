@@ -3,7 +3,7 @@
 
 enum { ALWAYS_FOLDED_BYTES = 16 << 10, GROWTH = 4, BASE_BUDGET = 64 << 20 };
 
-static const tg_tensor *constant_of(tg_var var) {
+const tg_tensor *tgi_constant_of(tg_var var) {
     const tgi_record *record = tgi_var_record(var);
     if (record->node.op == &tgi_op_constant)
         return record->node.outputs[0].fact.constant;
@@ -27,9 +27,9 @@ static bool is_worth_folding(const tg_node *node, const tg_var *inputs, double *
     double read = 0;
     double written = 0;
     for (int i = 0; i < node->input_count; i++) {
-        if (!constant_of(inputs[i]))
+        if (!tgi_constant_of(inputs[i]))
             return false;
-        read += (double)tg_tensor_bytes(constant_of(inputs[i]));
+        read += (double)tg_tensor_bytes(tgi_constant_of(inputs[i]));
     }
     for (int i = 0; i < node->output_count; i++) {
         tg_view view;
@@ -56,7 +56,7 @@ static bool run_kernel(tg_trace *trace, const tg_node *node, const tg_var *input
                       &views[i]);
         tensors[i] = tgi_tensor_new(trace->heap, &views[i], false, err);
         if (!tensors[i] ||
-            (is_input && !tgi_tensor_read_bytes(constant_of(inputs[i]), 0, tensors[i]->data,
+            (is_input && !tgi_tensor_read_bytes(tgi_constant_of(inputs[i]), 0, tensors[i]->data,
                                                 tgi_view_bytes(&views[i]), err)))
             return false;
         views[i].data = tensors[i]->data;

@@ -12,4 +12,5 @@ core_sources += files(
   'resident.c',
   'schedule.c',
   'simplify.c',
+  'transposed.c',
 )

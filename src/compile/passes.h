@@ -29,6 +29,9 @@ enum { TGI_MAX_KERNEL_INPUTS = 16 };
 const tgi_kernel *tgi_choose_kernel(const tgi_target *target, const tg_node *node,
                                     const tg_fact *const *inputs);
 
+/* The tensor of a constant or of a constant parameter; else NULL. */
+const tg_tensor *tgi_constant_of(tg_var var);
+
 /* For each node, whether an output or an assignment takes one of its outlets. Free it. */
 bool *tgi_find_exported(const tg_graph *graph, tg_error *err);
 

@@ -1,5 +1,6 @@
 /* Local rules, applied to each node as it is traced again. What a rule emits meets them too. */
 #include "compile/passes.h"
+#include "compile/transposed.h"
 
 typedef struct simplifier {
     const tgi_target *target;
@@ -88,15 +89,32 @@ static bool matmul_to_projection(const simplifier *self, const tg_node *node, co
     return true;
 }
 
+/* Folding would give each plan its own copy of a weight that is stored as [in, out]. */
+static bool share_transposed_weight(const simplifier *self, const tg_node *node,
+                                    const tg_var *inputs, tg_var *output) {
+    tg_trace *trace = inputs[0].trace;
+    const tg_node *transpose = made_by(inputs[1], &tgi_op_transpose);
+    if (!transpose || node->input_count != 2 || tg_var_rank(inputs[1]) != 2 ||
+        transpose->attrs[0].dims.dims[0].value != 1 || self->target->runs_once)
+        return false;
+    const tg_tensor *matrix = tgi_constant_of(before_cast(input_of(trace, transpose, 0)));
+    if (tg_tensor_bytes(matrix) <= TGI_LARGEST_PROGRAM_CONSTANT ||
+        !tg_dtype_is_float(matrix->info.dtype))
+        return false;
+    const tg_tensor *weight = tgi_transposed(matrix, tg_var_dtype(inputs[1]), &trace->error);
+    const tg_var operands[] = {inputs[0], tg_param(trace, weight)};
+    *output = tgi_apply(&tgi_op_project, node->attrs, operands, 2);
+    return true;
+}
+
 static const struct {
     const tg_op *op;
     bool (*apply)(const simplifier *self, const tg_node *node, const tg_var *inputs,
                   tg_var *output);
 } rules[] = {
-    {&tgi_op_reshape, merge_reshapes},
-    {&tgi_op_reshape, unflatten_projection},
-    {&tgi_op_transpose, merge_transposes},
-    {&tgi_op_matmul, matmul_to_projection},
+    {&tgi_op_reshape, merge_reshapes},          {&tgi_op_reshape, unflatten_projection},
+    {&tgi_op_transpose, merge_transposes},      {&tgi_op_matmul, matmul_to_projection},
+    {&tgi_op_project, share_transposed_weight},
 };
 
 static bool has_kernel(const simplifier *self, const tg_node *node, const tg_var *inputs) {

@@ -74,6 +74,60 @@ static void projections_share_x_and_take_epilogues(void **state) {
     assert_steps("project+relu");
 }
 
+static void a_matmuls_constant_is_held_once_and_reads_as_it_was(void **state) {
+    (void)state;
+    enum { K = 2100, N = 70 };
+    for (int turn = 0; turn < 3; turn++) {
+        const tg_view values = random_values(TG_VIEW(NULL, turn ? TG_BF16 : TG_F32, K, N));
+        const tg_view x = random_values(TG_VIEW(NULL, turn == 1 ? TG_BF16 : TG_F32, 3, K));
+        const tg_tensor *matrix = tg_tensor_constant(arena, values, &err);
+        const size_t bytes = tg_tensor_bytes(matrix);
+        const tg_var input = tg_input(trace, "x", x.dtype, TG_SHAPE(3, K));
+        tg_output(trace, "y", tg_matmul(input, tg_param(trace, matrix)));
+        const tg_graph *graph = finish();
+
+        const size_t before = tg_arena_get_usage(arena).used;
+        tg_runner *runner = runner_for(graph);
+        const size_t compiled = tg_arena_get_usage(arena).used;
+        /* A matrix that is widened keeps its own bytes too. */
+        assert_true(turn == 2 || compiled < before + bytes / 2);
+        const tgi_target target = {.device = cpu(NULL, 1)};
+        const tg_graph *first = keep_graph(tgi_optimize(graph, &target, &err));
+        const tg_graph *second = keep_graph(tgi_optimize(graph, &target, &err));
+        for (int i = 1; i < tg_graph_node_count(first); i++)
+            assert_ptr_equal(first->bindings[i], second->bindings[i]);
+
+        const tg_view read = random_values(values);
+        tg_tensor_read(matrix, read, &err);
+        assert_same_bits(read, values);
+        char part[1000];
+        tgi_tensor_read_bytes(matrix, 12345, part, sizeof part, &err);
+        assert_memory_equal(part, (const char *)values.data + 12345, sizeof part);
+        assert_close(run_on(runner, x),
+                     run_on(runner_with(graph, (tg_compile_options){.reference = true}), x),
+                     turn == 1 ? 1e-2 : 1e-4);
+    }
+}
+
+static void compile_matmul(tg_allocator allocator, void *values, tg_error *error) {
+    tg_arena *own = tg_arena_new(&(tg_arena_options){.allocator = allocator}, error);
+    tg_trace *t = tg_trace_new(error);
+    const tg_tensor *matrix = tg_tensor_constant(own, *(tg_view *)values, error);
+    if (matrix)
+        tg_output(t, "y",
+                  tg_matmul(tg_input(t, "x", TG_F32, TG_SHAPE(1, 40)), tg_param(t, matrix)));
+    tg_graph *graph = tg_trace_finish(t, error);
+    tg_plan_free(tg_compile(graph, NULL, error));
+    tg_graph_free(graph);
+    tg_arena_free(own);
+}
+
+static void transposing_a_constant_may_run_out_of_memory(void **state) {
+    (void)state;
+    tg_view values = random_values(TG_VIEW(NULL, TG_F32, 40, 50));
+    assert_true(fail_each_allocation(compile_matmul, &values) > 6);
+}
+
 static void a_projection_that_reads_another_gets_its_own_step(void **state) {
     (void)state;
     const tg_var x = rows();
@@ -157,6 +211,8 @@ int main(void) {
         workbench_test(a_long_chain_is_cut_into_formulas),
         workbench_test(views_copy_nothing),
         workbench_test(projections_share_x_and_take_epilogues),
+        workbench_test(a_matmuls_constant_is_held_once_and_reads_as_it_was),
+        workbench_test(transposing_a_constant_may_run_out_of_memory),
         workbench_test(a_projection_that_reads_another_gets_its_own_step),
         workbench_test(only_constants_fold),
         workbench_test(folding_keeps_to_its_budget_and_keeps_rounding),
