@@ -106,6 +106,10 @@ static const tg_shape *preferred_order(const tgi_lowering *self, const tg_node_o
                                                                                          : NULL;
 }
 
+static tgi_buffer *buffer_of(const tgi_emitter *emitter, const tgi_value *value) {
+    return &emitter->schedule->buffers.items[value->buffer];
+}
+
 static void lower_with_kernel(tgi_lowering *self, int index) {
     tgi_emitter *emitter = self->emitter;
     const tg_node *node = &self->graph->program->nodes[index];
@@ -124,6 +128,9 @@ static void lower_with_kernel(tgi_lowering *self, int index) {
         else
             operands[i] = tgi_emit_with_layout(emitter, operands[i], tgi_operand_layout(kernel, i));
     }
+    if (kernel->in_place && !emitter->err->code &&
+        buffer_of(emitter, results[0])->kind == TGI_BUFFER_STATE)
+        emitter->schedule->states.items[buffer_of(emitter, results[0])->port].changes_early = true;
     for (int i = kernel->in_place; i < node->output_count; i++) {
         const tg_node_output *output = &node->outputs[i];
         results[i] = tgi_emit_buffer(emitter, (tgi_buffer){.kind = TGI_BUFFER_WORK},
@@ -172,10 +179,6 @@ static const tgi_value *lower_tensor(tgi_emitter *emitter, const tg_graph *graph
                              tgi_emit_buffer(emitter, buffer, fact->dtype, &fact->shape, NULL)};
     (void)TGI_PUSH(&schedule->pool.allocator, &schedule->states, state, emitter->err);
     return state.value;
-}
-
-static tgi_buffer *buffer_of(const tgi_emitter *emitter, const tgi_value *value) {
-    return &emitter->schedule->buffers.items[value->buffer];
 }
 
 /* An output has a buffer to itself, so that the caller can supply it. */

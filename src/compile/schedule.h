@@ -27,6 +27,7 @@ typedef struct tgi_state {
     int node;
     const tgi_value *value;
     bool is_written;
+    bool changes_early; /* by a step in place, before the commit */
 } tgi_state;
 
 typedef struct tgi_schedule {

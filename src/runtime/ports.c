@@ -276,6 +276,18 @@ static bool check_buffers_apart(const tg_runner *runner, int count, tg_error *er
                                  runner->program->outputs[shared].name);
 }
 
+/* Whether the run would change the dense `input` while it may still have to read it. */
+static bool lies_in_cache(const tg_runner *runner, const tg_view *input) {
+    const tgi_schedule *schedule = runner->schedule;
+    const size_t size = schedule->states.count ? tgi_view_bytes(input) : 0;
+    for (size_t i = 0; size && i < schedule->states.count; i++)
+        if (schedule->states.items[i].changes_early &&
+            overlaps(input->data, size, runner->states[i]->data,
+                     tg_tensor_bytes(runner->states[i])))
+            return true;
+    return false;
+}
+
 bool tgi_prepare_ports(tg_runner *runner, tg_error *err) {
     const int buffers = list_buffers(runner, err);
     if (err->code || !check_buffers_apart(runner, buffers, err))
@@ -284,7 +296,7 @@ bool tgi_prepare_ports(tg_runner *runner, tg_error *err) {
         tgi_input *input = &runner->inputs[i];
         const tg_view *given = &input->given;
         input->data = given->data;
-        if (tgi_view_is_dense(given) &&
+        if (tgi_view_is_dense(given) && (runner->remote || !lies_in_cache(runner, given)) &&
             (!buffers || input->is_on_device ||
              overlapping_output(runner, buffers, given->data, tgi_view_bytes(given)) < 0))
             continue;

@@ -145,6 +145,21 @@ static void every_op_sees_the_old_values(void **state) {
     assert_error(&err, TG_ERROR_ARGUMENT, "\"old\" overlaps another, or a state");
 }
 
+static void an_input_may_lie_in_the_cache_that_it_is_appended_to(void **state) {
+    (void)state;
+    const tg_var entries = tg_input(trace, "x", TG_F32, TG_SHAPE(1, 1, 2, 1));
+    const tg_var cache = tg_state(trace, TG_F32, TG_SHAPE(1, 1, 3, 1), "state.cache");
+    const tg_var positions = tg_constant(trace, TG_VIEW(((int64_t[]){1, 2}), TG_I64, 1, 2));
+    const tg_var updated = tg_cache_append(cache, entries, positions);
+    tg_output(trace, "y", tg_add(entries, tg_sum(updated, TG_ALL_AXES)));
+    start(finish());
+    tg_tensor_write(tg_tree_tensor(tree, "cache", &err),
+                    TG_VIEW(((float[]){1, 2, 3}), TG_F32, 1, 1, 3, 1), &err);
+    assert_values(run_on(runner, TG_VIEW(values_at(tree, "cache").data, TG_F32, 1, 1, 2, 1)), 0, 5,
+                  6);
+    assert_values(values_at(tree, "cache"), 0, 1, 1, 2);
+}
+
 static void bad_state_is_refused_and_changes_nothing(void **state) {
     (void)state;
     const tg_graph *graph = start_counters();
@@ -181,6 +196,7 @@ int main(void) {
         workbench_test(failed_and_cancelled_runs_change_nothing),
         workbench_test(two_runs_cannot_write_one_state),
         workbench_test(every_op_sees_the_old_values),
+        workbench_test(an_input_may_lie_in_the_cache_that_it_is_appended_to),
         workbench_test(bad_state_is_refused_and_changes_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
