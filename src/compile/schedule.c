@@ -97,7 +97,7 @@ static bool pin(tg_device *device, tgi_buffer *buffer, tg_error *err) {
     if (device->backend->remote && buffer->kind == TGI_BUFFER_CONSTANT)
         buffer->resident = tgi_resident_of(device, buffer->tensor, err);
     else
-        buffer->data = tgi_tensor_pin(buffer->tensor, err);
+        buffer->data = tgi_tensor_pin_with(buffer->tensor, device->threads, err);
     return !err->code;
 }
 

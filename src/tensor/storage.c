@@ -1,7 +1,7 @@
 /* The life of a tensor's bytes: references, pins, sources and prepared forms. */
 #include "tensor/mirror.h"
 
-enum { MAX_PARTS = 4 };
+enum { MAX_PARTS = 4, PIECE_BYTES = 2 << 20 };
 
 typedef struct tgi_form_link {
     struct tgi_form_link *next;
@@ -80,7 +80,29 @@ tg_tensor *tgi_arena_adopt(tg_arena *arena, tg_tensor *tensor, tg_error *err) {
     return tensor && tg_arena_defer(arena, release_object, tensor, err) ? tensor : NULL;
 }
 
-static void load_plain_bytes(tg_tensor *tensor, tg_error *err) {
+typedef struct loading {
+    const tg_tensor *tensor;
+    char *data;
+    int64_t size;
+    atomic_bool failed;
+    tg_error *err; /* for the first task that fails */
+} loading;
+
+static void load_piece(void *context, int64_t piece, int worker) {
+    (void)worker;
+    loading *job = context;
+    tgi_source *source = job->tensor->source;
+    const int64_t offset = piece * PIECE_BYTES;
+    tg_error err = {0};
+    if (!job->failed &&
+        !source->type->read(source, job->tensor->source_offset + (uint64_t)offset,
+                            job->data + offset, (size_t)tgi_min(job->size - offset, PIECE_BYTES),
+                            &err) &&
+        !atomic_exchange(&job->failed, true))
+        *job->err = err;
+}
+
+static void load_plain_bytes(tg_tensor *tensor, tgi_threads *threads, tg_error *err) {
     tgi_source *source = tensor->source;
     const char *mapped = source->mapped ? source->mapped + tensor->source_offset : NULL;
     tensor->owns_data = !mapped || (uintptr_t)mapped % tg_dtype_size(tensor->info.dtype);
@@ -90,19 +112,26 @@ static void load_plain_bytes(tg_tensor *tensor, tg_error *err) {
     }
     const size_t size = tgi_view_bytes(&tensor->info);
     void *data = tgi_heap_alloc(tensor->heap, size, err);
-    if (data && (!size || source->type->read(source, tensor->source_offset, data, size, err)))
+    loading job = {tensor, data, (int64_t)size, .err = err};
+    if (data)
+        tgi_parallel(threads, tgi_ceil_div(job.size, PIECE_BYTES), load_piece, &job);
+    if (!err->code)
         tensor->data = data;
     else
         tgi_heap_free(data);
 }
 
 void *tgi_tensor_pin(const tg_tensor *tensor, tg_error *err) {
+    return tgi_tensor_pin_with(tensor, NULL, err);
+}
+
+void *tgi_tensor_pin_with(const tg_tensor *tensor, tgi_threads *threads, tg_error *err) {
     if (err->code || !tgi_host_refresh(tensor, err))
         return NULL;
     tg_tensor *shared = (tg_tensor *)tensor;
     tgi_lock(&shared->lock);
     if (!shared->data)
-        load_plain_bytes(shared, err);
+        load_plain_bytes(shared, threads, err);
     void *data = shared->data;
     shared->pins += data != NULL;
     tgi_unlock(&shared->lock);

@@ -7,6 +7,7 @@
 
 #include "base/heap.h"
 #include "base/system.h"
+#include "base/threads.h"
 #include "tensor/view.h"
 
 typedef struct tgi_source tgi_source;
@@ -62,6 +63,8 @@ void tgi_tensor_release(const tg_tensor *tensor);
 
 /* The plain bytes, which stay until the matching unpin. Not NULL on success, even if empty. */
 void *tgi_tensor_pin(const tg_tensor *tensor, tg_error *err);
+/* The same, but `threads` share the reading. */
+void *tgi_tensor_pin_with(const tg_tensor *tensor, tgi_threads *threads, tg_error *err);
 void tgi_tensor_unpin(const tg_tensor *tensor);
 
 /* Copies a range of the plain bytes, without making the tensor hold them. */
