@@ -7,9 +7,13 @@ if get_option('examples')
     dependencies: bench_deps)
   bench_programs = []
   foreach name : ['bert', 'limits', 'llama', 'mlp', 'mlp_ggml', 'mlp_onnxruntime', 'tree']
-    bench_programs += executable('bench_' + name, name + '.c',
+    program = executable('bench_' + name, name + '.c',
       link_with: bench,
       dependencies: bench_deps)
+    bench_programs += program
+    if name == 'tree'
+      benchmark(name, program)
+    endif
   endforeach
   alias_target('bench-programs', bench_programs)
 endif

@@ -4,8 +4,8 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -67,7 +67,7 @@ class Bench:
         answers: dict[str, str] = json.loads(path.read_text()) if path.exists() else {}
         question = f"{self.processor}, {self.threads} threads: {question}: {'; '.join(candidates)}"
         if question not in answers:
-            times = {name: min(_trial(start())) for name, start in candidates.items()}
+            times = best_times(candidates)
             answers[question] = min(times, key=times.__getitem__)
             ranking = (f"{name} {min(times.values()) / took:.2f}" for name, took in times.items())
             progress(f"  the peer's speed by setting: {'; '.join(ranking)}")
@@ -76,12 +76,15 @@ class Bench:
         return answers[question]
 
 
-def _trial(timer: Timer) -> Iterator[float]:
-    with closing(timer):
-        yield timer.seconds()
-        end = time.monotonic() + 0.4
+def best_times(candidates: Mapping[str, Callable[[], Timer]]) -> dict[str, float]:
+    """They take turns: twice, and then until each has had most of a second."""
+    with ExitStack() as stack:
+        timers = {name: stack.enter_context(closing(start())) for name, start in candidates.items()}
+        times = {name: timer.seconds() for name, timer in timers.items()}
+        end = time.monotonic() + 0.7 * len(timers)
         while time.monotonic() < end:
-            yield timer.seconds()
+            times = {name: min(times[name], timer.seconds()) for name, timer in timers.items()}
+        return times
 
 
 @dataclass(frozen=True)

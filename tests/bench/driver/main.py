@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -97,6 +98,8 @@ def main() -> int:
         write_docs(rows, options.root / "docs")
         return 0
 
+    # Unwinding ends the programs that are stopped between their turns.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     paths = {option: path for option in PEER_OPTIONS if (path := getattr(options, option))}
     bench = Bench(
         options.root, options.build, options.cache, options.threads, options.rounds, paths

@@ -112,16 +112,16 @@ class LlamaBench(KeptProcess):
         super().__init__([*command, "-r", 1, "-o", "csv"], environment)
         self.columns: list[str] = []
 
+    def next_test(self) -> dict[str, str]:
+        while not (line := self.next_line()).startswith('"'):
+            if line.startswith("build_commit"):
+                self.columns = line.strip().split(",")
+        return dict(zip(self.columns, next(csv.reader([line])), strict=False))
+
     def seconds(self) -> float:
         while True:
             resumed = time.monotonic()
-            line = self.next_line()
-            if line.startswith("build_commit"):
-                self.columns = line.strip().split(",")
-                line = self.next_line()
-            if not line.startswith('"'):
-                continue
-            test = dict(zip(self.columns, next(csv.reader([line])), strict=False))
+            test = self.next_test()
             self.version = f"commit {test['build_commit']}"
             # A test that had begun before the last stop counts that pause, and is dropped.
             if int(test["avg_ns"]) * 1e-9 <= time.monotonic() - resumed:
