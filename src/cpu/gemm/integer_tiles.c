@@ -133,24 +133,26 @@ VEC_INLINE void add_excess(tile_kind kind, const outlier *peaks, const char *cod
     }
 }
 
-VEC_INLINE void finish_group(tile_kind kind, const group_header *headers, const float *factors,
-                             bool has_biases, tile_dots dots, vec sums[][MAX_VECTORS]) {
-    vec scales[MAX_VECTORS], biases[MAX_VECTORS];
+VEC_INLINE void add_biases(tile_kind kind, const group_header *headers, const float *biases,
+                           vec sums[][MAX_VECTORS]) {
     VEC_UNROLL
-    for (int64_t v = 0; v < kind.vectors; v++) {
-        scales[v] = vec_load(factors + v * VEC_LANES);
-        biases[v] = has_biases ? vec_load(factors + TGI_PANEL + v * VEC_LANES) : vec_zero();
+    for (int64_t r = 0; r < kind.rows; r++) {
+        const vec sum = vec_broadcast(headers[r].sum);
+        VEC_UNROLL
+        for (int64_t v = 0; v < kind.vectors; v++)
+            sums[r][v] = vec_fma(vec_load(biases + v * VEC_LANES), sum, sums[r][v]);
     }
+}
+
+VEC_INLINE void add_dots(tile_kind kind, const group_header *headers, const float *scales,
+                         tile_dots dots, vec sums[][MAX_VECTORS]) {
     VEC_UNROLL
     for (int64_t r = 0; r < kind.rows; r++) {
         const vec scale = vec_broadcast(headers[r].scale);
-        const vec sum = vec_broadcast(headers[r].sum);
         VEC_UNROLL
         for (int64_t v = 0; v < kind.vectors; v++) {
             const vec dot = vec_from_int(kind.small ? dot_finish(dots[r][v]) : dots[r][v]);
-            if (has_biases)
-                sums[r][v] = vec_fma(biases[v], sum, sums[r][v]);
-            sums[r][v] = vec_fma(dot, scales[v] * scale, sums[r][v]);
+            sums[r][v] = vec_fma(dot, vec_load(scales + v * VEC_LANES) * scale, sums[r][v]);
         }
     }
 }
@@ -183,9 +185,12 @@ VEC_INLINE void multiply_tile(tile_kind kind, const stretch *part, const char *x
         const int64_t skipped = run * kind.bits / 2 * TGI_LINE, stop = run + runs;
         tile_dots dots;
         x += (int64_t)kind.rows * TGI_GROUP_HEADER;
+        if (!kind.looks_up && fields == 2)
+            add_biases(kind, headers, factors + TGI_PANEL, sums);
         start_group(kind, headers, codes + skipped, dots);
         codes += kind.winograd ? TGI_LINE : 0;
-        prefetch_share(ahead, kind.rows * kind.vectors * runs);
+        if (kind.rows > 1)
+ prefetch_share(ahead, kind.rows * kind.vectors * runs);
         do {
             if (kind.rows == TILE_ROWS)
                 prefetch_x(x + next_tile, step);
@@ -196,10 +201,7 @@ VEC_INLINE void multiply_tile(tile_kind kind, const stretch *part, const char *x
             add_excess(kind, (const outlier *)x, codes + skipped, dots);
             x += (int64_t)kind.rows * TGI_OUTLIER;
         }
-        if (!kind.looks_up && fields == 2)
-            finish_group(kind, headers, factors, true, dots, sums);
-        else
-            finish_group(kind, headers, factors, false, dots, sums);
+        add_dots(kind, headers, factors, dots, sums);
     }
     store_sums(block, to, kind.rows, kind.vectors, sums);
 }

@@ -36,10 +36,20 @@ VEC_INLINE void store_words(void *to, vec_uint words) {
     memcpy(to, &words, sizeof words);
 }
 
+/*
+ * NEON can multiply by a float's lane without a broadcast. On AMD, integer adds are slower on what
+ * was broadcast as a float.
+ */
 VEC_INLINE vec_uint broadcast_word(const void *from) {
-    float word = 0; /* as which NEON can multiply by it without a broadcast */
+#if defined(TGI_BUILD_NEON)
+    float word = 0;
     memcpy(&word, from, sizeof word);
     return (vec_uint)vec_broadcast(word);
+#else
+    uint32_t word = 0;
+    memcpy(&word, from, sizeof word);
+    return (vec_uint){0} + word;
+#endif
 }
 
 /* One code in each byte. `codes` points into the first line of run 0. */
