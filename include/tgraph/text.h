@@ -31,6 +31,8 @@ typedef struct tg_encode_options {
     /** Reads special tokens in the text as such. By default they are plain text, as users' must be.
      */
     bool parse_special;
+    /** The text follows other tokens, so it gets no space that only a first word would. */
+    bool continues;
     void *reserved[4];
 } tg_encode_options;
 

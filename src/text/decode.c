@@ -2,6 +2,7 @@
 #include "text/tokenizer.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const char replacement[] = "\xEF\xBF\xBD";
@@ -11,6 +12,7 @@ struct tg_decoder {
     const tg_tokenizer *tokenizer;
     bool keep_special, started;
     size_t held; /* the bytes of an unfinished character, at the start of `raw` */
+    int64_t stripped;
     char *raw, *text;
 };
 
@@ -48,7 +50,8 @@ static size_t replace_all(char *token, size_t length, const char *from, const ch
     const size_t from_length = strlen(from);
     size_t count = 0;
     for (size_t at = 0; at < length;) {
-        if (length - at < from_length || memcmp(token + at, from, from_length) != 0) {
+        if (token[at] != *from || length - at < from_length ||
+            memcmp(token + at, from, from_length) != 0) {
             token[count++] = token[at++];
             continue;
         }
@@ -74,13 +77,37 @@ static size_t clean_up_spaces(const void *settings, char *token, size_t length, 
     return length;
 }
 
+typedef struct substitution {
+    const char *from, *to;
+    const char *to_in_first; /* in the first token */
+} substitution;
+
+static size_t substitute(const void *settings, char *token, size_t length, bool first) {
+    const substitution *rule = settings;
+    return replace_all(token, length, rule->from, first ? rule->to_in_first : rule->to);
+}
+
+static size_t unspell_byte_token(const void *settings, char *token, size_t length, bool first) {
+    (void)settings, (void)first;
+    if (length != strlen("<0x00>") || memcmp(token, "<0x", 3) != 0 || token[5] != '>' ||
+        strspn(token + 3, "0123456789ABCDEFabcdef") != 2)
+        return length;
+    token[0] = (char)strtol(token + 3, NULL, 16);
+    return 1;
+}
+
 static bool add_step(tgi_loader *loader, tgi_decode_step step) {
     tg_tokenizer *tokenizer = loader->tokenizer;
     const size_t count = tokenizer->decoder_count;
-    /* ByteLevel joins all tokens into one, so a later step could not stream. */
-    if (count && tokenizer->decoders[count - 1].run == unspell_bytes)
+    /* These join tokens, so a later step could not stream. */
+    const char *joiner = tokenizer->joined.fused           ? "Fuse"
+                         : tokenizer->joined.byte_fallback ? "ByteFallback"
+                         : count && tokenizer->decoders[count - 1].run == unspell_bytes
+                             ? "ByteLevel"
+                             : NULL;
+    if (joiner)
         return tg_fail(loader->err, TG_ERROR_UNSUPPORTED,
-                       "a decoder after ByteLevel is not implemented");
+                       "this decoder after %s is not implemented", joiner);
     if (loader->err->code || !tgi_room_for_step(count, loader->err))
         return false;
     tokenizer->decoders[tokenizer->decoder_count++] = step;
@@ -100,9 +127,62 @@ static bool load_wordpiece(tgi_loader *loader, const tgi_json *json) {
            (!clean_up || add_step(loader, (tgi_decode_step){clean_up_spaces}));
 }
 
+static bool add_substitution(tgi_loader *loader, substitution chosen) {
+    substitution *rule = tg_arena_alloc(loader->arena, sizeof *rule, loader->err);
+    if (rule)
+        *rule = chosen;
+    return add_step(loader, (tgi_decode_step){substitute, rule});
+}
+
+static bool load_replace(tgi_loader *loader, const tgi_json *json) {
+    bool literal = false;
+    const tg_text from = tgi_pattern_field(loader, json, &literal);
+    const tg_text to = tgi_text_field(loader, json, "content");
+    if (!literal || !from.length || to.length > from.length)
+        return tg_fail(loader->err, TG_ERROR_UNSUPPORTED,
+                       "only a String with a content no longer than itself is implemented");
+    return add_substitution(loader, (substitution){from.bytes, to.bytes, to.bytes});
+}
+
+static bool load_metaspace(tgi_loader *loader, const tgi_json *json) {
+    const tgi_metaspace *rule = tgi_read_metaspace(loader, json);
+    return rule &&
+           add_substitution(loader, (substitution){rule->replacement.bytes, " ",
+                                                   rule->prepend == TGI_PREPEND_NEVER ? " " : ""});
+}
+
+static bool load_byte_fallback(tgi_loader *loader, const tgi_json *json) {
+    (void)json;
+    return loader->tokenizer->joined.byte_fallback =
+               add_step(loader, (tgi_decode_step){unspell_byte_token});
+}
+
+static bool load_fuse(tgi_loader *loader, const tgi_json *json) {
+    (void)json;
+    loader->tokenizer->joined.fused = true;
+    return true;
+}
+
+static bool load_strip(tgi_loader *loader, const tgi_json *json) {
+    tg_error *err = loader->err;
+    tgi_joined_text *joined = &loader->tokenizer->joined;
+    if (!joined->fused || joined->stripped.length ||
+        tgi_json_integer(tgi_field(json, "stop", TGI_JSON_INTEGER, err)))
+        return tg_fail(err, TG_ERROR_UNSUPPORTED,
+                       "only one, after Fuse and with a \"stop\" of 0, is implemented");
+    joined->stripped = tgi_character_field(loader, json, "content");
+    joined->strip_count = tgi_json_integer(tgi_field(json, "start", TGI_JSON_INTEGER, err));
+    return !err->code;
+}
+
 bool tgi_load_decoder(tgi_loader *loader, const tgi_json *json) {
     static const tgi_component decoders[] = {
+        {"ByteFallback", "", load_byte_fallback},
         {"ByteLevel", "add_prefix_space trim_offsets use_regex", load_byte_level},
+        {"Fuse", "", load_fuse},
+        {"Metaspace", TGI_METASPACE_FIELDS, load_metaspace},
+        {"Replace", "pattern content", load_replace},
+        {"Strip", "content start stop", load_strip},
         {"WordPiece", "prefix cleanup", load_wordpiece},
     };
     return tgi_is_given(json)
@@ -138,8 +218,19 @@ tg_decoder *tg_decoder_new(tg_arena *arena, const tg_tokenizer *tokenizer,
     return set_up(tg_arena_alloc(arena, decoder_size(tokenizer), err), tokenizer, options);
 }
 
-/* Moves the first `length` raw bytes to the text, but for an unfinished last character. */
-static tg_text take_characters(tg_decoder *decoder, size_t length) {
+static tg_text strip_start(tg_decoder *decoder, tg_text text) {
+    const tgi_joined_text *joined = &decoder->tokenizer->joined;
+    while (decoder->stripped < joined->strip_count && text.length) {
+        const bool strips = !strncmp(text.bytes, joined->stripped.bytes, joined->stripped.length);
+        decoder->stripped = strips ? decoder->stripped + 1 : joined->strip_count;
+        text = tgi_slice(text, strips ? joined->stripped.length : 0, text.length);
+    }
+    return text;
+}
+
+/* Moves the first `length` raw bytes to the text. Until the end, an unfinished character stays. */
+static tg_text take_characters(tg_decoder *decoder, size_t length, bool at_end) {
+    const bool per_byte = decoder->tokenizer->joined.byte_fallback;
     tg_text rest = {decoder->raw, length};
     size_t count = 0;
     for (;;) {
@@ -147,16 +238,16 @@ static tg_text take_characters(tg_decoder *decoder, size_t length) {
         memcpy(decoder->text + count, rest.bytes, fault.offset);
         count += fault.offset;
         rest = tgi_slice(rest, fault.offset, rest.length);
-        if (!rest.length || fault.unfinished)
+        if (!rest.length || (fault.unfinished && !at_end))
             break;
         memcpy(decoder->text + count, replacement, REPLACEMENT_LENGTH);
         count += REPLACEMENT_LENGTH;
-        rest = tgi_slice(rest, fault.length, rest.length);
+        rest = tgi_slice(rest, per_byte ? 1 : fault.length, rest.length);
     }
     memmove(decoder->raw, rest.bytes, rest.length);
     decoder->held = rest.length;
     decoder->text[count] = '\0';
-    return (tg_text){decoder->text, count};
+    return strip_start(decoder, (tg_text){decoder->text, count});
 }
 
 tg_text tg_decoder_push(tg_decoder *decoder, int32_t id, tg_error *err) {
@@ -181,14 +272,14 @@ tg_text tg_decoder_push(tg_decoder *decoder, int32_t id, tg_error *err) {
         length = step->run(step->settings, bytes, length, !decoder->started);
     }
     decoder->started = true;
-    return take_characters(decoder, decoder->held + length);
+    return take_characters(decoder, decoder->held + length, false);
 }
 
 tg_text tg_decoder_finish(tg_decoder *decoder) {
     if (!decoder)
         return (tg_text){"", 0};
-    const tg_text text = tgi_text_of(decoder->held ? replacement : "");
-    decoder->held = 0;
+    const tg_text text = take_characters(decoder, decoder->held, true);
+    decoder->stripped = 0;
     decoder->started = false;
     return text;
 }

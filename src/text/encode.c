@@ -11,6 +11,7 @@ void tgi_encoder_free(tgi_encoder *encoder) {
     for (size_t i = 0; i < encoder->tokenizer->step_count; i++)
         tgi_free(allocator, encoder->rewritten[i].items);
     tgi_free(allocator, encoder->model_scratch.items);
+    tgi_free(allocator, encoder->searched.items);
     tgi_matcher_free(encoder->matcher);
 }
 
@@ -47,6 +48,7 @@ tg_tokens tg_encode(tg_arena *arena, const tg_tokenizer *tokenizer, const char *
     tgi_encoder encoder = {.tokenizer = tokenizer,
                            .allocator = tg_arena_allocator(arena),
                            .parse_special = options && options->parse_special,
+                           .start = options && options->continues ? NULL : text,
                            .err = err};
     const bool encoded =
         TGI_RESERVE(&encoder.allocator, &encoder.ids, length / 3 + 16, err) &&

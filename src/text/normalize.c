@@ -14,6 +14,9 @@ enum {
     REPLACEMENT = 0xFFFD,
 };
 
+/* Replacements could feed each other without end. No real text comes near this. */
+enum { MOST_GROWTH = 64, SPARE_GROWTH = 4096 };
+
 /* In the order in which they apply. */
 typedef struct rules {
     bool clean, space_ideographs;
@@ -181,8 +184,27 @@ static bool apply_rules(tgi_encoder *encoder, const void *settings, tg_text text
     return true;
 }
 
+bool tgi_write_normalized(tgi_encoder *encoder, tgi_bytes *out, tg_text text) {
+    if (out->count + text.length > encoder->normalized_limit)
+        return tg_fail(encoder->err, TG_ERROR_LIMIT,
+                       "the tokenizer's normalizer makes the text more than %d times as long",
+                       MOST_GROWTH);
+    if (!text.length)
+        return true;
+    if (!TGI_RESERVE(&encoder->allocator, out, out->count + text.length, encoder->err))
+        return false;
+    memcpy(out->items + out->count, text.bytes, text.length);
+    out->count += text.length;
+    return true;
+}
+
 bool tgi_normalize(tgi_encoder *encoder, tg_text *text) {
-    for (size_t i = 0; i < encoder->tokenizer->normalizer_count; i++) {
+    if (text->bytes != encoder->start)
+        encoder->start = NULL;
+    encoder->normalized_limit = text->length < SIZE_MAX / MOST_GROWTH / 2
+                                    ? MOST_GROWTH * text->length + SPARE_GROWTH
+                                    : SIZE_MAX / 2;
+    for (size_t i = 0; i < encoder->tokenizer->normalizer_count && text->length; i++) {
         const tgi_normalizer *normalizer = &encoder->tokenizer->normalizers[i];
         tgi_bytes *out = &encoder->normalized[i % 2];
         out->count = 0;
@@ -190,13 +212,22 @@ bool tgi_normalize(tgi_encoder *encoder, tg_text *text) {
             return false;
         *text = (tg_text){out->items, out->count};
     }
+    if (encoder->start)
+        encoder->start = text->bytes;
+    return true;
+}
+
+bool tgi_add_normalizer(tgi_loader *loader, tgi_normalizer normalizer) {
+    tg_tokenizer *tokenizer = loader->tokenizer;
+    if (loader->err->code || !tgi_room_for_step(tokenizer->normalizer_count, loader->err))
+        return false;
+    tokenizer->normalizers[tokenizer->normalizer_count++] = normalizer;
     return true;
 }
 
 static bool add_rules(tgi_loader *loader, const rules *chosen) {
-    tg_tokenizer *tokenizer = loader->tokenizer;
     rules *rule = tg_arena_alloc(loader->arena, sizeof *rule, loader->err);
-    if (!rule || !tgi_room_for_step(tokenizer->normalizer_count, loader->err))
+    if (!rule)
         return false;
     *rule = *chosen;
     for (int32_t byte = 0; byte < (int32_t)TGI_COUNT(rule->ascii); byte++) {
@@ -205,8 +236,7 @@ static bool add_rules(tgi_loader *loader, const rules *chosen) {
                                       : rule->clean     ? clean(cased)
                                                         : cased);
     }
-    tokenizer->normalizers[tokenizer->normalizer_count++] = (tgi_normalizer){apply_rules, rule};
-    return true;
+    return tgi_add_normalizer(loader, (tgi_normalizer){apply_rules, rule});
 }
 
 static bool load_normal_form(tgi_loader *loader, const tgi_json *json) {
@@ -240,6 +270,10 @@ bool tgi_load_normalizer(tgi_loader *loader, const tgi_json *json) {
         {"NFD", "", load_normal_form},
         {"NFKC", "", load_normal_form},
         {"NFKD", "", load_normal_form},
+        {"Precompiled", "precompiled_charsmap", tgi_load_precompiled},
+        {"Prepend", "prepend", tgi_load_prepend},
+        {"Replace", "pattern content", tgi_load_replace},
+        {"Strip", "strip_left strip_right", tgi_load_strip},
     };
     return tgi_load_stage(loader, json, "normalizers", normalizers, TGI_COUNT(normalizers));
 }

@@ -88,7 +88,7 @@ static char *room_to_rewrite(tgi_encoder *encoder, const tgi_step *step, size_t 
 
 /* The text for PCRE2 to search: the same, or a copy with stand-ins for characters too new for it.
  */
-static tg_text searchable(tgi_encoder *encoder, const tgi_step *step, tg_text text) {
+static tg_text searchable(tgi_encoder *encoder, tgi_bytes *room, tg_text text) {
     char *copy = NULL;
     for (size_t at = 0; (at = tgi_skip_ascii(text, at)) < text.length;) {
         const size_t start = at;
@@ -97,37 +97,46 @@ static tg_text searchable(tgi_encoder *encoder, const tgi_step *step, tg_text te
         if (stand_in == character)
             continue;
         if (!copy) {
-            copy = room_to_rewrite(encoder, step, text.length);
-            if (!copy)
+            if (!TGI_RESERVE(&encoder->allocator, room, text.length, encoder->err))
                 break;
-            memcpy(copy, text.bytes, text.length);
+            copy = memcpy(room->items, text.bytes, text.length);
         }
         utf8proc_encode_char(stand_in, (uint8_t *)copy + start);
     }
     return (tg_text){copy ? copy : text.bytes, text.length};
 }
 
-static bool split_by_regex(tgi_encoder *encoder, const tgi_step *step, tg_text text) {
-    const split *rule = step->settings;
+bool tgi_each_match(tgi_encoder *encoder, const tgi_regex *regex, tg_text text, tgi_bytes *copy,
+                    bool (*take)(void *context, tgi_span match), void *context) {
     if (!encoder->matcher)
         encoder->matcher = tgi_matcher_new(&encoder->allocator, encoder->err);
-    const tg_text subject = searchable(encoder, step, text);
-    if (encoder->err->code)
-        return false;
-    splitter s = {encoder, step, text};
+    const tg_text subject = searchable(encoder, copy, text);
     tgi_span match;
-    for (size_t from = 0;
-         from < text.length &&
-         tgi_regex_find(rule->regex, encoder->matcher, subject, from, &match, encoder->err);) {
+    for (size_t from = 0, done = SIZE_MAX;
+         from <= text.length && done != text.length && !encoder->err->code &&
+         tgi_regex_find(regex, encoder->matcher, subject, from, &match, encoder->err);
+         done = match.end) {
         from = match.end;
         if (match.start == match.end && from < text.length)
             tgi_utf8_next(text.bytes, &from);
         /* An empty match right after another does not count. */
-        if (match.end > s.word.end &&
-            !(take_gap(&s, match.start) && take_part(&s, match.end, true)))
+        if (match.end != done && !take(context, match))
             return false;
     }
-    return !encoder->err->code && take_gap(&s, text.length) && hand_on_word(&s);
+    return !encoder->err->code;
+}
+
+static bool take_match(void *context, tgi_span match) {
+    splitter *s = context;
+    return !match.end || (take_gap(s, match.start) && take_part(s, match.end, true));
+}
+
+static bool split_by_regex(tgi_encoder *encoder, const tgi_step *step, tg_text text) {
+    const split *rule = step->settings;
+    splitter s = {encoder, step, text};
+    tgi_bytes *copy = &encoder->rewritten[step - encoder->tokenizer->steps];
+    return tgi_each_match(encoder, rule->regex, text, copy, take_match, &s) &&
+           take_gap(&s, text.length) && hand_on_word(&s);
 }
 
 static bool add_prefix_space(tgi_encoder *encoder, const tgi_step *step, tg_text text) {
@@ -159,6 +168,41 @@ static bool spell_bytes(tgi_encoder *encoder, const tgi_step *step, tg_text text
         length += spelling.length;
     }
     return tgi_run_step(encoder, step + 1, (tg_text){spelled, length});
+}
+
+/* The length of the space or the replacement that is at `at`; 0 if neither is. */
+static inline size_t space_at(const tgi_metaspace *rule, tg_text text, size_t at) {
+    const tg_text mark = rule->replacement;
+    if (text.bytes[at] != mark.bytes[0])
+        return text.bytes[at] == ' ';
+    /* Equal first bytes mean equal lengths. */
+    return memcmp(text.bytes + at, mark.bytes, mark.length) ? 0 : mark.length;
+}
+
+static bool mark_spaces(tgi_encoder *encoder, const tgi_step *step, tg_text text) {
+    const tgi_metaspace *rule = step->settings;
+    const tg_text mark = rule->replacement;
+    char *word = room_to_rewrite(encoder, step, (text.length + 1) * mark.length);
+    if (!word)
+        return false;
+    const bool prepends = rule->prepend == TGI_PREPEND_ALWAYS ||
+                          (rule->prepend == TGI_PREPEND_FIRST && text.bytes == encoder->start);
+    size_t length = prepends && !space_at(rule, text, 0) ? mark.length : 0;
+    memcpy(word, mark.bytes, length);
+    for (size_t at = 0; at < text.length;) {
+        const size_t space = space_at(rule, text, at);
+        if (!space) {
+            word[length++] = text.bytes[at++];
+            continue;
+        }
+        if (rule->split && !tgi_run_step(encoder, step + 1, (tg_text){word, length}))
+            return false;
+        length = rule->split ? 0 : length;
+        memcpy(word + length, mark.bytes, mark.length);
+        length += mark.length;
+        at += space;
+    }
+    return tgi_run_step(encoder, step + 1, (tg_text){word, length});
 }
 
 static bool add_step(tgi_loader *loader, tgi_step step) {
@@ -194,21 +238,53 @@ static const behavior *read_behavior(const tgi_json *json, tg_error *err) {
 
 static bool load_split(tgi_loader *loader, const tgi_json *json) {
     tg_error *err = loader->err;
-    const tgi_json *pattern = tgi_field(json, "pattern", TGI_JSON_OBJECT, err);
-    const bool literal = tgi_json_get(pattern, "String") != NULL;
-    const char *key = literal ? "String" : "Regex";
-    tgi_check_fields(pattern, key, err);
-    const char *text = tgi_json_string(tgi_field(pattern, key, TGI_JSON_STRING, err));
+    bool literal = false;
+    const char *text = tgi_pattern_field(loader, json, &literal).bytes;
     split rule = {read_behavior(json, err), tgi_flag_field(json, "invert", false, err)};
     rule.regex = tgi_regex_new(loader, text, literal);
     return add_split(loader, &rule);
 }
 
+/* Each can multiply the text's length, and loses track of where the input started. */
+static bool refuse_second_rewrite(tgi_loader *loader) {
+    const tg_tokenizer *tokenizer = loader->tokenizer;
+    for (size_t i = 0; i < tokenizer->step_count; i++)
+        if (tokenizer->steps[i].run == spell_bytes || tokenizer->steps[i].run == mark_spaces)
+            return tg_fail(loader->err, TG_ERROR_UNSUPPORTED,
+                           "a second one of ByteLevel and Metaspace is not implemented");
+    return true;
+}
+
+const tgi_metaspace *tgi_read_metaspace(tgi_loader *loader, const tgi_json *json) {
+    static const char *const schemes[] = {[TGI_PREPEND_ALWAYS] = "always",
+                                          [TGI_PREPEND_FIRST] = "first",
+                                          [TGI_PREPEND_NEVER] = "never"};
+    tg_error *err = loader->err;
+    tgi_metaspace *rule = tg_arena_alloc(loader->arena, sizeof *rule, err);
+    if (!rule)
+        return NULL;
+    rule->replacement = tgi_character_field(loader, json, "replacement");
+    rule->split = tgi_flag_field(json, "split", true, err);
+    /* Older files have the flag alone. */
+    const bool prefix = tgi_flag_field(json, "add_prefix_space", true, err);
+    const char *scheme = tgi_string_field(json, "prepend_scheme", prefix ? "always" : "never", err);
+    while (rule->prepend < TGI_PREPEND_NEVER && strcmp(scheme, schemes[rule->prepend]) != 0)
+        rule->prepend++;
+    if (strcmp(scheme, schemes[rule->prepend]) != 0)
+        tg_fail(err, TG_ERROR_UNSUPPORTED, "the prepend_scheme \"%s\" is not implemented", scheme);
+    if (!prefix && rule->prepend != TGI_PREPEND_NEVER)
+        tg_fail(err, TG_ERROR_FORMAT, "\"add_prefix_space\" and \"prepend_scheme\" disagree");
+    return err->code ? NULL : rule;
+}
+
+static bool load_metaspace(tgi_loader *loader, const tgi_json *json) {
+    return refuse_second_rewrite(loader) &&
+           add_step(loader, (tgi_step){mark_spaces, tgi_read_metaspace(loader, json)});
+}
+
 static bool load_byte_level(tgi_loader *loader, const tgi_json *json) {
-    /* Each can double the text. */
-    for (size_t i = 0; i < loader->tokenizer->step_count; i++)
-        if (loader->tokenizer->steps[i].run == spell_bytes)
-            return tg_fail(loader->err, TG_ERROR_UNSUPPORTED, "a second one is not implemented");
+    if (!refuse_second_rewrite(loader))
+        return false;
     if (tgi_flag_field(json, "add_prefix_space", true, loader->err))
         add_step(loader, (tgi_step){add_prefix_space});
     if (tgi_flag_field(json, "use_regex", true, loader->err))
@@ -245,6 +321,7 @@ bool tgi_load_pre_tokenizer(tgi_loader *loader, const tgi_json *json) {
         {"BertPreTokenizer", "", load_bert},
         {"ByteLevel", "add_prefix_space use_regex trim_offsets", load_byte_level},
         {"Digits", "individual_digits", load_digits},
+        {"Metaspace", TGI_METASPACE_FIELDS, load_metaspace},
         {"Punctuation", "behavior", load_punctuation},
         {"Split", "pattern behavior invert", load_split},
         {"WhitespaceSplit", "", load_whitespace_split},

@@ -40,6 +40,29 @@ const char *tgi_string_field(const tgi_json *json, const char *key, const char *
     return value ? tgi_json_string(value) : fallback;
 }
 
+tg_text tgi_text_field(tgi_loader *loader, const tgi_json *json, const char *key) {
+    const tg_text text = tgi_text_of_json(tgi_field(json, key, TGI_JSON_STRING, loader->err));
+    return tgi_keep_text(loader->arena, text, loader->err);
+}
+
+tg_text tgi_character_field(tgi_loader *loader, const tgi_json *json, const char *key) {
+    const tg_text text = tgi_text_field(loader, json, key);
+    size_t length = 0;
+    if (text.length)
+        tgi_utf8_next(text.bytes, &length);
+    if (!length || length != text.length)
+        tg_fail(loader->err, TG_ERROR_FORMAT, "\"%s\" must be one character", key);
+    return text;
+}
+
+tg_text tgi_pattern_field(tgi_loader *loader, const tgi_json *json, bool *literal) {
+    const tgi_json *pattern = tgi_field(json, "pattern", TGI_JSON_OBJECT, loader->err);
+    *literal = tgi_json_get(pattern, "String") != NULL;
+    const char *key = *literal ? "String" : "Regex";
+    tgi_check_fields(pattern, key, loader->err);
+    return tgi_text_field(loader, pattern, key);
+}
+
 tg_text tgi_text_of_json(const tgi_json *value) {
     const char *string = tgi_json_string(value);
     return (tg_text){string, string ? tgi_json_size(value) : 0};

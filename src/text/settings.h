@@ -46,6 +46,13 @@ bool tgi_flag_field(const tgi_json *json, const char *key, bool fallback, tg_err
 const char *tgi_string_field(const tgi_json *json, const char *key, const char *fallback,
                              tg_error *err);
 
+/* A string that must be there, copied into the arena. */
+tg_text tgi_text_field(tgi_loader *loader, const tgi_json *json, const char *key);
+/* The same, of one character. */
+tg_text tgi_character_field(tgi_loader *loader, const tgi_json *json, const char *key);
+/* The text of "pattern", which is {"String": ...} or {"Regex": ...}. */
+tg_text tgi_pattern_field(tgi_loader *loader, const tgi_json *json, bool *literal);
+
 /* A string's text; no bytes for another type. */
 tg_text tgi_text_of_json(const tgi_json *value);
 tg_text tgi_text_of(const char *string);

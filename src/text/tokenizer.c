@@ -23,6 +23,7 @@ static bool load_model(tgi_loader *loader, const tgi_json *json) {
          "vocab merges dropout unk_token fuse_unk continuing_subword_prefix end_of_word_suffix "
          "byte_fallback ignore_merges",
          tgi_load_bpe},
+        {"Unigram", "vocab unk_id byte_fallback", tgi_load_unigram},
         {"WordPiece", "vocab unk_token continuing_subword_prefix max_input_chars_per_word",
          tgi_load_wordpiece},
     };
@@ -68,26 +69,30 @@ static void free_tokenizer(void *object) {
     tgi_free(&tokenizer->allocator, tokenizer->after.items);
 }
 
-tg_tokenizer *tg_tokenizer_load(tg_arena *arena, const char *path, tg_error *err) {
-    TGI_ENTER(err, NULL);
-    if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(path, err))
-        return NULL;
+bool tgi_start_loading(tgi_loader *loader, tg_arena *arena, tg_error *err) {
     tg_tokenizer *tokenizer = tg_arena_alloc(arena, sizeof *tokenizer, err);
     if (!tokenizer)
-        return NULL;
+        return false;
     tokenizer->allocator = tg_arena_allocator(arena);
-    tg_arena_defer(arena, free_tokenizer, tokenizer, err);
+    *loader = (tgi_loader){arena, tokenizer->allocator, tokenizer, .err = err};
+    return tg_arena_defer(arena, free_tokenizer, tokenizer, err);
+}
 
-    tgi_pool pool = {.allocator = tokenizer->allocator};
+tg_tokenizer *tg_tokenizer_load(tg_arena *arena, const char *path, tg_error *err) {
+    TGI_ENTER(err, NULL);
+    tgi_loader loader;
+    if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(path, err) ||
+        !tgi_start_loading(&loader, arena, err))
+        return NULL;
+    tgi_pool pool = {.allocator = loader.allocator};
     if (tgi_is_folder(path))
         path = tgi_pool_format(&pool, err, "%s/tokenizer.json", path);
-    tgi_json *document = tgi_json_load(&tokenizer->allocator, path, LARGEST_FILE, err);
-    tgi_loader loader = {arena, tokenizer->allocator, tokenizer, .err = err};
+    tgi_json *document = tgi_json_load(&loader.allocator, path, LARGEST_FILE, err);
     if (document && !load_document(&loader, document))
         tgi_error_prefix(err, "%s", path);
     tgi_json_free(document);
     tgi_pool_clear(&pool);
-    return err->code ? NULL : tokenizer;
+    return err->code ? NULL : loader.tokenizer;
 }
 
 int32_t tg_tokenizer_size(const tg_tokenizer *tokenizer) {

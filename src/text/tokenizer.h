@@ -6,6 +6,7 @@
 #ifndef TGI_TEXT_TOKENIZER_H
 #define TGI_TEXT_TOKENIZER_H
 
+#include "text/pairs.h"
 #include "text/regex.h"
 #include "text/unicode.h"
 #include "text/vocabulary.h"
@@ -22,9 +23,12 @@ typedef struct tgi_encoder {
     bool parse_special;
     tg_error *err;
     tgi_ids ids;
+    const char *start; /* where the input's first byte now lies; NULL once it is gone or past */
+    size_t normalized_limit;
     tgi_bytes normalized[2];
     TGI_ARRAY(int32_t) characters;
     tgi_bytes rewritten[TGI_MOST_STEPS]; /* one for each pre-tokenizer step */
+    tgi_bytes searched;                  /* Replace's scratch */
     tgi_bytes model_scratch;
     tgi_matcher *matcher;
 } tgi_encoder;
@@ -50,10 +54,24 @@ typedef struct tgi_decode_step {
     const void *settings;
 } tgi_decode_step;
 
+/* How a decoder treats the text once the tokens are joined. */
+typedef struct tgi_joined_text {
+    bool byte_fallback; /* each byte of a broken character is a U+FFFD of its own */
+    bool fused;
+    tg_text stripped; /* a character, of which up to `strip_count` are taken from the start */
+    int64_t strip_count;
+} tgi_joined_text;
+
+/* A token that is found in the text before the model sees it. */
+typedef struct tgi_added_token {
+    int32_t id;
+    bool special, normalized, single_word, lstrip, rstrip;
+} tgi_added_token;
+
 typedef struct tgi_added_set {
-    TGI_ARRAY(struct tgi_added_node) nodes; /* of a trie, without its root */
-    tgi_table edges;
-    bool any_plain; /* some are not special */
+    TGI_ARRAY(tgi_added_token) tokens;
+    tgi_pair_table trie; /* by byte; its ids index `tokens` */
+    bool any_plain;      /* some are not special */
     bool starts[256];
 } tgi_added_set;
 
@@ -65,8 +83,12 @@ struct tg_tokenizer {
     tgi_step steps[TGI_MOST_STEPS + 1];
     tgi_decode_step decoders[TGI_MOST_STEPS];
     size_t normalizer_count, step_count, decoder_count;
+    tgi_joined_text joined;
     tgi_ids before, after; /* what the post-processor puts around a text */
 };
+
+/* Readies `loader` to fill a new, empty tokenizer. */
+bool tgi_start_loading(tgi_loader *loader, tg_arena *arena, tg_error *err);
 
 bool tgi_load_normalizer(tgi_loader *loader, const tgi_json *json);
 bool tgi_load_pre_tokenizer(tgi_loader *loader, const tgi_json *json);
@@ -76,7 +98,33 @@ bool tgi_load_decoder(tgi_loader *loader, const tgi_json *json);
 
 /* A model fills the vocabulary, and sets `steps[step_count]`. */
 bool tgi_load_bpe(tgi_loader *loader, const tgi_json *json);
+bool tgi_load_unigram(tgi_loader *loader, const tgi_json *json);
 bool tgi_load_wordpiece(tgi_loader *loader, const tgi_json *json);
+
+/* Normalizers that have files of their own. */
+bool tgi_load_precompiled(tgi_loader *loader, const tgi_json *json);
+bool tgi_load_prepend(tgi_loader *loader, const tgi_json *json);
+bool tgi_load_replace(tgi_loader *loader, const tgi_json *json);
+bool tgi_load_strip(tgi_loader *loader, const tgi_json *json);
+bool tgi_add_normalizer(tgi_loader *loader, tgi_normalizer normalizer);
+/* Appends to a normalizer's output. It fails if the text has grown beyond reason. */
+bool tgi_write_normalized(tgi_encoder *encoder, tgi_bytes *out, tg_text text);
+
+/* The settings that the Metaspace pre-tokenizer and decoder share. */
+#define TGI_METASPACE_FIELDS "replacement prepend_scheme split add_prefix_space str_rep"
+typedef struct tgi_metaspace {
+    tg_text replacement; /* one character */
+    enum { TGI_PREPEND_ALWAYS, TGI_PREPEND_FIRST, TGI_PREPEND_NEVER } prepend;
+    bool split;
+} tgi_metaspace;
+const tgi_metaspace *tgi_read_metaspace(tgi_loader *loader, const tgi_json *json);
+
+/* Hands `take` each match of `regex` in turn. `copy` is scratch. */
+bool tgi_each_match(tgi_encoder *encoder, const tgi_regex *regex, tg_text text, tgi_bytes *copy,
+                    bool (*take)(void *context, tgi_span match), void *context);
+
+/* Makes a token of the vocabulary an added one. */
+bool tgi_mark_added(tgi_loader *loader, tgi_added_token token);
 
 /* Replaces `*text` by its normal form, which is valid until the next call. */
 bool tgi_normalize(tgi_encoder *encoder, tg_text *text);
@@ -87,12 +135,6 @@ bool tgi_split_added(tgi_encoder *encoder, const tgi_added_set *set, tg_text tex
 
 void tgi_added_set_free(tgi_added_set *set, const tg_allocator *allocator);
 void tgi_encoder_free(tgi_encoder *encoder);
-
-/* One to one, so a table needs no keys: pairs with equal hashes are equal. */
-static inline uint64_t tgi_hash_pair(uint32_t first, uint32_t second) {
-    const uint64_t mixed = ((uint64_t)first << 32 | second) * 0x9E3779B97F4A7C15U;
-    return mixed >> 40 | mixed << 24;
-}
 
 static inline bool tgi_emit(tgi_encoder *encoder, int32_t id) {
     return TGI_PUSH(&encoder->allocator, &encoder->ids, id, encoder->err);

@@ -43,6 +43,18 @@ bool tgi_is_space(int32_t character) {
            between(utf8proc_category(character), UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
 }
 
+size_t tgi_skip_spaces(tg_text text, size_t at) {
+    for (size_t next = at; at < text.length && tgi_is_space(tgi_utf8_next(text.bytes, &next));)
+        at = next;
+    return at;
+}
+
+size_t tgi_skip_spaces_back(tg_text text, size_t at, size_t limit) {
+    for (size_t next = at; at > limit && tgi_is_space(tgi_utf8_previous(text.bytes, &next));)
+        at = next;
+    return at;
+}
+
 bool tgi_is_punctuation(int32_t character) {
     return between(tgi_unicode8_category(character), UTF8PROC_CATEGORY_PC,
                    character < TGI_ASCII ? UTF8PROC_CATEGORY_SO : UTF8PROC_CATEGORY_PO);

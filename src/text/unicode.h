@@ -47,6 +47,9 @@ typedef struct tgi_utf8_fault {
 tgi_utf8_fault tgi_utf8_check(tg_text text);
 
 bool tgi_is_space(int32_t character);
+/* The end of the spaces that start at `at`, and the start of those that end there. */
+size_t tgi_skip_spaces(tg_text text, size_t at);
+size_t tgi_skip_spaces_back(tg_text text, size_t at, size_t limit);
 /* Unicode's punctuation, and all of ASCII's symbols. */
 bool tgi_is_punctuation(int32_t character);
 /* What `\w` means in Unicode's standard for regular expressions. */

@@ -120,6 +120,12 @@ int32_t tgi_unicode16_stand_in(int32_t character) {
     return found ? found->value : character;
 }
 
+int32_t tgi_unicode17_cluster_stand_in(int32_t character) {
+    const bool new_mark = character == 0x897 || (character >= 0x1ACF && character <= 0x1ADD) ||
+                          (character >= 0x1AE0 && character <= 0x1AEB);
+    return new_mark ? 0x301 : character;
+}
+
 bool tgi_unicode17_is_number(int32_t character) {
     const utf8proc_category_t category = utf8proc_category(tgi_unicode16_stand_in(character));
     return (category >= UTF8PROC_CATEGORY_ND && category <= UTF8PROC_CATEGORY_NO) ||

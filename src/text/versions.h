@@ -21,6 +21,8 @@ bool tgi_unicode9_is_inert(int32_t character);
  */
 int32_t tgi_unicode16_stand_in(int32_t character);
 
+/* One that forms grapheme clusters as `character` does in Unicode 17, if that has up to 3 bytes. */
+int32_t tgi_unicode17_cluster_stand_in(int32_t character);
 bool tgi_unicode17_is_number(int32_t character);
 int32_t tgi_unicode17_lowercase(int32_t character);
 

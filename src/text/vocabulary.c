@@ -15,6 +15,9 @@ bool tgi_add_token(tgi_loader *loader, tg_text spelling, int64_t id) {
         return tg_fail(loader->err, id < 0 ? TG_ERROR_FORMAT : TG_ERROR_LIMIT,
                        "the token \"%s\" has the id %" PRId64 "; ids go from 0 to %d",
                        spelling.bytes, id, TGI_MOST_TOKENS - 1);
+    if (spelling.length > TGI_LONGEST_TOKEN)
+        return tg_fail(loader->err, TG_ERROR_LIMIT, "a token has more than %d bytes",
+                       TGI_LONGEST_TOKEN);
     const tgi_token *holder = tgi_token_at(vocabulary, id);
     if (holder)
         return tg_fail(loader->err, TG_ERROR_FORMAT,
@@ -31,16 +34,28 @@ bool tgi_add_token(tgi_loader *loader, tg_text spelling, int64_t id) {
                          loader->err);
 }
 
+bool tgi_reserve_tokens(tgi_loader *loader, size_t count) {
+    if (count > TGI_MOST_TOKENS)
+        return tg_fail(loader->err, TG_ERROR_LIMIT, "there are more than %d tokens",
+                       TGI_MOST_TOKENS);
+    /* The spare room saves doubling the array for a few added tokens. */
+    return TGI_RESERVE(&loader->allocator, &loader->tokenizer->vocabulary.tokens,
+                       count + count / 64, loader->err);
+}
+
+bool tgi_append_token(tgi_loader *loader, tg_text spelling) {
+    const size_t id = loader->tokenizer->vocabulary.tokens.count;
+    spelling = tgi_keep_text(loader->arena, spelling, loader->err);
+    return spelling.bytes && tgi_add_token(loader, spelling, (int64_t)id);
+}
+
 bool tgi_load_vocabulary(tgi_loader *loader, const tgi_json *model) {
     const tgi_json *entries = tgi_field(model, "vocab", TGI_JSON_OBJECT, loader->err);
     size_t size = 0;
     for (tgi_json_member entry = {0}; tgi_json_next(entries, &entry);)
         size += strlen(entry.key) + 1;
     char *spellings = tg_arena_alloc(loader->arena, size, loader->err);
-    /* The spare room saves doubling the array for a few added tokens. */
-    const size_t room = tgi_json_size(entries) + tgi_json_size(entries) / 64;
-    if (!spellings ||
-        !TGI_RESERVE(&loader->allocator, &loader->tokenizer->vocabulary.tokens, room, loader->err))
+    if (!spellings || !tgi_reserve_tokens(loader, tgi_json_size(entries)))
         return false;
     for (tgi_json_member entry = {0}; tgi_json_next(entries, &entry);) {
         if (tgi_json_type_of(entry.value) != TGI_JSON_INTEGER)
@@ -64,13 +79,14 @@ int32_t tgi_find_token(const tgi_vocabulary *vocabulary, tg_text spelling) {
     if (spelling.length > vocabulary->longest)
         return -1;
     const uint64_t hash = hash_of(spelling);
+    int32_t last = -1;
     for (size_t probe = 0, id = 0; tgi_table_next(&vocabulary->ids, hash, &probe, &id);) {
         const tgi_token *token = &vocabulary->tokens.items[id];
-        if (token->length == spelling.length &&
+        if ((int32_t)id > last && token->length == spelling.length &&
             !memcmp(token->spelling, spelling.bytes, spelling.length))
-            return (int32_t)id;
+            last = (int32_t)id;
     }
-    return -1;
+    return last;
 }
 
 int32_t tgi_find_model_token(const tgi_vocabulary *vocabulary, tg_text spelling) {

@@ -5,7 +5,8 @@
 #include "base/table.h"
 #include "text/settings.h"
 
-enum { TGI_MOST_TOKENS = 1 << 21 };
+/* The second, in bytes, bounds the work for each byte of text. */
+enum { TGI_MOST_TOKENS = 1 << 21, TGI_LONGEST_TOKEN = 4096 };
 
 typedef struct tgi_token {
     const char *spelling; /* NULL for an id that is not used */
@@ -25,9 +26,15 @@ typedef struct tgi_vocabulary {
 bool tgi_load_vocabulary(tgi_loader *loader, const tgi_json *model);
 /* `spelling` must end in a NUL and live as long as the tokenizer. */
 bool tgi_add_token(tgi_loader *loader, tg_text spelling, int64_t id);
+/* For a vocabulary that is a list: makes room for `count` tokens, and adds a copy of the next. */
+bool tgi_reserve_tokens(tgi_loader *loader, size_t count);
+bool tgi_append_token(tgi_loader *loader, tg_text spelling);
 void tgi_vocabulary_free(tgi_vocabulary *vocabulary, const tg_allocator *allocator);
 
-/* These give -1 if there is no such token. The second sees the model's tokens only. */
+/*
+ * These give -1 if there is no such token, and the last if a list has it twice. The second sees the
+ * model's tokens only.
+ */
 int32_t tgi_find_token(const tgi_vocabulary *vocabulary, tg_text spelling);
 int32_t tgi_find_model_token(const tgi_vocabulary *vocabulary, tg_text spelling);
 /* While loading: the id of a token that the file refers to, or -1 and an error. */

@@ -78,3 +78,20 @@ const char *spell(tg_arena *arena, const tg_tokenizer *tokenizer, const char *te
         tgi_write(&writer, "%s%s", i ? " " : "", tg_token_text(tokenizer, tokens.ids[i]));
     return writer.buffer;
 }
+
+const char *decode(void **state, const tg_tokenizer *tokenizer, tg_tokens tokens,
+                   bool keep_special) {
+    tg_error err = {0};
+    const tg_text text = tg_decode(*state, tokenizer, tokens,
+                                   &(tg_decode_options){.keep_special = keep_special}, &err);
+    assert_ok(&err);
+    assert_int_equal(text.length, strlen(text.bytes));
+    return text.bytes;
+}
+
+void assert_refused(void **state, const char *path, tg_code code, const char *message) {
+    tg_error err = {0};
+    assert_null(tg_tokenizer_load(*state, path, &err));
+    assert_non_null(strstr(err.message, path));
+    assert_error(&err, code, message);
+}

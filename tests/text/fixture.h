@@ -32,4 +32,15 @@ const tg_tokenizer *load(tg_arena *arena, const char *path);
 const char *spell(tg_arena *arena, const tg_tokenizer *tokenizer, const char *text,
                   const tg_encode_options *options);
 
+#define assert_tokens(tokenizer, text, expected)                                                   \
+    assert_string_equal(spell(*state, tokenizer, text, NULL), expected)
+
+#define IDS(...) ((tg_tokens){(const int32_t[]){__VA_ARGS__}, TG_COUNT_OF(int32_t, __VA_ARGS__)})
+#define BAD "\uFFFD"
+
+const char *decode(void **state, const tg_tokenizer *tokenizer, tg_tokens tokens,
+                   bool keep_special);
+
+void assert_refused(void **state, const char *path, tg_code code, const char *message);
+
 #endif

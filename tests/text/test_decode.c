@@ -2,19 +2,6 @@
 
 #include <string.h>
 
-#define IDS(...) ((tg_tokens){(const int32_t[]){__VA_ARGS__}, TG_COUNT_OF(int32_t, __VA_ARGS__)})
-#define BAD "\uFFFD"
-
-static const char *decode(void **state, const tg_tokenizer *tokenizer, tg_tokens tokens,
-                          bool keep_special) {
-    tg_error err = {0};
-    const tg_text text = tg_decode(*state, tokenizer, tokens,
-                                   &(tg_decode_options){.keep_special = keep_special}, &err);
-    assert_ok(&err);
-    assert_int_equal(text.length, strlen(text.bytes));
-    return text.bytes;
-}
-
 static const tg_tokenizer *load_bytes(void **state) {
     return load(*state,
                 write_bpe(BYTE_LEVEL ", " BYTE_DECODER ", `added_tokens`: [{`content`: `<s>`, "

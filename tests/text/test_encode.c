@@ -4,9 +4,6 @@
 
 static const tg_encode_options parse_special = {.parse_special = true};
 
-#define assert_tokens(tokenizer, text, expected)                                                   \
-    assert_string_equal(spell(*state, tokenizer, text, NULL), expected)
-
 static void pairs_merge_by_rank_then_from_the_left(void **state) {
     const tg_tokenizer *t = load(*state, write_bpe(BYTE_LEVEL, ""));
     /* The second pass meets what the first has learnt about whole words. */

@@ -2,13 +2,6 @@
 
 #include <string.h>
 
-static void assert_refused(void **state, const char *path, tg_code code, const char *message) {
-    tg_error err = {0};
-    assert_null(tg_tokenizer_load(*state, path, &err));
-    assert_non_null(strstr(err.message, path));
-    assert_error(&err, code, message);
-}
-
 static void tokens_are_found_by_id_and_by_spelling(void **state) {
     write_bpe("`added_tokens`: [{`id`: 256, `content`: `he`}, {`id`: 265, `content`: `<s>`}]", "");
     const tg_tokenizer *t = load(*state, scratch_path("."));
@@ -28,23 +21,22 @@ static void tokens_are_found_by_id_and_by_spelling(void **state) {
 
 static void what_is_not_implemented_is_named(void **state) {
     static const char *const cases[][3] = {
-        {"`normalizer`: {`type`: `Precompiled`}", "", "normalizer: the type \"Precompiled\""},
-        {"`pre_tokenizer`: {`type`: `Sequence`, `pretokenizers`: [{`type`: `Metaspace`}]}", "",
-         "pre_tokenizer: the type \"Metaspace\""},
+        {"`normalizer`: {`type`: `Nmt`}", "", "normalizer: the type \"Nmt\""},
+        {"`pre_tokenizer`: {`type`: `Sequence`, `pretokenizers`: [{`type`: `FixedLength`}]}", "",
+         "pre_tokenizer: the type \"FixedLength\""},
         {"`pre_tokenizer`: {`type`: `Sequence`, `pretokenizers`: [{`type`: "
          "`ByteLevel`}, " THEN_BYTES,
          "", "ByteLevel: a second one"},
         {"`post_processor`: {`type`: `Future`}", "", "post_processor: the type \"Future\""},
-        {"`decoder`: {`type`: `ByteFallback`}", "", "decoder: the type \"ByteFallback\""},
+        {"`decoder`: {`type`: `CTC`}", "", "decoder: the type \"CTC\""},
         {"`decoder`: {`type`: `ByteLevel`, `trim`: true}", "", "ByteLevel: the field \"trim\""},
         {"`decoder`: {`type`: `Sequence`, `decoders`: [{`type`: `ByteLevel`}, {`type`: "
          "`WordPiece`}]}",
-         "", "a decoder after ByteLevel"},
+         "", "this decoder after ByteLevel"},
         {"`added_tokens`: [{`content`: `a`, `weight`: 1}]", "", "item 0: the field \"weight\""},
         {"`extras`: 1", "", "the field \"extras\""},
         {"`version`: `2.0`", "", "the version \"2.0\""},
         {BYTE_LEVEL, "`type`: `WordLevel`,", "model: the type \"WordLevel\""},
-        {BYTE_LEVEL, "`byte_fallback`: true,", "byte_fallback"},
         {BYTE_LEVEL, "`dropout`: 0.1,", "dropout"},
         {BYTE_LEVEL, "`end_of_word_suffix`: `</w>`,", "end_of_word_suffix"},
         {BYTE_LEVEL, "`continuing_subword_prefix`: `##`,", "continuing_subword_prefix"},
@@ -61,8 +53,6 @@ static void what_is_not_implemented_is_named(void **state) {
     for (size_t i = 0; i < COUNT(cases); i++)
         assert_refused(state, write_bpe(cases[i][0], cases[i][1]), TG_ERROR_UNSUPPORTED,
                        cases[i][2]);
-    assert_refused(state, write_json("{`model`: {`vocab`: [[`a`, 0.0]]}}"), TG_ERROR_UNSUPPORTED,
-                   "Unigram");
 }
 
 static void broken_files_are_refused(void **state) {

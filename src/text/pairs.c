@@ -1,0 +1,43 @@
+#include "text/pairs.h"
+
+enum { MOST_PAIRS = 1 << 26 };
+
+bool tgi_pair_reserve(tgi_pair_table *table, const tg_allocator *allocator, size_t count,
+                      tg_error *err) {
+    if (count > MOST_PAIRS)
+        return tg_fail(err, TG_ERROR_LIMIT, "it needs a table of more than %d entries", MOST_PAIRS);
+    if (2 * count <= table->capacity)
+        return true;
+    const tgi_pair_table grown = {tgi_alloc(allocator, 2 * count, sizeof(tgi_pair), err),
+                                  table->count, 2 * count};
+    if (!grown.slots)
+        return false;
+    for (size_t i = 0; i < table->capacity; i++)
+        if (table->slots[i].key)
+            *tgi_pair_slot(&grown, table->slots[i].key) = table->slots[i];
+    tgi_free(allocator, table->slots);
+    *table = grown;
+    return true;
+}
+
+tgi_pair *tgi_pair_add(tgi_pair_table *table, const tg_allocator *allocator, uint32_t first,
+                       uint32_t second, tg_error *err) {
+    if (2 * table->count == table->capacity &&
+        !tgi_pair_reserve(table, allocator, table->count + table->count / 2 + 16, err))
+        return NULL;
+    const uint64_t key = tgi_pair_key(first, second);
+    tgi_pair *slot = tgi_pair_slot(table, key);
+    if (!slot->key) {
+        *slot = (tgi_pair){key, .id = -1};
+        table->count++;
+    }
+    return slot;
+}
+
+tgi_pair *tgi_edge_add(tgi_pair_table *trie, const tg_allocator *allocator, uint32_t node,
+                       uint32_t label, tg_error *err) {
+    tgi_pair *edge = tgi_pair_add(trie, allocator, node, label, err);
+    if (edge && !edge->number)
+        edge->number = (uint32_t)trie->count;
+    return edge;
+}
