@@ -26,6 +26,9 @@ have() {
     libclang-rt-dev) compgen -G "$(clang -print-runtime-dir)/libclang_rt.asan*" ;;
     opencl-c-headers) "${CC:-cc}" -E - <<<'#include <CL/cl.h>' ;;
     ocl-icd-libopencl1) [[ $(/sbin/ldconfig -p) == *libOpenCL.so.1* ]] ;;
+    gcc-aarch64-linux-gnu) command -v aarch64-linux-gnu-gcc ;;
+    libc6-dev-arm64-cross) aarch64-linux-gnu-gcc -E - <<<'#include <stdio.h>' ;;
+    qemu-user) command -v qemu-aarch64 && command -v qemu-x86_64 ;;
     locales) [[ -f /usr/share/i18n/locales/de_DE ]] ;;
     pocl-opencl-icd) [[ -f /etc/OpenCL/vendors/pocl.icd ]] ;;
     python3-venv) python3 -c 'import ensurepip' ;;
@@ -82,6 +85,50 @@ quietly() {
 # compile TARGET...
 compile() {
     [[ $(ninja -C "$build" -n "$@" 2>&1) == *"no work to do"* ]] || ninja -C "$build" "$@" >&2
+}
+
+# run_tests [ARGUMENT]...: as `meson test`, and then counts the cases.
+run_tests() {
+    local log=$build/meson-logs/testlog.txt status=0
+    rm -f "$log"
+    meson test -C "$build" --print-errorlogs "$@" || status=$?
+    [[ -f $log ]] || fail "no test was run"
+
+    # Meson counts programs, so count their cases. A program can also fail outside any case.
+    awk '
+        /\[ RUN      \]/ { started++ }
+        /\[       OK \]/ { passed++ }
+        /\[  SKIPPED \] [0-9]+ test/ { skipped += $4 }
+        /^(Fail|Timeout): +[0-9]+ *$/ { programs += $2 }
+        END {
+            failed = started - passed - skipped
+            if (skipped) print skipped " skipped"
+            printf "%d passed, %d failed\n", passed, (failed > programs ? failed : programs)
+        }' "$log"
+    return "$status"
+}
+
+# Prints a folder that holds Debian's arm64 libraries, unpacked once. The host's packages and
+# architectures stay as they are, since apt gets lists of its own.
+arm_sysroot() {
+    local packages=(libjansson{4,-dev} libxxhash{0,-dev} libcmocka{0,-dev})
+    local sysroot=$cache/sysroot-arm64 package
+    if [[ ! -f $sysroot/complete ]]; then
+        command -v apt-get >/dev/null || fail "the arm64 libraries come from Debian, through apt-get"
+        echo "Unpacking ${packages[*]} into $sysroot" >&2
+        local state=$sysroot/apt
+        local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
+            -o "Dir::State::Lists=$state" -o "Dir::Cache=$state" -o Dir::State::Status=/dev/null)
+        mkdir -p "$state/partial"
+        "${apt[@]}" update >/dev/null 2>&1 || true
+        (cd "$state" && quietly "${apt[@]}" download "${packages[@]}") || exit
+        for package in "$state"/*.deb; do
+            quietly dpkg-deb --extract "$package" "$sysroot"
+        done
+        rm -r "$state"
+        touch "$sysroot/complete"
+    fi
+    echo "$sysroot"
 }
 
 # python_with REQUIREMENTS: prints the path of a Python that has them, made once and then reused.

@@ -3,6 +3,7 @@
 #include "tensor/view.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #if defined(__aarch64__)
 static const char *const tiers[] = {"portable", "neon"};
@@ -21,6 +22,9 @@ static bool machine_has(const char *tier) {
 
 const char *tier_at(int index) {
     static int count;
+    const char *only = getenv("TGRAPH_TEST_TIER");
+    if (only)
+        return index ? NULL : only;
     if (!count) {
         for (size_t i = 0; i < COUNT(tiers); i++)
             if (machine_has(tiers[i]))

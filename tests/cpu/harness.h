@@ -26,7 +26,10 @@ typedef struct case_outputs {
     tg_view views[MAX_CASE_OUTPUTS];
 } case_outputs;
 
-/* The `max_tier` name of each tier that this machine has; NULL past the last. */
+/*
+ * The `max_tier` name of each tier that this machine has; NULL past the last. Under emulation,
+ * TGRAPH_TEST_TIER names the best, which is then the only one.
+ */
 const char *tier_at(int index);
 
 /* Runs a case on one tier and checks that its kernel ran. With no `tier`, runs the reference. */
