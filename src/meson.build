@@ -61,8 +61,9 @@ core_objects = static_library('tgraph-objects', core_sources,
   link_whole: core_parts,
   gnu_symbol_visibility: 'hidden',
   pic: true)
+# Whole, so that a test which links the examples too runs one copy of the library.
 internals_dep = declare_dependency(
-  link_with: core_objects,
+  link_whole: core_objects,
   include_directories: private_include,
   dependencies: core_dependencies)
 
