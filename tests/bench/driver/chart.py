@@ -11,16 +11,14 @@ TICKS = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128)
 
 # It has its own background, so it stays readable where a page's theme is not the system's.
 STYLE = """
-svg { --paper: #fff; --ink: #1f2328; --grid: #d8dee4; --met: #0969da; --short: #bc4c00; }
+text { font-family: sans-serif; font-size: 13px; fill: #1f2328; }
+.paper { fill: #fff; } .grid { stroke: #d8dee4; } .mark { stroke: #1f2328; stroke-width: 2; }
+.met { fill: #0969da; } .short { fill: #bc4c00; }
 @media (prefers-color-scheme: dark) {
-  svg { --paper: #0d1117; --ink: #e6edf3; --grid: #30363d; --met: #4493f8; --short: #f0883e; }
+  text { fill: #e6edf3; }
+  .paper { fill: #0d1117; } .grid { stroke: #30363d; } .mark { stroke: #e6edf3; }
+  .met { fill: #4493f8; } .short { fill: #f0883e; }
 }
-text { font: 13px sans-serif; fill: #1f2328; fill: var(--ink); }
-.paper { fill: #fff; fill: var(--paper); }
-.grid { stroke: #d8dee4; stroke: var(--grid); }
-.mark { stroke: #1f2328; stroke: var(--ink); stroke-width: 2; }
-.met { fill: #0969da; fill: var(--met); }
-.short { fill: #bc4c00; fill: var(--short); }
 """
 
 

@@ -24,7 +24,7 @@ class Peer:
 class Limit:
     name: str  # a work of bench_limits
     need: float  # the operations or bytes that one unit of our work cannot do without
-    options: Sequence[object]
+    options: Sequence[object] = ()  # for another tier or number of threads than the run's
 
 
 def figure(seconds: list[float], unit: str, setting: str = "") -> Figure:
@@ -57,7 +57,8 @@ def run_contest(
 
         ours = warmed(start_ours())
         others = [warmed(peer.start()) for peer in peers]
-        gauge = limit and warmed(TurnTaker([bench.program("limits"), *limit.options], limit.name))
+        limits = [bench.program("limits"), "--threads", bench.threads]
+        gauge = limit and warmed(TurnTaker([*limits, *limit.options], limit.name))
 
         our_times, limit_times = [], []
         peer_times: list[list[float]] = [[] for _ in peers]
@@ -78,6 +79,7 @@ def run_contest(
             # Only bandwidth really changes. A slow reading of arithmetic would flatter us.
             limit_times = [min(limit_times)] * len(limit_times)
         row.limit, row.limit_value = limit.name, 1 / median(limit_times)
+        row.limit_options = " ".join(map(str, limit.options))
         pairs = zip(limit_times, our_times, strict=True)
         row.share = median(limit.need * 1e-9 * billion / took for billion, took in pairs)
     if peers:

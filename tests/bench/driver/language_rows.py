@@ -40,9 +40,10 @@ class Run:
     tier: str = ""
     threads: int = 0
 
-    def device(self, bench: Bench) -> list[object]:
+    @property
+    def device(self) -> list[object]:
         tier = ["--tier", self.tier] if self.tier else []
-        return ["--threads", self.threads or bench.threads, *tier]
+        return [*tier, *(["--threads", self.threads] if self.threads else [])]
 
     def ours(self, bench: Bench) -> TurnTaker:
         work, is_prompt = self.work, self.work.phase == "prompt"
@@ -52,19 +53,19 @@ class Run:
             *("--prompt", work.tokens if is_prompt else 0),
             *("--tokens", 0 if is_prompt else work.tokens),
         ]
-        return TurnTaker([*command, *self.device(bench)], work.phase)
+        return TurnTaker([*command, "--threads", bench.threads, *self.device], work.phase)
 
-    def limit(self, bench: Bench) -> Limit:
+    def limit(self) -> Limit:
         """With few rows in a run, reading the weights takes longer than multiplying them."""
         model, work = self.model, self.work
         weights = model.weight_bytes(self.format.bits)
         if work.phase == "decode":
             cache = model.cache_bytes(work.depth + work.tokens / 2)
-            return Limit("bandwidth", weights / work.batch + cache, self.device(bench))
+            return Limit("bandwidth", weights / work.batch + cache, self.device)
         if work.tokens < 16:
-            return Limit("bandwidth", weights / work.tokens, self.device(bench))
+            return Limit("bandwidth", weights / work.tokens, self.device)
         arithmetic = {"bf16": "bf16", "f16": "f32"}.get(self.format.name, "int8")
-        return Limit(arithmetic, model.prompt_operations(work.tokens), self.device(bench))
+        return Limit(arithmetic, model.prompt_operations(work.tokens), self.device)
 
     def beside_peers(self, bench: Bench, row: Row) -> None:
         given = [program for program in self.peers if program.option in bench.paths]
@@ -76,10 +77,10 @@ class Run:
             row.note = f"judged without {missing}"
         threads, types = self.threads or bench.threads, self.format.peer_types
         peers = [llama_peer(bench, each, self.model, types, self.work, threads) for each in given]
-        run_contest(bench, row, lambda: self.ours(bench), peers, self.rounds, self.limit(bench))
+        run_contest(bench, row, lambda: self.ours(bench), peers, self.rounds, self.limit())
 
     def beside_bandwidth(self, bench: Bench, row: Row) -> None:
-        run_contest(bench, row, lambda: self.ours(bench), [], self.rounds, self.limit(bench))
+        run_contest(bench, row, lambda: self.ours(bench), [], self.rounds, self.limit())
         assert row.share
         row.ratio = row.share / BANDWIDTH_TARGET
         row.met = row.ratio >= 1

@@ -31,6 +31,7 @@ class Row:
     met: bool = False
     note: str = ""
     limit: str = ""
+    limit_options: str = ""
     limit_value: float | None = None  # billions a second
     share: float | None = None
     machine: str = ""

@@ -54,7 +54,7 @@ def measure_encoder(batch: int, tokens: int, quantized: bool, bench: Bench, row:
     # Attention stays in f32, so it counts only towards that limit.
     products = MINILM_WIDTH * (12 * MINILM_WIDTH + (0 if quantized else 2 * tokens))
     operations = 2 * products * MINILM_LAYERS * batch * tokens
-    limit = Limit("int8" if quantized else "f32", operations, ["--threads", bench.threads])
+    limit = Limit("int8" if quantized else "f32", operations)
     peer = best_onnxruntime(bench, row, candidates)
     run_contest(bench, row, partial(TurnTaker, ours, "run"), [peer], 9, limit)
 

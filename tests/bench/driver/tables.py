@@ -52,16 +52,18 @@ def rows_table(rows: Sequence[Row], padded: bool = False) -> str:
 
 def machine_table(rows: Sequence[Row], padded: bool = False) -> str:
     facts: dict[str, set[str]] = defaultdict(set)
-    limits: dict[str, list[float]] = defaultdict(list)
+    limits: dict[tuple[str, str], list[float]] = defaultdict(list)
     for row in rows:
         if row.ours:
             facts["machine"].add(row.machine)
         for name, version in row.versions.items():
             facts[name].add(version)
         if row.limit_value:
-            limits[row.limit].append(row.limit_value)
+            limits[row.limit_options, row.limit].append(row.limit_value)
     lines = [[name, "; ".join(sorted(values))] for name, values in facts.items()]
-    for name, values in sorted(limits.items()):
+    for (options, name), values in sorted(limits.items()):
         spread = f" ({min(values):.0f} to {max(values):.0f})" if len(values) > 1 else ""
-        lines.append([f"{name} limit", f"{median(values):.0f} {LIMIT_UNITS[name]}{spread}"])
+        lines.append(
+            [f"{name} limit {options}".strip(), f"{median(values):.0f} {LIMIT_UNITS[name]}{spread}"]
+        )
     return table(["what", "in this run"], lines, padded)
