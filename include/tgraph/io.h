@@ -32,9 +32,17 @@ TG_API tg_tree *tg_load_memory(tg_arena *arena, const void *bytes, size_t size,
 /**
  * Saves `tree` as safetensors, with its whole structure in the metadata. The file at `path` is
  * replaced in one step once the new one is on disk, so a failure leaves it whole. It keeps its
- * permissions, and a symlink is followed. Leaves hold tensors, not Vars, and all text is UTF-8.
+ * permissions, and a symlink is followed, but not into a download cache. Leaves hold tensors, not
+ * Vars, and all text outside arrays is UTF-8.
  */
 TG_API bool tg_save(const tg_tree *tree, const char *path, tg_error *err);
+
+/**
+ * Writes the config.json that MLX's loaders need beside a file from `tg_save`, as safely: the one
+ * at `base`, which must not describe a quantized model, with the formats of `tree`'s layers added.
+ */
+TG_API bool tg_save_mlx_config(const tg_tree *tree, const char *base, const char *path,
+                               tg_error *err);
 
 /** Reads a NumPy .npy file into a constant tensor. */
 TG_API tg_tensor *tg_load_npy(tg_arena *arena, const char *path, tg_error *err);

@@ -19,4 +19,7 @@ void tgi_mlx_config_free(tgi_mlx_config *config);
 /* Reads an object with `mode`, `bits` and `group_size`. Only `mode` is optional if `complete`. */
 bool tgi_quant_from_json(const tgi_json *object, bool complete, tg_quant *quant, tg_error *err);
 
+/* Appends the members of such an object, without its braces. */
+void tgi_quant_to_json(tg_quant quant, tgi_json_text *text, tg_error *err);
+
 #endif

@@ -147,11 +147,25 @@ static tg_tree *build_leaf(builder *b, const tgi_entry *entry, const char *key, 
     return (is_buffer ? tg_buffer : tg_parameter)(b->arena, tensor, b->err);
 }
 
+/* Programs name it differently, as `global_scale` or `weight_scale_2`. It must not be ignored. */
+static void refuse_global_scale(run layer, tg_error *err) {
+    for (size_t i = 0; i < layer.count; i++) {
+        const char *key = layer.entries[i].name + layer.prefix;
+        if (strstr(key, "global_scale") || strstr(key, "weight_scale"))
+            tg_fail(err, TG_ERROR_UNSUPPORTED, "%s: nvfp4 with a global scale is not supported",
+                    layer.entries[i].name);
+    }
+}
+
 static void add_quant(builder *b, tg_tree *node, run layer) {
     const char *path = tgi_pool_format(
         b->pool, b->err, "%.*s", layer.prefix ? (int)layer.prefix - 1 : 0, layer.entries->name);
     tg_static field = {.type = TG_STATIC_QUANT};
     if (!path || !tgi_mlx_config_find(&b->config, path, &field.quant, b->err))
+        return;
+    if (field.quant.mode == TG_QUANT_NVFP4)
+        refuse_global_scale(layer, b->err);
+    if (b->err->code)
         return;
     tg_view parts[TGI_MAX_PARTS] = {0};
     for (int part = 0; part < TGI_MAX_PARTS; part++) {

@@ -48,7 +48,8 @@ static bool encode_piece(tg_quant quant, const char *raw, tg_dtype dtype, int64_
         tgi_convert(tile, TG_F32, 1, raw + done * (int64_t)tg_dtype_size(dtype), dtype, 1, length);
         if (!tgi_quant_encode(quant, tile, to[0], to[1], to[2], scale_dtype, length))
             return tg_fail(err, TG_ERROR_ARGUMENT,
-                           "it holds a NaN, an infinity, or a range too wide for f32");
+                           "it holds a NaN, an infinity, or a range too wide for %s",
+                           quant.mode ? tg_quant_mode_name(quant.mode) : "f32");
     }
     return true;
 }

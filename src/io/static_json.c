@@ -44,6 +44,12 @@ static void write_array(tg_static_type type, tg_static_array array, tgi_json_tex
     tgi_json_append(text, err, "]");
 }
 
+static void write_quant(tg_quant quant, tgi_json_text *text, tg_error *err) {
+    tgi_json_append(text, err, "{");
+    tgi_quant_to_json(quant, text, err);
+    tgi_json_append(text, err, "}");
+}
+
 void tgi_static_to_json(const tg_static *value, tgi_json_text *text, tg_error *err) {
     if (value->type == TG_STATIC_BOOL)
         tgi_json_append(text, err, value->boolean ? "true" : "false");
@@ -54,9 +60,7 @@ void tgi_static_to_json(const tg_static *value, tgi_json_text *text, tg_error *e
     else if (value->type == TG_STATIC_STRING)
         tgi_json_append_string(text, value->string, strlen(value->string), err);
     else if (value->type == TG_STATIC_QUANT)
-        tgi_json_append(text, err, "{\"mode\":\"%s\",\"bits\":%d,\"group_size\":%d}",
-                        tg_quant_mode_name(value->quant.mode), value->quant.bits,
-                        value->quant.group_size);
+        write_quant(value->quant, text, err);
     else
         write_array(value->type, value->array, text, err);
 }

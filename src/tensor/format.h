@@ -56,8 +56,8 @@ typedef struct tgi_format {
     int block_size, block_bytes;
     void (*move_blocks)(tgi_direction direction, uint8_t *blocks, tgi_fields fields, int64_t count);
 
-    /* Optional. Chooses codes, and scale and bias fields, as f32 where they are floats. */
-    void (*encode)(tg_quant quant, const float *values, int64_t groups, tgi_fields fields);
+    /* Optional. It gives float fields as f32, and false for values that are out of its range. */
+    bool (*encode)(tg_quant quant, const float *values, int64_t groups, tgi_fields fields);
 } tgi_format;
 
 /* NULL if there is no such mode. */
@@ -70,7 +70,8 @@ bool tgi_quant_resolve(tg_quant *quant, tg_error *err);
 /* Text such as "q4_k" or "affine, 4 bits, groups of 64". */
 tgi_name tgi_quant_name(tg_quant quant);
 
-/* The numbers that codes and scale fields stand for. Like MLX, these have no NaN. */
+/* The numbers that codes and scale fields stand for. The bytes that the OCP standard keeps for
+ * NaN, which no finite weight is given, go on as numbers: 480 in E4M3, and infinity in E8M0. */
 extern const float tgi_e2m1_levels[16];
 extern const float tgi_e4m3_levels[256];
 static inline float tgi_e8m0_to_f32(uint8_t field) {
@@ -139,7 +140,7 @@ void tgi_codes_pack(int bits, const uint8_t *codes, uint32_t *words, int64_t cou
 void tgi_quant_decode(tg_quant quant, const void *codes, const void *scales, const void *biases,
                       tg_dtype dtype, float *values, int64_t count);
 
-/* For a format with `encode`. False if a value, or a group's range, is not finite. */
+/* For a format with `encode`. False if a value is not finite, or is out of its range. */
 bool tgi_quant_encode(tg_quant quant, const float *values, void *codes, void *scales, void *biases,
                       tg_dtype dtype, int64_t count);
 

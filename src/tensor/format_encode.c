@@ -5,6 +5,13 @@
 
 enum { MAX_GROUPS = TGI_FIELD_BATCH / TGI_MIN_GROUP };
 
+static bool all_finite(const float *values, int64_t count) {
+    uint32_t carries = 0; /* adding one to an exponent of all ones carries into the top bit */
+    for (int64_t i = 0; i < count; i++)
+        carries |= (tgi_f32_bits(values[i]) & 0x7f800000U) + 0x800000U;
+    return !(carries >> 31);
+}
+
 static float lesser(float a, float b) {
     return a < b ? a : b;
 }
@@ -41,7 +48,7 @@ static void choose_grid(float low, float high, float largest_code, float *scale,
 }
 
 /* Each stage runs over all the groups, so that one group's divisions overlap with the next's. */
-void tgi_encode_affine(tg_quant quant, const float *values, int64_t groups, tgi_fields fields) {
+bool tgi_encode_affine(tg_quant quant, const float *values, int64_t groups, tgi_fields fields) {
     const int size = quant.group_size;
     const int largest_code = (1 << quant.bits) - 1;
     float *scales = fields.scales;
@@ -64,6 +71,7 @@ void tgi_encode_affine(tg_quant quant, const float *values, int64_t groups, tgi_
                 (uint8_t)(code < (int16_t)largest_code ? code : (int16_t)largest_code);
         }
     }
+    return all_finite(scales, groups);
 }
 
 /* A float of a few bits. */
@@ -94,32 +102,37 @@ static uint8_t to_e8m0(float scale) {
     return scale == 0 ? 127 : (uint8_t)((tgi_f32_bits(scale) + 0x7fffffU) >> 23);
 }
 
-void tgi_encode_floats(tg_quant quant, const float *values, int64_t groups, tgi_fields fields) {
+bool tgi_encode_floats(tg_quant quant, const float *values, int64_t groups, tgi_fields fields) {
     const small_float type = quant.bits == 4 ? e2m1 : e4m3;
     const bool is_e8m0 = tgi_format_of(quant.mode)->scale == TGI_CODING_E8M0;
     const int size = quant.group_size;
+    /* Past these, a value could round to infinity, or be clipped by a saturated scale. */
+    const float limit = is_e8m0 ? 0x1p127F : e4m3.largest * type.largest;
     uint8_t *scales = fields.scales;
     for (int64_t group = 0; group < groups; group++) {
         float low = 0;
         float high = 0;
         find_range(values + group * size, size, &low, &high);
-        const float wanted = greater(fabsf(low), fabsf(high)) / type.largest;
+        const float peak = greater(fabsf(low), fabsf(high));
+        if (peak > limit)
+            return false;
+        const float wanted = peak / type.largest;
         scales[group] = is_e8m0 ? to_e8m0(wanted) : to_small_float(e4m3, wanted);
     }
     for (int64_t group = 0; group < groups; group++) {
         const uint8_t field = scales[group];
         const float scale = is_e8m0 ? tgi_e8m0_to_f32(field) : tgi_e4m3_levels[field];
         const float divisor = scale == 0 ? INFINITY : scale;
-        for (int64_t i = group * size; i < (group + 1) * size; i++)
-            fields.codes[i] = to_small_float(type, values[i] / divisor);
+        const float *from = values + group * size;
+        uint8_t *to = fields.codes + group * size;
+        if (quant.bits == 4) /* adding 0 turns -0 into 0, as MLX does at this width */
+            for (int i = 0; i < size; i++)
+                to[i] = to_small_float(e2m1, from[i] / divisor + 0.0F);
+        else
+            for (int i = 0; i < size; i++)
+                to[i] = to_small_float(e4m3, from[i] / divisor);
     }
-}
-
-static bool all_finite(const float *values, int64_t count) {
-    uint32_t carries = 0; /* adding one to an exponent of all ones carries into the top bit */
-    for (int64_t i = 0; i < count; i++)
-        carries |= (tgi_f32_bits(values[i]) & 0x7f800000U) + 0x800000U;
-    return !(carries >> 31);
+    return true;
 }
 
 bool tgi_quant_encode(tg_quant quant, const float *values, void *codes, void *scales, void *biases,
@@ -134,12 +147,10 @@ bool tgi_quant_encode(tg_quant quant, const float *values, void *codes, void *sc
         tgi_fields fields = tgi_fields_in(&chosen);
         const int64_t length = tgi_min(TGI_FIELD_BATCH, count - first);
         const int64_t groups = length / quant.group_size;
-        format->encode(quant, values + first, groups, fields);
-        if (format->scale == TGI_CODING_FLOAT) {
-            if (!all_finite(chosen.scales, groups))
-                return false;
+        if (!format->encode(quant, values + first, groups, fields))
+            return false;
+        if (format->scale == TGI_CODING_FLOAT)
             tgi_convert(fields.scales = narrowed[0], dtype, 1, chosen.scales, TG_F32, 1, groups);
-        }
         if (format->bias == TGI_CODING_FLOAT)
             tgi_convert(fields.biases = narrowed[1], dtype, 1, chosen.biases, TG_F32, 1, groups);
         tgi_quant_join(quant, parts, dtype, first, length, fields);

@@ -1,4 +1,4 @@
-programs += ['load', 'folders', 'save', 'npy', 'quantize']
+programs += ['load', 'folders', 'gguf', 'save', 'npy', 'quantize']
 extra_sources += files('files.c')
 extra_deps += declare_dependency(compile_args: '-DSAMPLES="@0@"'.format(meson.current_source_dir()))
 

@@ -140,6 +140,45 @@ static void a_format_is_never_guessed(void **state) {
     assert_string_equal(loaded(*state, "dense.safetensors"), "{a:{weight:parameter } }");
 }
 
+static void a_global_scale_is_never_ignored(void **state) {
+    tg_error err = {0};
+    new_folder();
+    write_json(inside("config.json"), "{'quantization':{'mode':'nvfp4','bits':4,'group_size':16}}");
+    write_tensors(inside("model.safetensors"), "a.weight:U32:2,2 a.scales:U8:2,1");
+    assert_string_equal(loaded(*state, ""), "{a:{scales:buffer weight:buffer quant:4x16 } }");
+    write_tensors(inside("model.safetensors"), "a.weight:U32:2,2 a.scales:U8:2,1 a.global_scale");
+    assert_null(load(*state, "", &err));
+    assert_error(&err, TG_ERROR_UNSUPPORTED, "a.global_scale: nvfp4 with a global scale");
+}
+
+static void write_config(tg_allocator allocator, void *context, tg_error *err) {
+    (void)context;
+    tg_arena *arena = tg_arena_new(&(tg_arena_options){allocator}, err);
+    tg_tree *tree = tg_record(arena, err);
+    const tg_static formats[] = {{TG_STATIC_QUANT, .quant = {0}},
+                                 {TG_STATIC_QUANT, .quant = {.bits = 8, .group_size = 32}}};
+    tg_tree_set(tree, "a.quant", tg_static_field(arena, formats[0], err), err);
+    tg_tree_set(tree, "b.quant", tg_static_field(arena, formats[1], err), err);
+    tg_save_mlx_config(tree, scratch_path("base.json"), scratch_path(inside("config.json")), err);
+    tg_arena_free(arena);
+}
+
+static void a_written_config_gives_the_formats_back(void **state) {
+    tg_error err = {0};
+    new_folder();
+    write_tensors(inside("model.safetensors"), LAYER("a") " " LAYER("b"));
+    const char *const bases[] = {"{}", "\n{'model_type':'llama'}"};
+    for (size_t i = 0; i < COUNT(bases); i++) {
+        write_json("base.json", bases[i]);
+        assert_true(fail_each_allocation(write_config, NULL) > 0);
+        assert_string_equal(loaded(*state, ""),
+                            "{a:{" PARTS "quant:4x64 } b:{" PARTS "quant:8x32 } }");
+    }
+    write_json("base.json", "{'quantization':{'bits':2}}");
+    write_config((tg_allocator){0}, NULL, &err);
+    assert_error(&err, TG_ERROR_ARGUMENT, "has its own quantization");
+}
+
 static void our_own_file_outranks_the_config(void **state) {
     tg_error err = {0};
     new_folder();
@@ -184,6 +223,8 @@ int main(void) {
         arena_test(a_broken_index_is_explained),
         arena_test(each_layer_gets_its_own_format),
         arena_test(a_format_is_never_guessed),
+        arena_test(a_global_scale_is_never_ignored),
+        arena_test(a_written_config_gives_the_formats_back),
         arena_test(our_own_file_outranks_the_config),
         cmocka_unit_test(failed_allocations_leak_no_memory_and_no_file),
     };

@@ -1,4 +1,5 @@
 #include "files.h"
+#include "support/weights.h"
 
 #include <tgraph/struct.h>
 
@@ -159,8 +160,46 @@ static void failed_allocations_leak_nothing(void **state) {
     assert_true(fail_each_allocation(quantize_and_back, NULL) > 30);
 }
 
+static void every_format_is_saved_whole(void **state) {
+    tg_error err = {0};
+    uint64_t seed = 1;
+    for (tg_quant_mode mode = 0; tg_quant_mode_name(mode); mode++) {
+        const tg_quantized *layer =
+            random_quantized(*state, &seed, (tg_quant){mode}, TG_VIEW(NULL, TG_BF16, 2, 130, 256));
+        tg_save(layer, scratch_path("layer"), &err);
+        const tg_tree *again = tg_load(*state, scratch_path("layer"), NULL, &err);
+        assert_true(tg_tree_hash(layer, &err) == tg_tree_hash(again, &err));
+        assert_int_equal(tg_tree_summary(again, &err).quantized, 2 * 130 * 256);
+        assert_same_bits(tg_tensor_view(tg_dequantize(*state, again, &err), &err),
+                         tg_tensor_view(tg_dequantize(*state, layer, &err), &err));
+        assert_ok(&err);
+    }
+}
+
+static void float_modes_keep_what_they_can_hold_and_refuse_the_rest(void **state) {
+    tg_error err = {0};
+    float values[64] = {6, -4, 3, -2, 1.5F, 1, -0.5F, [32] = -768, 64};
+    const tg_view view = TG_VIEW(values, TG_F32, 2, 32);
+    for (tg_quant_mode mode = TG_QUANT_MXFP4; mode <= TG_QUANT_NVFP4; mode++) {
+        const tg_quantized *layer = tg_quantize_tensor(
+            *state, tg_tensor_constant(*state, view, &err), (tg_quant){mode}, &err);
+        assert_int_equal(tg_tree_count(layer, NULL), 3);
+        assert_same_bits(tg_tensor_view(tg_dequantize(*state, layer, &err), &err), view);
+    }
+    values[0] = 2700;
+    const tg_tensor *large = tg_tensor_constant(*state, view, &err);
+    assert_null(tg_quantize_tensor(*state, large, (tg_quant){TG_QUANT_NVFP4}, &err));
+    assert_error(&err, TG_ERROR_ARGUMENT, "a range too wide for nvfp4");
+    assert_null(tg_quantize_tensor(*state, large, (tg_quant){TG_QUANT_MXFP4, 4, 64}, &err));
+    assert_error(&err, TG_ERROR_UNSUPPORTED, "takes groups of 32, not 64");
+    assert_null(tg_quantize_tensor(*state, large, (tg_quant){TG_QUANT_Q8_0}, &err));
+    assert_error(&err, TG_ERROR_UNSUPPORTED, "q8_0 weights can be loaded, run and saved, but not");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        arena_test(every_format_is_saved_whole),
+        arena_test(float_modes_keep_what_they_can_hold_and_refuse_the_rest),
         arena_test(long_weights_of_every_float_dtype_come_back_close),
         arena_test(no_pattern_takes_what_fits_and_shares_the_rest),
         arena_test(a_pattern_gets_all_that_it_asks_for_or_an_error),

@@ -9,6 +9,7 @@ static const char usage[] = "usage: files_tool list MODEL\n"
                             "       files_tool copy MODEL OUT\n"
                             "       files_tool quantize MODEL OUT MODE BITS GROUP_SIZE\n"
                             "       files_tool dequantize MODEL LAYER OUT.npy\n"
+                            "       files_tool config MODEL BASE.json OUT.json\n"
                             "       files_tool npy IN.npy OUT.npy\n";
 
 static tg_visit_action print_leaf(void *context, const char *path, const tg_leaf *leaf) {
@@ -48,6 +49,8 @@ static void run(tg_arena *arena, int count, char **words, tg_error *err) {
     } else if (!strcmp(command, "dequantize") && count == 5) {
         const tg_tree *layer = tg_tree_get(tg_load(arena, words[2], NULL, err), words[3], err);
         tg_save_npy(tg_tensor_view(tg_dequantize(arena, layer, err), err), words[4], err);
+    } else if (!strcmp(command, "config") && count == 5) {
+        tg_save_mlx_config(tg_load(arena, words[2], NULL, err), words[3], words[4], err);
     } else if (!strcmp(command, "npy") && count == 4) {
         tg_save_npy(tg_tensor_view(tg_load_npy(arena, words[2], err), err), words[3], err);
     } else {

@@ -178,7 +178,9 @@ def test_every_float_code_and_scale_decodes_as_in_mlx(tool, tmp_path, mode):
     (tmp_path / "config.json").write_text(json.dumps(config))
     tool("dequantize", tmp_path, "a", tmp_path / "dense.npy")
     expected = mx.dequantize(mx.array(weight), mx.array(scales), mode=mode, dtype=mx.float32)
-    np.testing.assert_array_equal(np.load(tmp_path / "dense.npy"), np.array(expected))
+    numbers = ~np.isnan(np.array(expected))  # the bytes for NaN are documented to differ
+    assert numbers.mean() > 0.98
+    assert_same(np.load(tmp_path / "dense.npy")[numbers], np.array(expected)[numbers])
 
 
 def awkward_weights():
@@ -216,14 +218,38 @@ def test_codes_equal_those_of_mlx(tool, tmp_path, bits, group_size):
     assert_all_same(mx.load(str(path)), expected)
 
 
+@pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16])
 @pytest.mark.parametrize("mode", FLOAT_MODES)
-def test_float_codes_equal_those_of_mlx(tool, tmp_path, mode):
-    dense = mx.array(awkward_weights())
+def test_float_codes_equal_those_of_mlx(tool, tmp_path, mode, dtype):
+    # MLX clips what nvfp4 cannot hold, and has other scales for zeros and subnormal numbers.
+    peaks = np.abs(awkward_weights()).max(1)
+    rows = (peaks > 1e-37) & (peaks < (2600 if mode == "nvfp4" else np.inf))
+    dense = mx.array(awkward_weights()[rows]).astype(dtype)
     path = tmp_path / "model.safetensors"
     mx.save_safetensors(str(path), {"a.weight": dense})
     tool("quantize", path, path, mode, 0, 0)
     weight, scales = mx.quantize(dense, mode=mode)
     assert_all_same(mx.load(str(path)), {"a.weight": weight, "a.scales": scales})
+
+
+def test_mlx_builds_its_layers_from_our_config(tool, tmp_path):
+    model = nn.Sequential(nn.Linear(64, 8), nn.Linear(32, 8), nn.Linear(8, 8))
+    path, config = tmp_path / "model.safetensors", tmp_path / "config.json"
+    model.save_weights(str(path))
+    config.write_text(' {"limit": Infinity}')
+    tool("quantize", path, path, "affine", 3, 64)
+    tool("quantize", path, path, "mxfp4", 0, 0)
+    tool("config", path, config, config)
+    settings = json.loads(config.read_text())
+    assert settings["limit"] == np.inf
+    formats = settings["quantization"]
+    nn.quantize(
+        model,
+        **{key: formats[key] for key in ["group_size", "bits", "mode"]},
+        class_predicate=lambda name, _: formats.get(name, f"{name}.scales" in mx.load(str(path))),
+    )
+    model.load_weights(str(path), strict=True)
+    assert [getattr(layer, "mode", None) for layer in model.layers] == ["affine", "mxfp4", None]
 
 
 GGUF = gguf.GGMLQuantizationType

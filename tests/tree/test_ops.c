@@ -219,8 +219,29 @@ static void allocations_may_fail(void **state) {
     fclose(file);
 }
 
+static tg_tree *words(tg_arena *arena, const char *last, tg_error *err) {
+    const tg_text items[] = {{"a", 1}, {"b", 1}, {NULL, 0}, {"d", 1}, {last, 3}};
+    return tg_static_field(arena, (tg_static){TG_STATIC_STRINGS, .array = {5, .strings = items}},
+                           err);
+}
+
+static void static_arrays_are_copied_and_compared_whole(void **state) {
+    tg_error err = {0};
+    tg_arena *other = tg_arena_new(NULL, &err);
+    const tg_tree *copy = tg_tree_copy(*state, words(other, "e\0f", &err), &err);
+    tg_arena_free(other);
+    assert_true(tg_tree_hash(copy, &err) == tg_tree_hash(words(*state, "e\0f", &err), &err));
+    assert_false(tg_tree_hash(copy, &err) == tg_tree_hash(words(*state, "e\0g", &err), &err));
+    assert_ptr_equal(tg_tree_static(tg_tree_copy(*state, copy, &err), NULL, &err).array.strings,
+                     tg_tree_static(copy, NULL, &err).array.strings);
+    assert_ok(&err);
+    assert_null(tg_static_field(*state, (tg_static){TG_STATIC_INTS, .array = {1}}, &err));
+    assert_error(&err, TG_ERROR_ARGUMENT, "the array");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        arena_test(static_arrays_are_copied_and_compared_whole),
         arena_test(filters_keep_paths),
         arena_test(flatten_and_unflatten_are_inverse),
         arena_test(map_matches_by_path_and_keeps_ties),
