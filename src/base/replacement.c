@@ -37,6 +37,13 @@ static bool follow_links(char *path) {
     return false;
 }
 
+/* Caches such as Hugging Face's name a file by the hash of its contents, and link to it. */
+static bool is_named_by_hash(const char *path) {
+    const char *name = path + tgi_folder_length(path);
+    const size_t digits = strspn(name, "0123456789abcdef");
+    return !name[digits] && (digits == 40 || digits == 64);
+}
+
 static bool create_temporary(tgi_replacement *file, mode_t mode) {
     memcpy(file->temporary, file->target, strlen(file->target) + 1);
     for (int tries = 0; tries < MOST_TRIES; tries++) {
@@ -72,6 +79,10 @@ bool tgi_replacement_start(tgi_replacement *file, const char *path, tg_error *er
     const bool exists = !stat(path, &old);
     if (exists && !S_ISREG(old.st_mode))
         return tg_fail(err, TG_ERROR_IO, "cannot write %s: it is not a regular file", path);
+    if (exists && strcmp(file->target, path) != 0 && is_named_by_hash(file->target))
+        return tg_fail(err, TG_ERROR_IO,
+                       "cannot write %s: it links to a download in a cache, so choose another path",
+                       path);
     /* Renaming would get past a file's write protection, so that is checked here. */
     const bool allowed =
         exists ? !faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) : errno == ENOENT && *path;

@@ -1,3 +1,4 @@
+#include "base/file.h"
 #include "base/replacement.h"
 #include "io/structure.h"
 #include "tree/tree.h"
@@ -104,6 +105,10 @@ bool tg_save(const tg_tree *tree, const char *path, tg_error *err) {
     TGI_ENTER(err, false);
     if (!TGI_REQUIRE(tree, err) || !TGI_REQUIRE(path, err))
         return false;
+    /* Else saving a model over its own file would leave one that no reader of GGUF opens. */
+    if (tgi_has_suffix(path, ".gguf"))
+        return tg_fail(err, TG_ERROR_ARGUMENT,
+                       "cannot save %s: tg_save writes safetensors, not GGUF", path);
     tg_arena *scratch = tg_arena_new(&(tg_arena_options){tgi_tree_allocator(tree)}, err);
     if (scratch)
         save(scratch, tree, path, err);

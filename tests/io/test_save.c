@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static const float six[] = {1, 2, 3, 4, 5, 6};
 
@@ -261,8 +262,19 @@ static void failed_allocations_leak_nothing(void **state) {
     assert_true(fail_each_allocation(save_and_load, (void *)scratch_path("allocations")) > 50);
 }
 
+static void a_cached_download_is_never_replaced(void **state) {
+    tg_error err = {0};
+    const char *blob = write_tensors("0123456789abcdef0123456789abcdef01234567", "a");
+    const char *link = scratch_path("snapshot.safetensors");
+    assert_int_equal(symlink(blob, link), 0);
+    assert_false(tg_save(tg_record(*state, &err), link, &err));
+    assert_error(&err, TG_ERROR_IO, "it links to a download in a cache");
+    assert_string_equal(describe(tg_load(*state, link, NULL, &err)), "{a:parameter }");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        arena_test(a_cached_download_is_never_replaced),
         arena_test(the_whole_structure_comes_back),
         arena_test(a_file_of_version_1_opens),
         arena_test(a_decimal_comma_changes_nothing),
