@@ -1,8 +1,10 @@
 #include "io/gguf_reader.h"
 
+#include "tree/tree.h"
+
 #include <inttypes.h>
 
-enum { WINDOW_BYTES = 64 << 10, DEEPEST_ARRAY = 8 };
+enum { WINDOW_BYTES = 64 << 10, STRING_BLOCK = 4 << 10, DEEPEST_ARRAY = 8 };
 
 /* The types of values, by their numbers in the file. */
 enum { STRING = 8, ARRAY = 9 };
@@ -108,38 +110,35 @@ static tg_tree *field_of(tgi_gguf_reader *reader, tg_static value) {
     return tg_static_field(reader->catalog->arena, value, reader->err);
 }
 
+/* Arrays are read straight into the arena, since a vocabulary takes many megabytes. */
 static tg_tree *read_numbers(tgi_gguf_reader *reader, tg_dtype dtype, size_t count) {
-    const tg_allocator *allocator = &reader->catalog->pool.allocator;
-    int64_t *items = tgi_alloc(allocator, count, sizeof *items, reader->err);
+    tg_arena *arena = reader->catalog->arena;
+    int64_t *items = tgi_pool_alloc(tgi_arena_pool(arena), count, sizeof *items, reader->err);
     for (size_t i = 0; items && i < count; i++)
         read_number(reader, dtype, items + i);
     const tg_static_type type = tg_dtype_is_float(dtype) ? TG_STATIC_FLOATS : TG_STATIC_INTS;
-    tg_tree *field = field_of(reader, (tg_static){type, .array = {count, .integers = items}});
-    tgi_free(allocator, items);
-    return field;
+    return tgi_static_field_of_own(arena, (tg_static){type, .array = {count, .integers = items}},
+                                   reader->err);
 }
 
 static tg_tree *read_strings(tgi_gguf_reader *reader, size_t count) {
-    const tg_allocator *allocator = &reader->catalog->pool.allocator;
-    tg_text *items = tgi_alloc(allocator, count, sizeof *items, reader->err);
-    TGI_ARRAY(char) bytes = {0};
-    for (size_t i = 0; items && i < count && !reader->err->code; i++) {
+    tg_arena *arena = reader->catalog->arena;
+    tg_text *items = tgi_pool_alloc(tgi_arena_pool(arena), count, sizeof *items, reader->err);
+    char *next = NULL;
+    for (size_t i = 0, room = 0; items && i < count; i++) {
         const tg_text item = take_string(reader);
-        items[i].length = item.length;
-        if (item.length && TGI_RESERVE(allocator, &bytes, bytes.count + item.length, reader->err)) {
-            memcpy(bytes.items + bytes.count, item.bytes, item.length);
-            bytes.count += item.length;
+        if (item.length >= room) {
+            room = 2 * item.length + 1 + (size_t)tgi_min((int64_t)(count - i), STRING_BLOCK);
+            next = tgi_pool_alloc(tgi_arena_pool(arena), room, 1, reader->err);
         }
+        if (!next)
+            return NULL;
+        items[i] = (tg_text){memcpy(next, item.bytes, item.length), item.length};
+        next += item.length + 1;
+        room -= item.length + 1;
     }
-    for (size_t i = 0, start = 0; bytes.items && !reader->err->code && i < count; i++) {
-        items[i].bytes = bytes.items + start;
-        start += items[i].length;
-    }
-    tg_tree *field =
-        field_of(reader, (tg_static){TG_STATIC_STRINGS, .array = {count, .strings = items}});
-    tgi_free(allocator, bytes.items);
-    tgi_free(allocator, items);
-    return field;
+    return tgi_static_field_of_own(
+        arena, (tg_static){TG_STATIC_STRINGS, .array = {count, .strings = items}}, reader->err);
 }
 
 static tg_tree *read_array(tgi_gguf_reader *reader, int depth) {

@@ -19,27 +19,31 @@ INLINE void move_half(cursor *at, void *halves, int64_t index) {
     at->bytes += sizeof *half;
 }
 
-/* Signed bytes, whose fields count up from -128. */
-INLINE void move_signed(cursor *at, uint8_t *fields, int count) {
-    const uint8_t *restrict from = at->direction == TGI_JOIN ? fields : at->bytes;
-    uint8_t *restrict to = at->direction == TGI_JOIN ? at->bytes : fields;
-#pragma GCC unroll 1
-    for (int i = 0; i < count; i++)
-        to[i] = from[i] ^ 0x80U;
-    at->bytes += count;
-}
-
 typedef uint8_t lanes __attribute__((vector_size(16)));
+typedef uint64_t wide_lanes __attribute__((vector_size(16)));
 
-/* `width` bytes, or the first 16 of them. */
+/* `width` bytes, up to 8, or else 16. A narrow copy straight into a vector would stall. */
 INLINE lanes load(const uint8_t *bytes, int width) {
     lanes loaded = {0};
-    memcpy(&loaded, bytes, width < 16 ? (size_t)width : sizeof loaded);
-    return loaded;
+    uint64_t word = 0;
+    if (width < 16)
+        memcpy(&word, bytes, (size_t)width);
+    else
+        memcpy(&loaded, bytes, sizeof loaded);
+    return width < 16 ? (lanes)(wide_lanes){word, 0} : loaded;
 }
 
 INLINE void store(uint8_t *bytes, int width, lanes stored) {
     memcpy(bytes, &stored, width < 16 ? (size_t)width : sizeof stored);
+}
+
+/* Signed bytes, whose fields count up from -128. */
+INLINE void move_signed(cursor *at, uint8_t *fields, int count) {
+    const uint8_t *from = at->direction == TGI_JOIN ? fields : at->bytes;
+    uint8_t *to = at->direction == TGI_JOIN ? at->bytes : fields;
+    for (int i = 0; i < count; i += 16)
+        store(to + i, 16, load(from + i, 16) ^ 0x80);
+    at->bytes += count;
 }
 
 /*

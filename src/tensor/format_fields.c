@@ -3,23 +3,45 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "codes and files are little-endian");
 
+/* Where no code crosses a byte, plain loops are vectorised. */
+static inline void unpack_whole(int bits, const uint8_t *restrict bytes, uint8_t *restrict codes,
+                                int64_t count) {
+    const int64_t each = 8 / bits;
+    for (int64_t i = 0; i < count / each; i++)
+        for (int j = 0; j < each; j++)
+            codes[i * each + j] = (uint8_t)(bytes[i] >> j * bits & ((1 << bits) - 1));
+}
+
+static inline void pack_whole(int bits, const uint8_t *restrict codes, uint8_t *restrict bytes,
+                              int64_t count) {
+    const int64_t each = 8 / bits;
+    for (int64_t i = 0; i < count / each; i++) {
+        uint8_t byte = 0;
+        for (int j = 0; j < each; j++)
+            byte |= (uint8_t)(codes[i * each + j] << j * bits);
+        bytes[i] = byte;
+    }
+}
+
 /* Eight codes fill `bits` whole bytes. They move as halves, then quarters, then singly. */
-static inline void unpack_width(int bits, const uint8_t *bytes, uint8_t *codes, int64_t count) {
+static inline void unpack_crossing(int bits, const uint8_t *bytes, uint8_t *codes, int64_t count) {
     const uint64_t fours = ((uint64_t)1 << 4 * bits) - 1;
     const uint64_t twos = (((uint64_t)1 << 2 * bits) - 1) * 0x0000000100000001U;
     const uint64_t ones = (((uint64_t)1 << bits) - 1) * 0x0001000100010001U;
     for (int64_t i = 0; i < count / 8; i++) {
         uint64_t eight = 0;
-        for (int byte = 0; byte < bits; byte++)
-            eight |= (uint64_t)bytes[i * bits + byte] << 8 * byte;
-        eight = (eight & fours) | (eight >> 4 * bits) << 32;
+        if (i + 3 <= count / 8) /* then a whole word can be read, whose extra bits are dropped */
+            memcpy(&eight, bytes + i * bits, sizeof eight);
+        else
+            memcpy(&eight, bytes + i * bits, (size_t)bits);
+        eight = (eight & fours) | (eight >> 4 * bits & fours) << 32;
         eight = (eight & twos) | (eight >> 2 * bits & twos) << 16;
         eight = (eight & ones) | (eight >> bits & ones) << 8;
         memcpy(codes + 8 * i, &eight, sizeof eight);
     }
 }
 
-static inline void pack_width(int bits, const uint8_t *codes, uint8_t *bytes, int64_t count) {
+static inline void pack_crossing(int bits, const uint8_t *codes, uint8_t *bytes, int64_t count) {
     const uint64_t ones = 0x00ff00ff00ff00ffU;
     const uint64_t twos = 0x0000ffff0000ffffU;
     for (int64_t i = 0; i < count / 8; i++) {
@@ -34,23 +56,23 @@ static inline void pack_width(int bits, const uint8_t *codes, uint8_t *bytes, in
 
 /* A constant width turns the shifts and copies into single instructions. */
 /* clang-format off */
-#define WITH_CONSTANT_WIDTH(function, bits, ...)                                                   \
+#define WITH_CONSTANT_WIDTH(whole, crossing, bits, ...)                                            \
     switch (bits) {                                                                                \
-    case 2: function(2, __VA_ARGS__); break;                                                       \
-    case 3: function(3, __VA_ARGS__); break;                                                       \
-    case 4: function(4, __VA_ARGS__); break;                                                       \
-    case 5: function(5, __VA_ARGS__); break;                                                       \
-    case 6: function(6, __VA_ARGS__); break;                                                       \
-    default: function(8, __VA_ARGS__); break;                                                      \
+    case 2: whole(2, __VA_ARGS__); break;                                                          \
+    case 3: crossing(3, __VA_ARGS__); break;                                                       \
+    case 4: whole(4, __VA_ARGS__); break;                                                          \
+    case 5: crossing(5, __VA_ARGS__); break;                                                       \
+    case 6: crossing(6, __VA_ARGS__); break;                                                       \
+    default: whole(8, __VA_ARGS__); break;                                                         \
     }
 /* clang-format on */
 
 void tgi_codes_unpack(int bits, const uint32_t *words, uint8_t *codes, int64_t count) {
-    WITH_CONSTANT_WIDTH(unpack_width, bits, (const uint8_t *)words, codes, count)
+    WITH_CONSTANT_WIDTH(unpack_whole, unpack_crossing, bits, (const uint8_t *)words, codes, count)
 }
 
 void tgi_codes_pack(int bits, const uint8_t *codes, uint32_t *words, int64_t count) {
-    WITH_CONSTANT_WIDTH(pack_width, bits, codes, (uint8_t *)words, count)
+    WITH_CONSTANT_WIDTH(pack_whole, pack_crossing, bits, codes, (uint8_t *)words, count)
 }
 
 static void move_bytes(tgi_direction direction, void *part, void *field, int64_t size) {

@@ -47,6 +47,13 @@ tgi_subtree *tgi_subtree_of_value(tg_arena *arena, tg_kind kind, tg_static value
     return node;
 }
 
+tg_tree *tgi_static_field_of_own(tg_arena *arena, tg_static value, tg_error *err) {
+    tgi_subtree *node = tgi_subtree_new(arena, TG_STATIC, err);
+    if (node)
+        node->value = value;
+    return tgi_tree_of(node);
+}
+
 tgi_subtree *tgi_subtree_of_tag(tg_arena *arena, const char *tag, tg_error *err) {
     tag = tgi_pool_string(tgi_arena_pool(arena), tag, err);
     tgi_subtree *node = tgi_subtree_new(arena, TG_VARIANT, err);

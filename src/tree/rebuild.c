@@ -116,11 +116,9 @@ static tg_visit_action on_static(void *context, const char *path, const tg_stati
     if (!old || old->arena != state->arena)
         return deliver_value(state, path, TG_STATIC, *value);
     /* Within an arena, copies share the value: it may be a whole vocabulary. */
-    tgi_subtree *node =
-        keeps(state, path) ? tgi_subtree_new(state->arena, TG_STATIC, state->err) : NULL;
-    if (node)
-        node->value = *value;
-    return deliver(state, path, node);
+    tg_tree *field =
+        keeps(state, path) ? tgi_static_field_of_own(state->arena, *value, state->err) : NULL;
+    return deliver(state, path, (tgi_subtree *)field);
 }
 
 tg_tree *tgi_rebuild(tg_arena *arena, const tg_tree *tree, const tgi_rebuilder *rebuilder,

@@ -20,6 +20,9 @@ bool tgi_arena_keep(tg_arena *arena, const tg_tensor *tensor, tg_error *err);
 /* For scratch memory: that of the tree's arena or, for a C struct, of its first tensor. */
 tg_allocator tgi_tree_allocator(const tg_tree *tree);
 
+/* As `tg_static_field`, for a valid value whose memory `arena` owns. It is not copied. */
+tg_tree *tgi_static_field_of_own(tg_arena *arena, tg_static value, tg_error *err);
+
 /* A pattern, which remembers the alternatives that have selected something. */
 typedef struct tgi_selection {
     const char *pattern; /* NULL selects everything, and never fails */
