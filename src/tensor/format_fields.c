@@ -3,34 +3,14 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "codes and files are little-endian");
 
-/* Where no code crosses a byte, plain loops are vectorised. */
-static inline void unpack_whole(int bits, const uint8_t *restrict bytes, uint8_t *restrict codes,
-                                int64_t count) {
-    const int64_t each = 8 / bits;
-    for (int64_t i = 0; i < count / each; i++)
-        for (int j = 0; j < each; j++)
-            codes[i * each + j] = (uint8_t)(bytes[i] >> j * bits & ((1 << bits) - 1));
-}
-
-static inline void pack_whole(int bits, const uint8_t *restrict codes, uint8_t *restrict bytes,
-                              int64_t count) {
-    const int64_t each = 8 / bits;
-    for (int64_t i = 0; i < count / each; i++) {
-        uint8_t byte = 0;
-        for (int j = 0; j < each; j++)
-            byte |= (uint8_t)(codes[i * each + j] << j * bits);
-        bytes[i] = byte;
-    }
-}
-
 /* Eight codes fill `bits` whole bytes. They move as halves, then quarters, then singly. */
-static inline void unpack_crossing(int bits, const uint8_t *bytes, uint8_t *codes, int64_t count) {
+static inline void unpack_width(int bits, const uint8_t *bytes, uint8_t *codes, int64_t count) {
     const uint64_t fours = ((uint64_t)1 << 4 * bits) - 1;
     const uint64_t twos = (((uint64_t)1 << 2 * bits) - 1) * 0x0000000100000001U;
     const uint64_t ones = (((uint64_t)1 << bits) - 1) * 0x0001000100010001U;
     for (int64_t i = 0; i < count / 8; i++) {
         uint64_t eight = 0;
-        if (i + 3 <= count / 8) /* then a whole word can be read, whose extra bits are dropped */
+        if (i + 4 <= count / 8) /* then a whole word can be read, whose extra bits are dropped */
             memcpy(&eight, bytes + i * bits, sizeof eight);
         else
             memcpy(&eight, bytes + i * bits, (size_t)bits);
@@ -41,7 +21,7 @@ static inline void unpack_crossing(int bits, const uint8_t *bytes, uint8_t *code
     }
 }
 
-static inline void pack_crossing(int bits, const uint8_t *codes, uint8_t *bytes, int64_t count) {
+static inline void pack_width(int bits, const uint8_t *codes, uint8_t *bytes, int64_t count) {
     const uint64_t ones = 0x00ff00ff00ff00ffU;
     const uint64_t twos = 0x0000ffff0000ffffU;
     for (int64_t i = 0; i < count / 8; i++) {
@@ -54,25 +34,50 @@ static inline void pack_crossing(int bits, const uint8_t *codes, uint8_t *bytes,
     }
 }
 
+/* Four bits are the commonest width, and move sixteen codes at a time. */
+typedef uint8_t packed_nibbles __attribute__((vector_size(8)));
+typedef uint16_t nibble_pairs __attribute__((vector_size(16)));
+
+static void unpack_nibbles(const uint8_t *bytes, uint8_t *codes, int64_t count) {
+    for (; count >= 16; count -= 16, bytes += 8, codes += 16) {
+        packed_nibbles packed;
+        memcpy(&packed, bytes, sizeof packed);
+        nibble_pairs pairs = __builtin_convertvector(packed, nibble_pairs);
+        pairs = (pairs | pairs << 4) & 0x0f0f;
+        memcpy(codes, &pairs, sizeof pairs);
+    }
+    unpack_width(4, bytes, codes, count);
+}
+
+static void pack_nibbles(const uint8_t *codes, uint8_t *bytes, int64_t count) {
+    for (; count >= 16; count -= 16, bytes += 8, codes += 16) {
+        nibble_pairs pairs;
+        memcpy(&pairs, codes, sizeof pairs);
+        const packed_nibbles packed = __builtin_convertvector(pairs | pairs >> 4, packed_nibbles);
+        memcpy(bytes, &packed, sizeof packed);
+    }
+    pack_width(4, codes, bytes, count);
+}
+
 /* A constant width turns the shifts and copies into single instructions. */
 /* clang-format off */
-#define WITH_CONSTANT_WIDTH(whole, crossing, bits, ...)                                            \
+#define WITH_CONSTANT_WIDTH(function, for_nibbles, bits, from, to, count)                          \
     switch (bits) {                                                                                \
-    case 2: whole(2, __VA_ARGS__); break;                                                          \
-    case 3: crossing(3, __VA_ARGS__); break;                                                       \
-    case 4: whole(4, __VA_ARGS__); break;                                                          \
-    case 5: crossing(5, __VA_ARGS__); break;                                                       \
-    case 6: crossing(6, __VA_ARGS__); break;                                                       \
-    default: whole(8, __VA_ARGS__); break;                                                         \
+    case 2: function(2, from, to, count); break;                                                   \
+    case 3: function(3, from, to, count); break;                                                   \
+    case 4: for_nibbles(from, to, count); break;                                                   \
+    case 5: function(5, from, to, count); break;                                                   \
+    case 6: function(6, from, to, count); break;                                                   \
+    default: memcpy(to, from, (size_t)(count)); break;                                             \
     }
 /* clang-format on */
 
 void tgi_codes_unpack(int bits, const uint32_t *words, uint8_t *codes, int64_t count) {
-    WITH_CONSTANT_WIDTH(unpack_whole, unpack_crossing, bits, (const uint8_t *)words, codes, count)
+    WITH_CONSTANT_WIDTH(unpack_width, unpack_nibbles, bits, (const uint8_t *)words, codes, count)
 }
 
 void tgi_codes_pack(int bits, const uint8_t *codes, uint32_t *words, int64_t count) {
-    WITH_CONSTANT_WIDTH(pack_whole, pack_crossing, bits, codes, (uint8_t *)words, count)
+    WITH_CONSTANT_WIDTH(pack_width, pack_nibbles, bits, codes, (uint8_t *)words, count)
 }
 
 static void move_bytes(tgi_direction direction, void *part, void *field, int64_t size) {
@@ -125,7 +130,7 @@ static void read_groups(tg_quant quant, const tgi_fields *fields, bool scales, t
         tgi_convert(values, TG_F32, 1, bytes, dtype, 1, count);
     } else if (coding == TGI_CODING_FACTORED) {
         const int64_t groups = format->block_size / quant.group_size;
-        const uint16_t *factors = (scales ? fields->scale_factors : fields->bias_factors);
+        const uint16_t *factors = scales ? fields->scale_factors : fields->bias_factors;
         const int zero = scales ? format->scale_zero : 0;
         for (int64_t block = 0; block < count / groups; block++) {
             const float factor = tgi_f16_to_f32(factors[first / groups + block]);
