@@ -89,10 +89,11 @@ compile() {
 
 # run_tests [ARGUMENT]...: as `meson test`, and then counts the cases.
 run_tests() {
-    local log=$build/meson-logs/testlog.txt status=0
-    rm -f "$log"
+    local log status=0
+    rm -f "$build"/meson-logs/testlog*.txt
     meson test -C "$build" --print-errorlogs "$@" || status=$?
-    [[ -f $log ]] || fail "no test was run"
+    # A wrapper adds its name to the log's.
+    log=$(compgen -G "$build/meson-logs/testlog*.txt") || fail "no test was run"
 
     # Meson counts programs, so count their cases. A program can also fail outside any case.
     awk '

@@ -82,9 +82,10 @@ static tg_device *open_cpu(const tg_device_options *options, int index, tg_error
         tgi_free(&options->allocator, cpu);
         return NULL;
     }
-    cpu->tier = (tgi_tier)tgi_min(best_tier(cpu), cap);
-    while (!vector_kernels[cpu->tier])
-        cpu->tier--;
+    const tgi_tier best = best_tier(cpu);
+    for (tgi_tier tier = TGI_TIER_PORTABLE; tier < TGI_TIER_COUNT; tier++)
+        if (tier <= best && tier <= cap && vector_kernels[tier])
+            cpu->tier = tier;
     cpu->has_bf16 &= cpu->tier == TGI_TIER_AVX512;
     cpu->vector = vector_kernels[cpu->tier];
     cpu->gemm = tgi_gemm_kernels_for(cpu);
