@@ -76,13 +76,15 @@ VEC_INLINE vec_int dot_finish(vec_int partial) {
 
 VEC_INLINE vec_int dot_add(vec_int sums, vec_uint codes, vec_uint x, bool small) {
     if (small) {
-        sums = (vec_int)_mm256_add_epi16((__m256i)sums,
-                                         _mm256_maddubs_epi16((__m256i)codes, (__m256i)x));
-    } else {
-        const __m256i centred = (__m256i)(codes ^ 0x80808080U);
-        sums += dot_finish((vec_int)_mm256_maddubs_epi16(_mm256_abs_epi8(centred),
-                                                         _mm256_sign_epi8((__m256i)x, centred)));
+        /* With the intrinsic, gcc 12 copies the sums to another register and back. */
+        __asm__("vpaddw %1, %0, %0"
+                : "+x"(sums)
+                : "x"(_mm256_maddubs_epi16((__m256i)codes, (__m256i)x)));
+        return sums;
     }
+    const __m256i centred = (__m256i)(codes ^ 0x80808080U);
+    sums += dot_finish((vec_int)_mm256_maddubs_epi16(_mm256_abs_epi8(centred),
+                                                     _mm256_sign_epi8((__m256i)x, centred)));
     /* Or the compiler makes all the products first, and spills them. */
     __asm__("" : "+x"(sums));
     return sums;

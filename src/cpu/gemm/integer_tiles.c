@@ -27,6 +27,9 @@ enum { NIBBLE_ROWS = 1, PLANE_ROWS = 1 };
 #endif
 /* Up to FEW_ROWS go a slab at a time, so that reading from memory never pauses for long. */
 enum { FEW_ROWS = 48, DEPTH = 640 };
+enum { PREFETCH_GAP = 2048 }; /* bytes from the end of a stretch to what it prefetches */
+enum { QUICK_BYTE_ROWS = VEC_LANES / 4 }; /* of 8-bit codes, which need no prefetching */
+enum { WORKING_REGISTERS = 5 };           /* that a tile needs besides its dots and sums */
 
 /* A constant wherever a tile is built. */
 typedef struct tile_kind {
@@ -41,6 +44,7 @@ typedef struct tile_kind {
 typedef struct stretch {
     tgi_gemm_block block;
     const float *factors;
+    int64_t group_runs; /* of the activations */
 } stretch;
 
 typedef vec_int tile_dots[TILE_ROWS][MAX_VECTORS];
@@ -123,11 +127,11 @@ VEC_INLINE void add_excess(tile_kind kind, const outlier *peaks, const char *cod
         VEC_UNROLL
         for (int64_t v = 0; v < kind.vectors; v++) {
             const char *own = codes + v * sizeof(vec);
-            /* With even planes alone, the quads of one run lead on to those of the next. */
+            /* With one plane, the quads of one run lead on to those of the next. */
             const vec_uint weights =
                 kind.bits % 4 == 0 || kind.bits == 2
-                    ? load_quad(own, kind.bits, 0, (int)quad)
-                    : load_quad(own, kind.bits, quad / TGI_RUN_QUADS, (int)(quad % TGI_RUN_QUADS));
+                    ? load_quad(own, kind.bits, 0, quad)
+                    : load_quad(own, kind.bits, quad / TGI_RUN_QUADS, quad % TGI_RUN_QUADS);
             dots[r][v] = dot_add(dots[r][v], weights, excess, kind.small);
         }
     }
@@ -144,17 +148,31 @@ VEC_INLINE void add_biases(tile_kind kind, const group_header *headers, const fl
     }
 }
 
-VEC_INLINE void add_dots(tile_kind kind, const group_header *headers, const float *scales,
-                         tile_dots dots, vec sums[][MAX_VECTORS]) {
+VEC_INLINE void add_dots(tile_kind kind, const group_header *headers, const float *factors,
+                         bool with_biases, tile_dots dots, vec sums[][MAX_VECTORS]) {
+    vec scales[MAX_VECTORS], biases[MAX_VECTORS];
+    VEC_UNROLL
+    for (int64_t v = 0; v < kind.vectors; v++) {
+        scales[v] = vec_load(factors + v * VEC_LANES);
+        biases[v] = with_biases ? vec_load(factors + TGI_PANEL + v * VEC_LANES) : vec_zero();
+    }
     VEC_UNROLL
     for (int64_t r = 0; r < kind.rows; r++) {
         const vec scale = vec_broadcast(headers[r].scale);
         VEC_UNROLL
         for (int64_t v = 0; v < kind.vectors; v++) {
             const vec dot = vec_from_int(kind.small ? dot_finish(dots[r][v]) : dots[r][v]);
-            sums[r][v] = vec_fma(dot, vec_load(scales + v * VEC_LANES) * scale, sums[r][v]);
+            const vec sum = with_biases
+                                ? vec_fma(biases[v], vec_broadcast(headers[r].sum), sums[r][v])
+                                : sums[r][v];
+            sums[r][v] = vec_fma(dot, scales[v] * scale, sum);
         }
     }
+}
+
+/* Makes the compiler keep the sums in memory, where it would otherwise put some of the dots. */
+VEC_INLINE void spill(vec sums[][MAX_VECTORS]) {
+    __asm__ volatile("" : : "r"(sums) : "memory");
 }
 
 /* A full tile's share of `runs` runs. A long x does not stay in L2. */
@@ -169,40 +187,62 @@ VEC_INLINE bool meets_outliers(tile_kind kind) {
     return !kind.looks_up && !(DOT_HAS_PARTIALS && (kind.bits == 5 || kind.bits == 6));
 }
 
+/* Tiles that keep up with memory and read lines in order are best left to the hardware's prefetch.
+ */
+VEC_INLINE bool keeps_up(tile_kind kind) {
+    return kind.rows == 1 && __builtin_popcount((unsigned)kind.bits) == 1;
+}
+
 VEC_INLINE void multiply_tile(tile_kind kind, const stretch *part, const char *x, int64_t next_tile,
                               int64_t column, float *to, lookahead *ahead) {
     const tgi_gemm_block *block = &part->block;
     const int64_t step = kind.winograd ? 2 : 1;
-    const int64_t runs = block->rounding.group_size / TGI_RUN, end = block->depth / TGI_RUN;
-    const int group_shift = __builtin_ctz((unsigned)block->format.quant.group_size / TGI_RUN);
-    const int64_t fields = block->format.fields;
+    const int64_t runs = part->group_runs, end = block->depth / TGI_RUN;
+    const int64_t factor_runs = block->format.quant.group_size / TGI_RUN;
+    const int64_t factor_step = (int64_t)block->format.fields * TGI_PANEL;
+    const bool has_biases = !kind.looks_up && block->format.fields == 2;
+    const bool is_tall = kind.rows == TILE_ROWS && kind.bits == 8 && kind.small;
+    const bool spills = 2 * kind.rows * kind.vectors + WORKING_REGISTERS > VEC_REGISTERS;
     const char *codes = block->weights + column * 4;
+    const float *factors = part->factors + column;
     vec sums[TILE_ROWS][MAX_VECTORS];
     load_sums(block, to, kind.rows, kind.vectors, sums);
-    for (int64_t run = 0; run < end;) {
+    int64_t run = 0;
+    do {
         const group_header *headers = (const group_header *)x;
-        const float *factors = part->factors + (run >> group_shift) * fields * TGI_PANEL + column;
-        const int64_t skipped = run * kind.bits / 2 * TGI_LINE, stop = run + runs;
+        const char *group = codes + (kind.bits % 2 ? run / 2 * kind.bits * TGI_LINE : 0);
         tile_dots dots;
-        x += (int64_t)kind.rows * TGI_GROUP_HEADER;
-        if (!kind.looks_up && fields == 2)
+        if (spills)
+            spill(sums);
+        else if (has_biases)
             add_biases(kind, headers, factors + TGI_PANEL, sums);
-        start_group(kind, headers, codes + skipped, dots);
+        x += (int64_t)kind.rows * TGI_GROUP_HEADER;
+        start_group(kind, headers, codes, dots);
         codes += kind.winograd ? TGI_LINE : 0;
-        if (kind.rows > 1)
- prefetch_share(ahead, kind.rows * kind.vectors * runs);
+        group += kind.winograd ? TGI_LINE : 0;
+        if (is_tall)
+            prefetch_share(ahead, kind.rows * kind.vectors * runs);
         do {
+            if (!is_tall && !keeps_up(kind))
+                prefetch_share(ahead, kind.rows * kind.vectors * step);
             if (kind.rows == TILE_ROWS)
                 prefetch_x(x + next_tile, step);
-            add_runs(kind, x, codes, run, dots);
+            add_runs(kind, x, codes, kind.bits % 2 ? run : 0, dots);
             x += step * kind.rows * TGI_RUN;
-        } while ((run += step) < stop);
+            codes += kind.bits % 2 ? 0 : step * kind.bits / 2 * TGI_LINE;
+        } while ((run += step) & (runs - 1));
         if (meets_outliers(kind) && runs == TGI_WIDE_GROUP / TGI_RUN) {
-            add_excess(kind, (const outlier *)x, codes + skipped, dots);
+            add_excess(kind, (const outlier *)x, group, dots);
             x += (int64_t)kind.rows * TGI_OUTLIER;
         }
-        add_dots(kind, headers, factors, dots, sums);
-    }
+        if (spills && has_biases) {
+            spill(sums);
+            add_dots(kind, headers, factors, true, dots, sums);
+        } else {
+            add_dots(kind, headers, factors, false, dots, sums);
+        }
+        factors += run & (factor_runs - 1) ? 0 : factor_step;
+    } while (run < end);
     store_sums(block, to, kind.rows, kind.vectors, sums);
 }
 
@@ -216,9 +256,11 @@ VEC_INLINE void multiply_rows(tile_kind kind, const stretch *part, int64_t row, 
         block->x + row * block->x_stride + rows * tgi_int8_bytes(block->rounding, block->first);
     const int64_t next_tile = row + rows + TILE_ROWS <= block->rows ? rows * block->x_stride : 0;
     float *sums = block->sums + row * block->sums_stride;
-    KEEP_LOOP
-    for (int64_t column = 0; column < TGI_PANEL; column += (int64_t)kind.vectors * VEC_LANES)
+    for (int64_t column = 0; column < TGI_PANEL; column += (int64_t)kind.vectors * VEC_LANES) {
+        if (kind.vectors < PANEL_VECTORS)
+            __asm__("" : "+r"(column)); /* or gcc makes a copy of the tile for each pass */
         multiply_tile(kind, part, x, next_tile, column, sums + column, ahead);
+    }
 }
 
 /* The block has no more than `most` rows. */
@@ -354,9 +396,10 @@ static char *expand(const tgi_gemm_block *block, const char *from, int64_t runs,
 static void multiply_by(const tgi_gemm_block *block, expansion *widen, tiles *multiply_part) {
     const tgi_weight_format *format = &block->format;
     const int64_t length = block->rows > FEW_ROWS ? block->depth : TGI_SLAB;
+    const bool is_quick = format->quant.bits == 8 && block->rows <= QUICK_BYTE_ROWS;
     float *factors = (float *)block->spare;
     char *bytes = block->spare + tgi_field_count(format, tgi_min(length, block->depth)) * TGI_LINE;
-    stretch part = {*block, factors};
+    stretch part = {*block, factors, block->rounding.group_size / TGI_RUN};
     for (int64_t panel = 0; panel < block->panels; panel++, part.block.sums += TGI_PANEL) {
         const char *from = block->weights + panel * block->panel_stride;
         for (int64_t done = 0; done < block->depth; done += length) {
@@ -374,8 +417,8 @@ static void multiply_by(const tgi_gemm_block *block, expansion *widen, tiles *mu
             }
             part.block.first = block->first + done;
             part.block.depth = depth;
-            part.block.ahead = from;
-            part.block.ahead_bytes = tgi_panel_bytes(format, depth);
+            part.block.ahead = from + (block->rows > FEW_ROWS ? 0 : PREFETCH_GAP);
+            part.block.ahead_bytes = is_quick ? 0 : tgi_panel_bytes(format, depth);
             part.block.upcoming_count = done + depth < block->depth ? 0 : block->upcoming_count;
             multiply_part(&part);
         }

@@ -95,13 +95,14 @@ typedef struct tgi_plane {
  * Codes have a plane of each `width` that is a bit of `bits`. Two runs share the line of their
  * one-bit planes, which comes before their others.
  */
-static inline tgi_plane tgi_plane_of(int bits, int width, int64_t run, int quad) {
+static inline tgi_plane tgi_plane_of(int bits, int width, int64_t run, int64_t quad) {
     const int low = bits & -(2 * width);
     const uint32_t mask = 0x01010101U * ((1U << width) - 1);
     if (width == 1)
-        return (tgi_plane){(run >> 1) * bits, (int)(run & 1) * TGI_RUN_QUADS, quad, low, mask};
+        return (tgi_plane){(run >> 1) * bits, (int)(run & 1) * TGI_RUN_QUADS, (int)quad, low, mask};
     const int64_t first = run * (bits >> 1) + (bits & 1) * ((run >> 1) + 1);
-    return (tgi_plane){first + (low >> 1) + (quad * width >> 3), 0, quad * width & 7, low, mask};
+    return (tgi_plane){first + (low >> 1) + (quad * width >> 3), 0, (int)(quad * width & 7), low,
+                       mask};
 }
 
 #endif

@@ -53,7 +53,7 @@ VEC_INLINE vec_uint broadcast_word(const void *from) {
 }
 
 /* One code in each byte. `codes` points into the first line of run 0. */
-VEC_INLINE vec_uint load_quad(const char *codes, int bits, int64_t run, int quad) {
+VEC_INLINE vec_uint load_quad(const char *codes, int bits, int64_t run, int64_t quad) {
     vec_uint all = {0};
     VEC_UNROLL
     for (int power = 0; power < 4; power++) {
@@ -129,10 +129,10 @@ VEC_INLINE void prefetch(lookahead *ahead, int panels, int64_t stride) {
 
 /* Several steps, which may cover any number of cache lines. */
 VEC_INLINE void prefetch_share(lookahead *ahead, int64_t steps) {
-    const int64_t share = ahead->step * steps;
-    for (int64_t part = 0; part < share; part += TGI_ALIGNMENT << 8)
-        __builtin_prefetch(ahead->start + ((ahead->done + part) >> 8), 0, 2);
-    ahead->done += share;
+    const char *line = ahead->start + (ahead->done >> 8);
+    ahead->done += ahead->step * steps;
+    for (; line < ahead->start + (ahead->done >> 8); line += TGI_ALIGNMENT)
+        __builtin_prefetch(line, 0, 2);
 }
 
 static __attribute__((noinline, unused)) void prefetch_upcoming(const tgi_gemm_block *block,
