@@ -1,17 +1,22 @@
-/* libtgraph-text: tokenizers in Hugging Face's tokenizer.json format. Link with `tgraph-text`. */
+/* libtgraph-text: the tokenizers of tokenizer.json and GGUF files. Link with `tgraph-text`. */
 #ifndef TGRAPH_TEXT_H
 #define TGRAPH_TEXT_H
 
-#include "arena.h"
+#include "tree.h"
 
 TG_BEGIN_DECLS
 
 /** Immutable, so threads may share it. It lives in the arena that it was loaded into. */
 typedef struct tg_tokenizer tg_tokenizer;
 
-/** Loads a tokenizer.json, or the one in a folder. What it does not implement is an error by name.
+/**
+ * Loads a tokenizer.json, the one in a folder, or the tokenizer in a `.gguf` file. What it does not
+ * implement is an error by name.
  */
 TG_API tg_tokenizer *tg_tokenizer_load(tg_arena *arena, const char *path, tg_error *err);
+
+/** The tokenizer in the tree that `tg_load` made of a GGUF file. It keeps no part of the tree. */
+TG_API tg_tokenizer *tg_tokenizer_from_gguf(tg_arena *arena, const tg_tree *file, tg_error *err);
 
 /** One more than the largest id. */
 TG_API int32_t tg_tokenizer_size(const tg_tokenizer *tokenizer);

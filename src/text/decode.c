@@ -265,7 +265,7 @@ tg_text tg_decoder_push(tg_decoder *decoder, int32_t id, tg_error *err) {
     if (token->special && !decoder->keep_special)
         return (tg_text){"", 0};
     char *bytes = decoder->raw + decoder->held;
-    size_t length = strlen(token->decoded);
+    size_t length = token->decoded == token->spelling ? token->length : strlen(token->decoded);
     memcpy(bytes, token->decoded, length);
     for (size_t i = 0; i < tokenizer->decoder_count; i++) {
         const tgi_decode_step *step = &tokenizer->decoders[i];

@@ -10,6 +10,7 @@ text_sources = files(
   'bpe.c',
   'decode.c',
   'encode.c',
+  'gguf.c',
   'model.c',
   'normalize.c',
   'pairs.c',

@@ -5,9 +5,6 @@
 
 #include <string.h>
 
-#define GPT2_PATTERN                                                                               \
-    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
-
 /* A split sees text as a row of matches and the gaps between them. */
 typedef struct behavior {
     const char *name;
@@ -227,6 +224,11 @@ static bool add_class_split(tgi_loader *loader, bool (*in_class)(int32_t), const
     return add_split(loader, &(split){chosen, .in_class = in_class});
 }
 
+bool tgi_add_regex_split(tgi_loader *loader, const char *pattern) {
+    return add_split(
+        loader, &(split){&behaviors[ISOLATED], .regex = tgi_regex_new(loader, pattern, false)});
+}
+
 static const behavior *read_behavior(const tgi_json *json, tg_error *err) {
     const char *name = tgi_string_field(json, "behavior", behaviors[ISOLATED].name, err);
     for (size_t i = 0; i < TGI_COUNT(behaviors); i++)
@@ -288,8 +290,7 @@ static bool load_byte_level(tgi_loader *loader, const tgi_json *json) {
     if (tgi_flag_field(json, "add_prefix_space", true, loader->err))
         add_step(loader, (tgi_step){add_prefix_space});
     if (tgi_flag_field(json, "use_regex", true, loader->err))
-        add_split(loader, &(split){&behaviors[ISOLATED],
-                                   .regex = tgi_regex_new(loader, GPT2_PATTERN, false)});
+        tgi_add_regex_split(loader, TGI_GPT2_PATTERN);
     byte_spelling *spellings = tg_arena_alloc(loader->arena, 256 * sizeof *spellings, loader->err);
     for (int byte = 0; spellings && byte < 256; byte++)
         spellings[byte].length =

@@ -79,7 +79,7 @@ tg_text tgi_keep_text(tg_arena *arena, tg_text text, tg_error *err) {
     return (tg_text){copy, copy ? text.length : 0};
 }
 
-static bool is_listed(const char *key, const char *list) {
+bool tgi_is_listed(const char *key, const char *list) {
     while (*list) {
         const size_t length = strcspn(list, " ");
         if (!strncmp(key, list, length) && !key[length])
@@ -93,7 +93,7 @@ bool tgi_check_fields(const tgi_json *json, const char *fields, tg_error *err) {
     if (tgi_json_type_of(json) != TGI_JSON_OBJECT)
         return tg_fail(err, TG_ERROR_FORMAT, "expected an object");
     for (tgi_json_member member = {0}; tgi_json_next(json, &member);)
-        if (!is_listed(member.key, "type") && !is_listed(member.key, fields))
+        if (!tgi_is_listed(member.key, "type") && !tgi_is_listed(member.key, fields))
             return tg_fail(err, TG_ERROR_UNSUPPORTED, "the field \"%s\" is not implemented",
                            member.key);
     return true;

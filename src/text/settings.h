@@ -33,6 +33,8 @@ bool tgi_load_stage(tgi_loader *loader, const tgi_json *json, const char *list,
 /* Fails if a stage that has `count` steps can take no more. */
 bool tgi_room_for_step(size_t count, tg_error *err);
 
+/* Whether `key` is one of the words of `list`. */
+bool tgi_is_listed(const char *key, const char *list);
 /* `json` must be an object, with no field but "type" and `fields`. */
 bool tgi_check_fields(const tgi_json *json, const char *fields, tg_error *err);
 

@@ -1,9 +1,10 @@
-/* Loading a tokenizer.json. */
+/* Loading a tokenizer.json, and looking tokens up. */
 #include "text/tokenizer.h"
 
 #include "base/file.h"
 
 #include <string.h>
+#include <tgraph/io.h>
 
 enum { LARGEST_FILE = 64 << 20 };
 
@@ -78,11 +79,24 @@ bool tgi_start_loading(tgi_loader *loader, tg_arena *arena, tg_error *err) {
     return tg_arena_defer(arena, free_tokenizer, tokenizer, err);
 }
 
+static tg_tokenizer *load_gguf(tg_arena *arena, const char *path, tg_error *err) {
+    tg_arena *scratch = tg_arena_new(&(tg_arena_options){tg_arena_allocator(arena)}, err);
+    const tg_tree *file = tg_load(scratch, path, NULL, err);
+    tg_tokenizer *tokenizer = tg_tokenizer_from_gguf(arena, file, err);
+    if (file && !tokenizer)
+        tgi_error_prefix(err, "%s", path);
+    tg_arena_free(scratch);
+    return tokenizer;
+}
+
 tg_tokenizer *tg_tokenizer_load(tg_arena *arena, const char *path, tg_error *err) {
     TGI_ENTER(err, NULL);
+    if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(path, err))
+        return NULL;
+    if (tgi_has_suffix(path, ".gguf"))
+        return load_gguf(arena, path, err);
     tgi_loader loader;
-    if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(path, err) ||
-        !tgi_start_loading(&loader, arena, err))
+    if (!tgi_start_loading(&loader, arena, err))
         return NULL;
     tgi_pool pool = {.allocator = loader.allocator};
     if (tgi_is_folder(path))

@@ -119,6 +119,11 @@ typedef struct tgi_metaspace {
 } tgi_metaspace;
 const tgi_metaspace *tgi_read_metaspace(tgi_loader *loader, const tgi_json *json);
 
+#define TGI_GPT2_PATTERN                                                                           \
+    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+/* Adds the pre-tokenizer that makes a word of each match, and of each gap between them. */
+bool tgi_add_regex_split(tgi_loader *loader, const char *pattern);
+
 /* Hands `take` each match of `regex` in turn. `copy` is scratch. */
 bool tgi_each_match(tgi_encoder *encoder, const tgi_regex *regex, tg_text text, tgi_bytes *copy,
                     bool (*take)(void *context, tgi_span match), void *context);

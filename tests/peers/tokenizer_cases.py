@@ -206,9 +206,11 @@ class Pair:
     def __init__(self, build, path, peer=None):
         self.tool = build / "tests" / "text" / "tokenizer_tool"
         self.path = path
-        self.peer = peer or Tokenizer.from_file(str(path))
-        self.peer.no_padding()
-        self.peer.no_truncation()
+        self.peer = peer
+        if peer is None:
+            self.peer = Tokenizer.from_file(str(path))
+            self.peer.no_padding()
+            self.peer.no_truncation()
 
     @functools.cached_property
     def plain_peer(self):

@@ -2,7 +2,7 @@ if not tgraph_text_dep.found()
   subdir_done()
 endif
 
-programs = ['decode', 'encode', 'load', 'resources', 'sentencepiece']
+programs = ['decode', 'encode', 'gguf', 'load', 'resources', 'sentencepiece']
 extra_sources = files('fixture.c')
 extra_deps = [tgraph_text_dep]
 
