@@ -4,22 +4,28 @@ executable('tour', 'tour.c', dependencies: [tgraph_dep, libm])
 models = static_library('models',
   'common/config.c',
   'common/engine.c',
+  'common/model_files.c',
   'common/options.c',
   'common/sample.c',
+  'common/text_file.c',
   'models/bert.c',
+  'models/experts.c',
   'models/gpt2.c',
   'models/language_model.c',
   'models/llama.c',
+  'models/llama_open.c',
+  'models/perplexity.c',
   'models/pooling.c',
   'models/rope.c',
   'models/sequence.c',
-  dependencies: [tgraph_dep, jansson, libm])
+  dependencies: [tgraph_dep, jansson, libm, dependency('iconv')])
 models_dep = declare_dependency(
   link_with: models,
   include_directories: include_directories('.'),
   dependencies: [tgraph_dep, jansson, libm])
 
 if tgraph_text_dep.found()
-  executable('generate', 'generate.c', 'common/chat.c', dependencies: [models_dep, tgraph_text_dep])
+  executable('generate', 'generate.c', 'common/chat.c', 'common/vocabulary.c',
+    dependencies: [models_dep, tgraph_text_dep])
   executable('embed', 'embed.c', dependencies: [models_dep, tgraph_text_dep])
 endif

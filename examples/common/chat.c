@@ -1,7 +1,5 @@
 #include "common/chat.h"
 
-#include "common/config.h"
-
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
@@ -20,6 +18,8 @@ static const markup llama3 = {
 struct chat_format {
     const markup *marks;
     const tg_tokenizer *tokenizer;
+    const char *begin; /* the token that opens a conversation, if any */
+    bool thinks;       /* the answer is opened with "<think>" */
     bool trim;         /* messages lose the white space around them */
     char system[1024]; /* the system message that the template supplies, if any */
 };
@@ -73,13 +73,9 @@ static bool has_other_marker(const char *template, const markup *marks) {
     return false;
 }
 
-const chat_format *chat_format_load(tg_arena *arena, const char *folder,
+const chat_format *chat_format_load(tg_arena *arena, const model_files *files,
                                     const tg_tokenizer *tokenizer, tg_error *err) {
-    const char *template =
-        read_optional_text(arena, join_path(arena, folder, "chat_template.jinja", err), err);
-    if (!template)
-        template = config_string(config_load_optional(arena, folder, "tokenizer_config.json", err),
-                                 "chat_template", NULL, err);
+    const char *template = chat_template(arena, files, err);
     chat_format *format = tg_arena_alloc(arena, sizeof *format, err);
     if (!template || !format)
         return NULL;
@@ -89,15 +85,19 @@ const chat_format *chat_format_load(tg_arena *arena, const char *folder,
     if (spells(template, tokenizer, &chatml)) {
         format->marks = &chatml;
         find_chatml_system(format, template);
+        if (strstr(template, "bos_token"))
+            format->begin = tg_token_text(tokenizer, start_token(arena, tokenizer, err));
+        format->thinks = strstr(template, "assistant\\n<think>\\n'") != NULL;
     } else if (spells(template, tokenizer, &llama3)) {
         format->marks = &llama3;
+        format->begin = llama3.begin;
         find_llama3_system(format, template);
     }
     if (format->marks && !has_other_marker(template, format->marks))
         return format;
     tg_fail(err, TG_ERROR_UNSUPPORTED,
             "the chat template in %s is neither ChatML nor Llama 3's; --raw continues plain text",
-            folder);
+            files->path);
     return NULL;
 }
 
@@ -133,7 +133,7 @@ static void add_text(transcript *chat, const char *text, size_t length) {
 static void encode_text(transcript *chat, tg_error *err) {
     add_ids(chat,
             tg_encode(chat->arena, chat->format->tokenizer, chat->text, chat->length,
-                      &(tg_encode_options){.bare = true}, err),
+                      &(tg_encode_options){.bare = true, .continues = true}, err),
             err);
     chat->length = 0;
 }
@@ -172,14 +172,16 @@ tg_tokens chat_encode(tg_arena *arena, const chat_format *format, const char *me
         length--;
 
     transcript chat = {.arena = arena, .format = format};
-    chat.text = tg_arena_alloc(arena, length + sizeof format->system + 16, err);
+    chat.text = tg_arena_alloc(arena, length + sizeof format->system + 32, err);
     if (!chat.text)
         return chat.tokens;
-    add_special(&chat, format->marks->begin, err);
+    add_special(&chat, format->begin, err);
     if (format->system[0])
         add_turn(&chat, "system", format->system, strlen(format->system), err);
     add_turn(&chat, "user", message, length, err);
     open_turn(&chat, "assistant", err);
+    if (format->thinks)
+        add_text(&chat, "<think>\n", strlen("<think>\n"));
     encode_text(&chat, err);
     return chat.tokens;
 }

@@ -2,15 +2,15 @@
 #ifndef EXAMPLES_CHAT_H
 #define EXAMPLES_CHAT_H
 
-#include <tgraph/text.h>
+#include "common/vocabulary.h"
 
 typedef struct chat_format chat_format;
 
 /*
- * The format that the chat template in `folder` spells, or NULL if there is no template. The
+ * The format that the chat template in `files` spells, or NULL if there is no template. The
  * template is recognised, not run, and one that is not recognised is an error.
  */
-const chat_format *chat_format_load(tg_arena *arena, const char *folder,
+const chat_format *chat_format_load(tg_arena *arena, const model_files *files,
                                     const tg_tokenizer *tokenizer, tg_error *err);
 
 /* A conversation in which the user has said `message` and the assistant is about to answer. */

@@ -1,14 +1,12 @@
 #include "common/config.h"
 
-#include <errno.h>
+#include "common/text_file.h"
+
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-
-#define MAX_FILE_SIZE (16 << 20)
 
 const char *join_path(tg_arena *arena, const char *folder, const char *name, tg_error *err) {
     const size_t size = strlen(folder) + strlen(name) + 2;
@@ -19,31 +17,25 @@ const char *join_path(tg_arena *arena, const char *folder, const char *name, tg_
     return path;
 }
 
-const char *read_optional_text(tg_arena *arena, const char *path, tg_error *err) {
-    struct stat status;
-    if (err->code || (stat(path, &status) && (errno == ENOENT || errno == ENOTDIR)))
-        return NULL;
-    FILE *file = fopen(path, "rb");
-    if (!file) {
-        tg_fail(err, TG_ERROR_IO, "cannot open %s: %s", path, strerror(errno));
-        return NULL;
+bool is_one_of(const char *word, const char *words) {
+    for (size_t length = 0; *words; words += length + (words[length] == ' ')) {
+        length = strcspn(words, " ");
+        if (!strncmp(word, words, length) && !word[length])
+            return true;
     }
-    const size_t size = (size_t)status.st_size;
-    if (size > MAX_FILE_SIZE)
-        tg_fail(err, TG_ERROR_LIMIT, "%s is larger than %d MB", path, MAX_FILE_SIZE >> 20);
-    char *text = tg_arena_alloc(arena, size + 1, err);
-    if (text && fread(text, 1, size, file) != size)
-        tg_fail(err, TG_ERROR_IO, "cannot read %s: %s", path, strerror(errno));
-    else if (text && strlen(text) != size)
-        tg_fail(err, TG_ERROR_FORMAT, "%s is not UTF-8 text", path);
-    fclose(file);
-    if (!text || err->code)
-        return NULL;
-    return strncmp(text, "\xEF\xBB\xBF", 3) ? text : text + 3;
+    return false;
 }
 
 static void release(void *json) {
     json_decref(json);
+}
+
+config config_keep(tg_arena *arena, json_t *json, const char *file, tg_error *err) {
+    return (config){tg_arena_defer(arena, release, json, err) ? json : NULL, file};
+}
+
+config config_below(config settings, const char *prefix) {
+    return (config){settings.json, settings.file, prefix};
 }
 
 config config_load_optional(tg_arena *arena, const char *folder, const char *name, tg_error *err) {
@@ -57,7 +49,7 @@ config config_load_optional(tg_arena *arena, const char *folder, const char *nam
     if (!json)
         tg_fail(err, TG_ERROR_FORMAT, "%s is not valid JSON: %s (line %d, column %d)", path,
                 problem.text, problem.line, problem.column);
-    return (config){tg_arena_defer(arena, release, json, err) ? json : NULL, path};
+    return config_keep(arena, json, path, err);
 }
 
 config config_load(tg_arena *arena, const char *folder, const char *name, tg_error *err) {
@@ -67,8 +59,19 @@ config config_load(tg_arena *arena, const char *folder, const char *name, tg_err
     return settings;
 }
 
+typedef struct whole_key {
+    char text[128];
+} whole_key;
+
+static whole_key whole(config settings, const char *key) {
+    whole_key result;
+    snprintf(result.text, sizeof result.text, "%s%s%s", settings.prefix ? settings.prefix : "",
+             settings.prefix ? "." : "", key);
+    return result;
+}
+
 static json_t *value_of(config settings, const char *key) {
-    json_t *value = json_object_get(settings.json, key);
+    json_t *value = json_object_get(settings.json, whole(settings, key).text);
     return json_is_null(value) ? NULL : value;
 }
 
@@ -77,15 +80,21 @@ static void complain(config settings, const char *key, tg_code code, const char 
     const json_t *value = value_of(settings, key);
     char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(10));
     if (value)
-        tg_fail(err, code, "%s: \"%s\": %.300s %s", settings.file, key, text ? text : "its value",
-                complaint);
+        tg_fail(err, code, "%s: \"%s\": %.300s %s", settings.file, whole(settings, key).text,
+                text ? text : "its value", complaint);
     else
-        tg_fail(err, TG_ERROR_FORMAT, "%s: \"%s\" is missing", settings.file, key);
+        tg_fail(err, TG_ERROR_FORMAT, "%s: \"%s\" is missing", settings.file,
+                whole(settings, key).text);
     free(text);
 }
 
 bool config_has(config settings, const char *key) {
     return value_of(settings, key) != NULL;
+}
+
+bool config_is_nonzero(config settings, const char *key) {
+    const json_t *value = value_of(settings, key);
+    return value && !(json_is_number(value) && json_number_value(value) == 0);
 }
 
 config config_section(config settings, const char *key, tg_error *err) {

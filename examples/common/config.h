@@ -1,4 +1,4 @@
-/* The JSON files of a Hugging Face model folder. Errors name the file and the key. */
+/* A model's settings, such as those in its JSON files. Errors name the file and the key. */
 #ifndef EXAMPLES_CONFIG_H
 #define EXAMPLES_CONFIG_H
 
@@ -9,23 +9,31 @@
 typedef struct config {
     json_t *json;
     const char *file;
+    const char *prefix; /* if set, every key has this and a dot before it */
 } config;
 
 /* `folder`/`name`, in the arena. */
 const char *join_path(tg_arena *arena, const char *folder, const char *name, tg_error *err);
 
-/* A file's text without a byte-order mark, in the arena; NULL if there is no such file. */
-const char *read_optional_text(tg_arena *arena, const char *path, tg_error *err);
+/* Whether `word` is among `words`, which spaces separate. */
+bool is_one_of(const char *word, const char *words);
 
 /* What these load lives in the arena. */
 config config_load(tg_arena *arena, const char *folder, const char *name, tg_error *err);
 config config_load_optional(tg_arena *arena, const char *folder, const char *name, tg_error *err);
+/* Hands `json` over to the arena. */
+config config_keep(tg_arena *arena, json_t *json, const char *file, tg_error *err);
+
+/* The keys that start with `prefix` and a dot. */
+config config_below(config settings, const char *prefix);
 
 /* A key that is absent or null gives the fallback. One of the wrong type is an error. */
 
 #define REQUIRED 0
 
 bool config_has(config settings, const char *key);
+/* For a setting that 0 turns off. */
+bool config_is_nonzero(config settings, const char *key);
 config config_section(config settings, const char *key, tg_error *err);
 /* A positive integer. The fallback may be REQUIRED. */
 int config_size(config settings, const char *key, int fallback, tg_error *err);

@@ -1,39 +1,68 @@
 #include "common/engine.h"
 
-void engine_check(const command *program, const engine_options *engine) {
-    if (!engine->folder || !engine->folder[0])
-        usage_error(program, "--model must name a model folder");
-    if (engine->bits == 7 || (engine->bits > 8 && engine->bits != BITS_EXACT))
-        usage_error(program, "--bits takes 2, 3, 4, 5, 6, 8 or 32, not %d", engine->bits);
-}
+#include <string.h>
 
-static bool quantizes(int bits) {
+static const tg_quant modes[] = {
+    {TG_QUANT_AFFINE, 4}, {TG_QUANT_MXFP4, 4}, {TG_QUANT_MXFP8, 8}, {TG_QUANT_NVFP4, 4}};
+
+static bool names_width(int bits) {
     return bits != BITS_AS_STORED && bits != BITS_EXACT;
 }
 
-tg_tree *load_weights(tg_arena *arena, const char *folder, config settings, int bits,
-                      tg_error *err) {
+tg_quant engine_quant(const engine_options *engine) {
+    tg_quant quant = {0};
+    for (size_t i = 0; engine->mode && i < sizeof modes / sizeof *modes; i++)
+        if (!strcmp(engine->mode, tg_quant_mode_name(modes[i].mode)))
+            quant = modes[i];
+    if (quant.mode == TG_QUANT_AFFINE && names_width(engine->bits))
+        quant.bits = engine->bits;
+    return quant;
+}
+
+tg_dtype engine_cache(const engine_options *engine) {
+    for (tg_dtype dtype = TG_F16; engine->cache && dtype <= TG_F32; dtype++)
+        if (!strcmp(engine->cache, tg_dtype_name(dtype)))
+            return dtype;
+    return TG_NO_DTYPE;
+}
+
+void engine_check(const command *program, const engine_options *engine) {
+    if (!engine->folder || !engine->folder[0])
+        usage_error(program, "--model must name a model");
+    if (engine->bits == 7 || (engine->bits > 8 && engine->bits != BITS_EXACT))
+        usage_error(program, "--bits takes 2, 3, 4, 5, 6, 8 or 32, not %d", engine->bits);
+    if (engine->mode && !engine_quant(&(engine_options){.mode = engine->mode}).bits)
+        usage_error(program, "--mode takes affine, mxfp4, mxfp8 or nvfp4, not '%s'", engine->mode);
+    if (names_width(engine->bits) && engine->bits != engine_quant(engine).bits)
+        usage_error(program, "%s has %d bits, so leave out --bits", engine->mode,
+                    engine_quant(engine).bits);
+    if (engine->cache && !engine_cache(engine))
+        usage_error(program, "--cache takes f16, bf16 or f32, not '%s'", engine->cache);
+}
+
+tg_tree *load_weights(tg_arena *arena, const char *folder, config settings, tg_error *err) {
     /* GPTQ, AWQ, bitsandbytes and the like name a method. MLX, which tg_load reads, does not. */
     if (config_has(config_section(settings, "quantization_config", err), "quant_method"))
         config_refuse(settings, "quantization_config", err);
-    tg_tree *weights = tg_load(arena, folder, NULL, err);
-    if (quantizes(bits) && tg_tree_summary(weights, err).quantized)
-        tg_fail(err, TG_ERROR_UNSUPPORTED, "%s is quantized already, so leave out --bits", folder);
-    return weights;
+    return tg_load(arena, folder, NULL, err);
+}
+
+void require_dense(const tg_tree *weights, const char *path, tg_quant quant, tg_error *err) {
+    if (quant.bits && tg_tree_summary(weights, err).quantized)
+        tg_fail(err, TG_ERROR_UNSUPPORTED, "%s is quantized already, and cannot be quantized again",
+                path);
 }
 
 void require_layers(const tg_tree *weights, const char *path, int count, tg_error *err) {
     const size_t found = tg_tree_count(weights, path);
     if (found < (size_t)count)
-        tg_fail(err, TG_ERROR_NOT_FOUND,
-                "config.json has %d layers, but the weights have %zu at %s", count, found, path);
+        tg_fail(err, TG_ERROR_NOT_FOUND, "the model has %d layers, but its weights have %zu at %s",
+                count, found, path);
 }
 
-tg_tree *quantize_weights(tg_arena *arena, tg_tree *weights, const char *pattern, int bits,
+tg_tree *quantize_weights(tg_arena *arena, tg_tree *weights, const char *pattern, tg_quant quant,
                           tg_error *err) {
-    if (!quantizes(bits))
-        return weights;
-    return tg_quantize(arena, weights, pattern, (tg_quant){.bits = bits}, err);
+    return quant.bits ? tg_quantize(arena, weights, pattern, quant, err) : weights;
 }
 
 static void free_runner(void *runner) {

@@ -11,33 +11,48 @@
 enum { BITS_AS_STORED = 0, BITS_EXACT = 32 };
 
 typedef struct engine_options {
-    const char *folder;
+    const char *folder; /* or a GGUF file */
     int bits;
+    const char *mode, *cache; /* for language models; NULL is the default */
     tg_device_options device;
 } engine_options;
 
 /* clang-format off */
 #define ENGINE_OPTIONS(engine)                                                                     \
-    {"--model", "DIR", "a Hugging Face model folder", .text = &(engine).folder},                   \
+    {"--model", "PATH", "a Hugging Face model folder, or a language model's GGUF file",            \
+     .text = &(engine).folder},                                                                    \
     {"--bits", "N", "2-6 or 8 quantizes while loading, 32 computes in exact f32 (default: as "     \
      "stored)", .integer = &(engine).bits, .min = 2, .max = 32},                                   \
     {"--device", "NAME", "where to run (default: cpu)", .text = &(engine).device.name},            \
     {"--threads", "N", "CPU threads (default: all that the process may use)",                      \
      .integer = &(engine).device.threads, .min = 1, .max = 1024}
+#define LANGUAGE_MODEL_OPTIONS(engine)                                                             \
+    ENGINE_OPTIONS(engine),                                                                        \
+    {"--mode", "NAME", "quantizes while loading: affine, mxfp4, mxfp8 or nvfp4",                   \
+     .text = &(engine).mode},                                                                      \
+    {"--cache", "DTYPE", "f16, bf16 or f32 (default: f32 for f32 weights and --bits 32, else "     \
+     "f16)", .text = &(engine).cache}
 /* clang-format on */
 
 /* Exits if the options make no sense. */
 void engine_check(const command *program, const engine_options *engine);
 
-/* The weights in `folder`, whose config.json is `settings`. `bits` cannot quantize them twice. */
-tg_tree *load_weights(tg_arena *arena, const char *folder, config settings, int bits,
-                      tg_error *err);
+/* The format that the options ask for. Its `bits` are 0 if they ask for none. */
+tg_quant engine_quant(const engine_options *engine);
+/* TG_NO_DTYPE if the options name none. */
+tg_dtype engine_cache(const engine_options *engine);
 
-/* Fails unless the list at `path` has the `count` layers that config.json promises. */
+/* The weights in `folder`, whose config.json is `settings`. */
+tg_tree *load_weights(tg_arena *arena, const char *folder, config settings, tg_error *err);
+
+/* Fails if `quant` would quantize the weights from `path` a second time. */
+void require_dense(const tg_tree *weights, const char *path, tg_quant quant, tg_error *err);
+
+/* Fails unless the list at `path` has the `count` layers that the model's settings promise. */
 void require_layers(const tg_tree *weights, const char *path, int count, tg_error *err);
 
-/* `weights` with the layers that `pattern` selects quantized, if `bits` asks for that. */
-tg_tree *quantize_weights(tg_arena *arena, tg_tree *weights, const char *pattern, int bits,
+/* `weights` with the layers that `pattern` selects quantized, unless `quant` has no bits. */
+tg_tree *quantize_weights(tg_arena *arena, tg_tree *weights, const char *pattern, tg_quant quant,
                           tg_error *err);
 
 /* Compiles `graph`, and gives a runner that is freed with the arena. */

@@ -71,10 +71,12 @@ bert bert_load(tg_arena *arena, const char *folder, int bits, tg_error *err) {
     model.epsilon = config_number(settings, "layer_norm_eps", 1e-12, err);
 
     /* A file with a task's head keeps the encoder under "bert" or "roberta". */
-    tg_tree *weights = load_weights(arena, folder, settings, bits, err);
+    tg_tree *weights = load_weights(arena, folder, settings, err);
+    const tg_quant quant = engine_quant(&(engine_options){.bits = bits});
+    require_dense(weights, folder, quant, err);
     if (tg_tree_kind(weights, type))
         weights = tg_tree_get(weights, type, err);
     require_layers(weights, "encoder.layer", model.layers, err);
-    model.weights = quantize_weights(arena, weights, "encoder", bits, err);
+    model.weights = quantize_weights(arena, weights, "encoder", quant, err);
     return model;
 }

@@ -77,7 +77,7 @@ language_model gpt2_open(tg_arena *arena, tg_tree *weights, config settings, tg_
         if (!tied)
             tg_tree_set(model.weights, "lm_head", tg_tree_get(weights, "lm_head", err), err);
     }
-    model.blocks = "h";
+    model.blocks = model.matrices = "h";
     model.embedding = "wte";
     model.unembedding = tied ? model.embedding : "lm_head";
     model.layers = config_size(settings, "n_layer", REQUIRED, err);

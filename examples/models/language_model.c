@@ -6,32 +6,44 @@
 /* Errors in the embedding and the head reach the logits directly, so those keep this many bits. */
 enum { TABLE_BITS = 6 };
 
-static language_model open_architecture(tg_arena *arena, const char *folder, int bits,
-                                        tg_error *err) {
-    const config settings = config_load(arena, folder, "config.json", err);
-    const char *type = config_string(settings, "model_type", "", err);
-    const bool is_gpt2 = !strcmp(type, "gpt2");
-    if (!is_gpt2 && strcmp(type, "llama") != 0 && strcmp(type, "qwen2") != 0)
-        config_refuse(settings, "model_type", err);
-    tg_tree *weights = load_weights(arena, folder, settings, bits, err);
-    return (is_gpt2 ? gpt2_open : llama_open)(arena, weights, settings, err);
+static language_model open_folder(tg_arena *arena, const model_files *files, tg_error *err) {
+    const char *type = config_string(files->settings, "model_type", "", err);
+    if (!is_one_of(type, "gpt2 llama mistral qwen2 qwen3 qwen3_moe"))
+        config_refuse(files->settings, "model_type", err);
+    tg_tree *weights = load_weights(arena, files->path, files->settings, err);
+    return (strcmp(type, "gpt2") ? llama_open : gpt2_open)(arena, weights, files->settings, err);
 }
 
-language_model language_model_load(tg_arena *arena, const char *folder, int bits, tg_error *err) {
-    language_model model = open_architecture(arena, folder, bits, err);
+language_model language_model_open(tg_arena *arena, const model_files *files,
+                                   const engine_options *engine, tg_error *err) {
+    language_model model = (files->gguf ? llama_open_gguf : open_folder)(arena, files, err);
+    const tg_quant quant = engine_quant(engine);
     require_layers(model.weights, model.blocks, model.layers, err);
+    require_dense(model.weights, files->path, quant, err);
 
-    char tables[64];
-    snprintf(tables, sizeof tables, "%s|%s", model.embedding, model.unembedding);
-    model.weights = quantize_weights(arena, model.weights, model.blocks, bits, err);
-    model.weights = quantize_weights(arena, model.weights, tables,
-                                     bits && bits < TABLE_BITS ? TABLE_BITS : bits, err);
+    char path[64];
+    for (int layer = 0; model.experts.chosen && layer < model.layers && !err->code; layer++) {
+        snprintf(path, sizeof path, "%s.%d.mlp", model.blocks, layer);
+        stack_experts(arena, tg_tree_get(model.weights, path, err), quant, err);
+    }
+    snprintf(path, sizeof path, "%s|%s", model.embedding, model.unembedding);
+    const tg_quant tables = {.bits =
+                                 quant.bits && quant.bits < TABLE_BITS ? TABLE_BITS : quant.bits};
+    model.weights = quantize_weights(arena, model.weights, model.matrices, quant, err);
+    model.weights = quantize_weights(arena, model.weights, path, tables, err);
 
-    /* The cache is as wide as the weights, and never narrower than 16 bits. */
+    /* By default the cache is as wide as the weights, and never narrower than 16 bits. */
     const tg_tree *table = tg_tree_get(model.weights, model.embedding, err);
     const tg_dtype stored = tg_tensor_info(tg_tree_tensor(table, "weight", err)).dtype;
-    model.cache.dtype = bits == BITS_EXACT || stored == TG_F32 ? TG_F32 : TG_F16;
+    model.cache.dtype = engine_cache(engine);
+    if (!model.cache.dtype)
+        model.cache.dtype = engine->bits == BITS_EXACT || stored == TG_F32 ? TG_F32 : TG_F16;
     return model;
+}
+
+language_model language_model_load(tg_arena *arena, const char *path, int bits, tg_error *err) {
+    const model_files files = model_files_open(arena, path, err);
+    return language_model_open(arena, &files, &(engine_options){.bits = bits}, err);
 }
 
 tg_graph *language_model_trace(const language_model *model, tg_error *err) {

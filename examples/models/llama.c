@@ -1,4 +1,4 @@
-/* Llama, and its family: SmolLM2, Qwen2. The same code runs f32, bf16 and quantized weights. */
+/* Llama, and its family: SmolLM2, Mistral, Qwen. The same code runs dense and quantized weights. */
 #include "models/language_model.h"
 
 /* Grouped-query attention over the cache, with rotary positions. */
@@ -10,6 +10,10 @@ static tg_var attention(tg_var x, tg_var positions, const tg_tree *weights, int 
     tg_var q = tg_split_heads(tg_linear(x, weights, "q_proj"), model->heads);
     tg_var k = tg_split_heads(tg_linear(x, weights, "k_proj"), model->kv_heads);
     tg_var v = tg_split_heads(tg_linear(x, weights, "v_proj"), model->kv_heads);
+    if (model->normalizes_heads) {
+        q = tg_rms_norm(q, weights, "q_norm", model->epsilon);
+        k = tg_rms_norm(k, weights, "k_norm", model->epsilon);
+    }
     q = tg_rope(q, positions, &rotation);
     k = tg_rope(k, positions, &rotation);
 
@@ -18,7 +22,9 @@ static tg_var attention(tg_var x, tg_var positions, const tg_tree *weights, int 
 }
 
 /* SwiGLU. */
-static tg_var feed_forward(tg_var x, const tg_tree *weights) {
+static tg_var feed_forward(tg_var x, const tg_tree *weights, const language_model *model) {
+    if (tg_tree_kind(weights, "switch_mlp"))
+        return mix_experts(x, weights, model->experts);
     tg_var gate = tg_silu(tg_linear(x, weights, "gate_proj")); /* [batch, tokens, inner] */
     tg_var up = tg_linear(x, weights, "up_proj");              /* [batch, tokens, inner] */
     return tg_linear(tg_mul(gate, up), weights, "down_proj");  /* [batch, tokens, width] */
@@ -35,7 +41,7 @@ tg_var llama_body(const language_model *model, tg_var ids, tg_var positions) {
         x = tg_add(x, attention(h, positions, tg_subtree(t, block, "self_attn"), layer, model));
 
         h = tg_rms_norm(x, block, "post_attention_layernorm", model->epsilon);
-        x = tg_add(x, feed_forward(h, tg_subtree(t, block, "mlp")));
+        x = tg_add(x, feed_forward(h, tg_subtree(t, block, "mlp"), model));
     }
     return x;
 }
@@ -43,37 +49,4 @@ tg_var llama_body(const language_model *model, tg_var ids, tg_var positions) {
 tg_var llama_head(const language_model *model, tg_var hidden) {
     hidden = tg_rms_norm(hidden, model->weights, "model.norm", model->epsilon);
     return tg_linear(hidden, model->weights, model->unembedding); /* [..., vocabulary] */
-}
-
-/* A layer adds a bias if it has one, so the file must agree with config.json. */
-static void check_bias(config settings, const char *key, const tg_tree *weights, const char *path,
-                       tg_error *err) {
-    const bool present = tg_tree_kind(weights, path) != TG_NO_KIND;
-    if (config_flag(settings, key, present, err) != present)
-        tg_fail(err, TG_ERROR_FORMAT, "%s: \"%s\" is %s, but the weights %s %s", settings.file, key,
-                present ? "false" : "true", present ? "hold" : "lack", path);
-}
-
-language_model llama_open(tg_arena *arena, tg_tree *weights, config settings, tg_error *err) {
-    config_expect_string(settings, "hidden_act", "silu", err);
-    config_expect_flag(settings, "use_sliding_window", false, err);
-    if (config_has(settings, "sliding_window") && !config_has(settings, "use_sliding_window"))
-        config_refuse(settings, "sliding_window", err);
-    check_bias(settings, "attention_bias", weights, "model.layers.0.self_attn.q_proj.bias", err);
-    check_bias(settings, "mlp_bias", weights, "model.layers.0.mlp.up_proj.bias", err);
-
-    const bool tied = config_flag(settings, "tie_word_embeddings", false, err);
-    const int heads = config_size(settings, "num_attention_heads", REQUIRED, err);
-    const int width = config_size(settings, "hidden_size", REQUIRED, err);
-    const int head_size = config_size(settings, "head_dim", width / heads, err);
-    language_model model = {llama_body, llama_head, weights, .heads = heads};
-    model.blocks = "model.layers";
-    model.embedding = "model.embed_tokens";
-    model.unembedding = tied ? model.embedding : "lm_head";
-    model.layers = config_size(settings, "num_hidden_layers", REQUIRED, err);
-    model.kv_heads = config_size(settings, "num_key_value_heads", heads, err);
-    model.context = config_size(settings, "max_position_embeddings", 2048, err);
-    model.epsilon = config_number(settings, "rms_norm_eps", 1e-6, err);
-    model.rope = rope_read(arena, settings, head_size, err);
-    return model;
 }

@@ -45,8 +45,39 @@ rope rope_read(tg_arena *arena, config settings, int head_size, tg_error *err) {
     return result;
 }
 
+rope rope_read_gguf(tg_arena *arena, config settings, const tg_tree *file, int head_size,
+                    tg_error *err) {
+    if (config_size(settings, "rope.dimension_count", head_size, err) != head_size)
+        config_refuse(settings, "rope.dimension_count", err);
+    config_expect_string(settings, "rope.scaling.type", "none", err);
+    static const char *const factors[] = {"rope.scaling.factor", "rope.scale_linear"};
+    for (int i = 0; i < 2 && !config_has(settings, "rope.scaling.type"); i++)
+        if (config_is_nonzero(settings, factors[i]) &&
+            config_number(settings, factors[i], 1, err) != 1)
+            config_refuse(settings, factors[i], err);
+    rope result = {.base = config_number(settings, "rope.freq_base", 10000, err)};
+    if (!tg_tree_kind(file, "rope_freqs"))
+        return result;
+
+    /* Llama 3's scaling is stored as a divisor for each frequency. */
+    const int pairs = head_size / 2;
+    const tg_tensor *divisors = tg_tree_tensor(file, "rope_freqs.weight", err);
+    const tg_view stored = tg_tensor_info(divisors);
+    if (stored.rank != 1 || stored.shape[0] != pairs)
+        tg_fail(err, TG_ERROR_FORMAT, "%s: rope_freqs should have %d values", settings.file, pairs);
+    float *frequencies = tg_arena_alloc(arena, pairs * sizeof(float), err);
+    tg_tensor_read(divisors, TG_VIEW(frequencies, TG_F32, pairs), err);
+    for (int i = 0; frequencies && i < pairs; i++)
+        frequencies[i] = (float)(pow(result.base, -(double)i / pairs) / frequencies[i]);
+    result.frequencies = tg_tensor_constant(arena, TG_VIEW(frequencies, TG_F32, pairs), err);
+    return result;
+}
+
 tg_rope_options rope_options(tg_trace *trace, const rope *settings) {
+    tg_rope_options options = {.interleaved = settings->interleaved};
     if (settings->frequencies)
-        return (tg_rope_options){.frequencies = tg_param(trace, settings->frequencies)};
-    return (tg_rope_options){.base = settings->base};
+        options.frequencies = tg_param(trace, settings->frequencies);
+    else
+        options.base = settings->base;
+    return options;
 }

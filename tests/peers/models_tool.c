@@ -14,11 +14,11 @@ int main(int argc, char **argv) {
     engine_options engine = {0};
     bool exact = false;
     const option options[] = {
-        ENGINE_OPTIONS(engine),
+        LANGUAGE_MODEL_OPTIONS(engine),
         {"--exact", NULL, "compute in exact f32, whatever the weights are", .flag = &exact},
         {0},
     };
-    const command program = {"models_tool", "--model DIR [OPTION]... IDS.npy LOGITS.npy",
+    const command program = {"models_tool", "--model PATH [OPTION]... IDS.npy LOGITS.npy",
                              "Reads ids [batch, tokens] and writes their logits.", options};
     if (parse_command_line(&program, argc, argv) != 2)
         usage_error(&program, "name two files");
@@ -26,7 +26,8 @@ int main(int argc, char **argv) {
 
     tg_error err = {0};
     tg_arena *arena = tg_arena_new(NULL, &err);
-    language_model model = language_model_load(arena, engine.folder, engine.bits, &err);
+    const model_files files = model_files_open(arena, engine.folder, &err);
+    language_model model = language_model_open(arena, &files, &engine, &err);
     if (exact) {
         engine.bits = BITS_EXACT;
         model.cache.dtype = TG_F32;

@@ -1,10 +1,5 @@
-"""The examples against transformers, on real weights and on small random models."""
+"""The example `generate` against transformers, on real weights and on small random models."""
 
-import json
-import shutil
-import subprocess
-from functools import cache
-from pathlib import Path
 from pydoc_data.topics import topics
 
 import mlx.core as mx
@@ -12,126 +7,25 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
+from model_cases import (
+    CHATML,
+    GPT2,
+    LLAMAS,
+    SMOL,
+    STORY,
+    assert_near,
+    chat_ids,
+    download,
+    edit_json,
+    load,
+    random_ids,
+    random_llama,
+    reference_greedy,
+    save_random,
+)
 from safetensors.torch import load_file, save_file
 
-ROOT = Path(__file__).resolve().parents[2]
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-GPT2 = "distilbert/distilgpt2"
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-
-STORY = (
-    "The lighthouse stood on a rock half a mile from the harbour, and for forty years one family "
-    "had kept it. Every evening the keeper climbed the stairs, trimmed the wick, wound the "
-    "clockwork that turned the lens, and wrote the weather in a book. In winter the boat that "
-    "brought bread and oil was often late, so they kept hens and grew potatoes behind a wall. "
-    "When electricity came, the lamp no longer needed anyone. The family moved to the town, where "
-    "the youngest daughter became a teacher of mathematics. She liked to ask her pupils how far "
-    "away a ship could be and still see a light thirty metres above the sea. Most of them guessed "
-    "that it depended on how bright the lamp was. Then she drew a circle on the board, and a line "
-    "that just touched it, and showed them that the answer depends on the size of the Earth. "
-)
-
-
-@cache
-def download(model):
-    return Path(subprocess.check_output([ROOT / "tools/download", model], text=True).strip())
-
-
-def run(*command, status=0):
-    done = subprocess.run([str(word) for word in command], capture_output=True, encoding="utf-8")
-    assert done.returncode == status, done.stderr
-    return done
-
-
-@pytest.fixture
-def generate(build):
-    return lambda folder, *words, status=0: run(
-        build / "examples/generate", "--model", folder, *words, status=status
-    )
-
-
-@pytest.fixture
-def greedy(generate):
-    def ids(folder, prompt, count, *words):
-        words = ("--bits=32", "--temperature=0", "--ids", f"--tokens={count}", *words, prompt)
-        return [int(word) for word in generate(folder, *words).stdout.split()]
-
-    return ids
-
-
-@pytest.fixture
-def logits(build, tmp_path):
-    def compute(folder, ids, *words):
-        files = tmp_path / "ids.npy", tmp_path / "logits.npy"
-        np.save(files[0], ids.numpy())
-        run(build / "tests/examples/models_tool", "--model", folder, *words, *files)
-        return torch.from_numpy(np.load(files[1]))
-
-    return compute
-
-
-@pytest.fixture
-def embed(build):
-    def vectors(folder, sentences, *words):
-        done = run(build / "examples/embed", "--model", folder, "--vectors", *words, *sentences)
-        return torch.from_numpy(np.loadtxt(done.stdout.splitlines(), np.float32, ndmin=2))
-
-    return vectors
-
-
-def load(folder):
-    return hf.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-
-
-def reference_greedy(model, ids, count):
-    tokens = model.generate(torch.tensor([ids]), max_new_tokens=count, do_sample=False)
-    return [id for id in tokens[0, len(ids) :].tolist() if id != model.config.eos_token_id]
-
-
-def chat_ids(folder, message):
-    return hf.AutoTokenizer.from_pretrained(folder).apply_chat_template(
-        [{"role": "user", "content": message}], add_generation_prompt=True, return_dict=False
-    )
-
-
-def assert_near(actual, expected):
-    assert actual.shape == expected.shape
-    assert ((actual - expected).norm(dim=-1) <= 1e-4 * expected.norm(dim=-1)).all()
-
-
-def edit_json(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-
-
-def save_random(model_class, config, folder, tokenizer_from, **options):
-    """Norms and biases are random too, so that leaving one out shows."""
-    torch.manual_seed(1)
-    model = model_class(config).eval().requires_grad_(False)
-    for parameter in model.parameters():
-        parameter += 0.1 * torch.randn_like(parameter)
-    model.save_pretrained(folder, **options)
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        shutil.copy(download(tokenizer_from) / name, folder)
-    return model
-
-
-def random_llama(folder, family="Llama", shard_size="1GB", **settings):
-    config = getattr(hf, f"{family}Config")(
-        vocab_size=49216,
-        hidden_size=64,
-        intermediate_size=128,
-        num_hidden_layers=2,
-        num_attention_heads=4,
-        num_key_value_heads=2,
-        eos_token_id=2,
-        **settings,
-    )
-    model_class = getattr(hf, f"{family}ForCausalLM")
-    return save_random(model_class, config, folder, SMOL, max_shard_size=shard_size)
-
-
-def random_ids():
-    return torch.randint(49152, (2, 37), generator=torch.Generator().manual_seed(2))
+pytest_plugins = ["model_fixtures"]
 
 
 @pytest.mark.parametrize("name", [SMOL, GPT2])
@@ -189,25 +83,6 @@ def test_quantized_weights_keep_the_model(bits, limit, perplexity_ratio):
     assert 1 < perplexity_ratio([f"--bits={bits}"], ["--exact"]) < limit
 
 
-LLAMA3_ROPE = {
-    "rope_type": "llama3",
-    "rope_theta": 500000.0,
-    "factor": 32.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
-LLAMAS = {
-    "tied": {"tie_word_embeddings": True},
-    "untied": {"tie_word_embeddings": False},
-    "biases": {"attention_bias": True, "mlp_bias": True},
-    "sharded": {"shard_size": "100KB"},
-    "wide heads": {"head_dim": 32},
-    "llama 3 rope": {"rope_parameters": LLAMA3_ROPE},
-    "qwen 2": {"family": "Qwen2"},
-}
-
-
 @pytest.mark.parametrize("settings", LLAMAS.values(), ids=LLAMAS)
 def test_random_llama(settings, tmp_path, logits):
     model = random_llama(tmp_path, **settings)
@@ -224,6 +99,33 @@ def test_random_gpt2(tied, tmp_path, logits):
         < (logits(tmp_path, random_ids(), "--bits=8") - expected).norm() / expected.norm()
         < 0.05
     )
+
+
+def rounded(weight, mode, bits):
+    parts = mx.quantize(mx.array(weight.numpy()), mode=mode, bits=bits)
+    return torch.tensor(np.array(mx.dequantize(*parts, mode=mode, bits=bits, dtype=mx.float32)))
+
+
+@pytest.mark.parametrize(
+    ("mode", "bits"), [("mxfp4", 4), ("mxfp8", 8), ("nvfp4", 4), ("affine", 4)]
+)
+def test_modes_quantize_all_but_the_router(mode, bits, tmp_path, logits):
+    model = random_llama(tmp_path, **LLAMAS["qwen 3 experts"])
+    for name, parameter in model.named_parameters():
+        if "_proj" in name:
+            parameter.copy_(rounded(parameter, mode, bits))
+        elif "embed_tokens" in name or "lm_head" in name:
+            parameter.copy_(rounded(parameter, "affine", max(bits, 6)))
+    assert_near(
+        logits(tmp_path, random_ids(), "--bits=32", f"--mode={mode}"), model(random_ids()).logits
+    )
+
+
+@pytest.mark.parametrize(("cache", "least", "most"), [("f16", 1e-5, 2e-3), ("bf16", 2e-3, 2e-2)])
+def test_a_16_bit_cache(cache, least, most, tmp_path, logits):
+    expected = random_llama(tmp_path, family="Qwen2")(random_ids()).logits
+    actual = logits(tmp_path, random_ids(), "--bits=32", f"--cache={cache}")
+    assert least < (actual - expected).norm() / expected.norm() < most
 
 
 def test_a_long_prompt_goes_in_chunks(tmp_path, greedy):
@@ -280,13 +182,10 @@ def llama3_template(system):
     )
 
 
-CHATML = (
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
-    "{{ '<|im_start|>assistant\\n' }}"
-)
 TEMPLATES = {
     "chatml": CHATML,
     "chatml with a system turn": "{{ '<|im_start|>system\\nBe brief.<|im_end|>\\n' }}" + CHATML,
+    "chatml that thinks": CHATML.replace("assistant\\n", "assistant\\n<think>\\n"),
     "llama 3": llama3_template(""),
     "llama 3.1": llama3_template(
         "<|start_header_id|>system<|end_header_id|>\n\n"
@@ -345,6 +244,10 @@ def test_a_seed_repeats_the_draws(tmp_path, generate):
         ([""], "the prompt is empty"),
         (["two", "words"], "in quotes"),
         (["--bits=7", "Hi"], "--bits takes"),
+        (["--mode=fp4", "Hi"], "not 'fp4'"),
+        (["--mode=mxfp4", "--bits=8", "Hi"], "mxfp4 has 4 bits"),
+        (["--cache=i8", "Hi"], "not 'i8'"),
+        (["--perplexity=file", "Hi"], "the place of a prompt"),
         (["--tokens", "many", "Hi"], "not 'many'"),
         (["--temperature=nan", "Hi"], "--temperature takes"),
         (["--top-p=1.5", "Hi"], "from 0 to 1"),
@@ -356,46 +259,3 @@ def test_mistakes_in_the_command_line(words, complaint, generate):
     done = generate("folder", *words, status=2)
     assert complaint in done.stderr
     assert not done.stdout
-
-
-SENTENCES = ["A man is eating food.", "Hi", "", "Ça va très bien, 世界! 🙂", STORY, 2 * STORY]
-
-
-def hidden_states(model, folder, sentences, limit):
-    tokenizer = hf.AutoTokenizer.from_pretrained(folder)
-    batch = tokenizer(sentences, padding=True, truncation=True, max_length=limit)
-    batch = batch.convert_to_tensors("pt")
-    return model(**batch).last_hidden_state.detach(), batch.attention_mask[..., None]
-
-
-def test_embeddings_in_a_padded_batch(embed):
-    folder = download(MINILM)
-    hidden, mask = hidden_states(hf.AutoModel.from_pretrained(folder), folder, SENTENCES, 256)
-    expected = torch.nn.functional.normalize((hidden * mask).sum(1) / mask.sum(1))
-    assert_near(embed(folder, SENTENCES), expected)
-    assert ((embed(folder, SENTENCES, "--bits=8") * expected).sum(1) > 0.995).all()
-
-
-def test_similarities(build, embed):
-    sentences = ["A man is eating food.", "Someone has a meal.", "The sky is blue."]
-    vectors = embed(download(MINILM), sentences)
-    rows = run(build / "examples/embed", "--model", download(MINILM), *sentences).stdout
-    table = np.loadtxt(rows.splitlines()[1:], usecols=(1, 2, 3))
-    np.testing.assert_allclose(table, vectors @ vectors.T, atol=6e-4)
-
-
-@pytest.mark.parametrize("family", ["Bert", "Roberta"])
-def test_random_encoder_with_a_head(family, tmp_path, embed):
-    config = getattr(hf, f"{family}Config")(
-        hidden_size=64, intermediate_size=128, num_hidden_layers=2, num_attention_heads=4
-    )
-    model = save_random(getattr(hf, f"{family}ForMaskedLM"), config, tmp_path, MINILM).base_model
-    sentences = [f"Sentence {'number ' * (i % 7)}{i}" for i in range(40)]
-    hidden, mask = hidden_states(model, tmp_path, sentences, 512)
-    assert_near(embed(tmp_path, sentences), (hidden * mask).sum(1) / mask.sum(1))
-
-    modules = [{"type": "sentence_transformers.models.Pooling", "path": "pool"}]
-    (tmp_path / "modules.json").write_text(json.dumps(modules))
-    (tmp_path / "pool").mkdir()
-    (tmp_path / "pool/config.json").write_text('{"pooling_mode_cls_token": true}')
-    assert_near(embed(tmp_path, sentences), hidden[:, 0])

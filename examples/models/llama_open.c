@@ -1,0 +1,141 @@
+/* The Llama family's settings and weights, from a Hugging Face folder or from a GGUF file. */
+#include "models/language_model.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static language_model llama_over(tg_tree *weights, bool tied) {
+    return (language_model){llama_body,
+                            llama_head,
+                            weights,
+                            .blocks = "model.layers",
+                            .matrices = "model.layers.**.*_proj",
+                            .embedding = "model.embed_tokens",
+                            .unembedding = tied ? "model.embed_tokens" : "lm_head"};
+}
+
+/* A layer adds a bias if it has one, so the file must agree with config.json. */
+static void check_bias(config settings, const char *key, const tg_tree *weights, const char *path,
+                       tg_error *err) {
+    const bool present = tg_tree_kind(weights, path) != TG_NO_KIND;
+    if (config_flag(settings, key, present, err) != present)
+        tg_fail(err, TG_ERROR_FORMAT, "%s: \"%s\" is %s, but the weights %s %s", settings.file, key,
+                present ? "false" : "true", present ? "hold" : "lack", path);
+}
+
+language_model llama_open(tg_arena *arena, tg_tree *weights, config settings, tg_error *err) {
+    config_expect_string(settings, "hidden_act", "silu", err);
+    config_expect_flag(settings, "use_sliding_window", false, err);
+    if (config_has(settings, "sliding_window") && !config_has(settings, "use_sliding_window"))
+        config_refuse(settings, "sliding_window", err);
+    check_bias(settings, "attention_bias", weights, "model.layers.0.self_attn.q_proj.bias", err);
+    check_bias(settings, "mlp_bias", weights, "model.layers.0.mlp.up_proj.bias", err);
+
+    language_model model =
+        llama_over(weights, config_flag(settings, "tie_word_embeddings", false, err));
+    model.layers = config_size(settings, "num_hidden_layers", REQUIRED, err);
+    model.heads = config_size(settings, "num_attention_heads", REQUIRED, err);
+    model.kv_heads = config_size(settings, "num_key_value_heads", model.heads, err);
+    model.context = config_size(settings, "max_position_embeddings", 2048, err);
+    model.epsilon = config_number(settings, "rms_norm_eps", 1e-6, err);
+    model.normalizes_heads = !strncmp(config_string(settings, "model_type", "", err), "qwen3", 5);
+    if (config_has(settings, "num_experts_per_tok")) {
+        model.experts.chosen = config_size(settings, "num_experts_per_tok", REQUIRED, err);
+        model.experts.rescales = config_flag(settings, "norm_topk_prob", false, err);
+    }
+    const int width = config_size(settings, "hidden_size", REQUIRED, err);
+    const int head_size = config_size(settings, "head_dim", width / model.heads, err);
+    model.rope = rope_read(arena, settings, head_size, err);
+    return model;
+}
+
+/* GGUF's names, and Hugging Face's. */
+static const char *const top_names[][2] = {{"token_embd", "model.embed_tokens"},
+                                           {"output_norm", "model.norm"},
+                                           {"output", "lm_head"},
+                                           {NULL}};
+static const char *const block_names[][2] = {
+    {"attn_norm", "input_layernorm"},
+    {"attn_q", "self_attn.q_proj"},
+    {"attn_k", "self_attn.k_proj"},
+    {"attn_v", "self_attn.v_proj"},
+    {"attn_output", "self_attn.o_proj"},
+    {"attn_q_norm", "self_attn.q_norm"},
+    {"attn_k_norm", "self_attn.k_norm"},
+    {"ffn_norm", "post_attention_layernorm"},
+    {"ffn_gate", "mlp.gate_proj"},
+    {"ffn_up", "mlp.up_proj"},
+    {"ffn_down", "mlp.down_proj"},
+    {"ffn_gate_inp", "mlp.gate"},
+    {"ffn_gate_exps", "mlp.switch_mlp.gate_proj"},
+    {"ffn_up_exps", "mlp.switch_mlp.up_proj"},
+    {"ffn_down_exps", "mlp.switch_mlp.down_proj"},
+    {NULL},
+};
+
+static tg_tree *renamed(tg_arena *arena, const tg_tree *from, const char *const (*names)[2],
+                        tg_error *err) {
+    tg_tree *to = tg_record(arena, err);
+    for (; **names; names++)
+        if (tg_tree_kind(from, (*names)[0]))
+            tg_tree_set(to, (*names)[1], tg_tree_get(from, (*names)[0], err), err);
+    return to;
+}
+
+/* A tensor that the forward pass would not use means that this is some other architecture. */
+static tg_visit_action refuse_unknown(void *err, const char *path, const tg_leaf *leaf) {
+    (void)leaf;
+    const bool in_block = tg_pattern_selects("blk.*", path);
+    bool known = tg_pattern_selects("rope_freqs.weight", path);
+    for (const char *const(*names)[2] = in_block ? block_names : top_names; **names; names++) {
+        char pattern[96];
+        const char *prefix = in_block ? "blk.*." : "";
+        snprintf(pattern, sizeof pattern, "%s%s.weight|%s%s.bias", prefix, **names, prefix,
+                 **names);
+        known |= tg_pattern_selects(pattern, path);
+    }
+    if (!known)
+        tg_fail(err, TG_ERROR_UNSUPPORTED, "a model with the tensor %s is not implemented", path);
+    return TG_CONTINUE;
+}
+
+static tg_tree *renamed_weights(tg_arena *arena, const tg_tree *file, tg_error *err) {
+    tg_visit(file, &(tg_visitor){.leaf = refuse_unknown, .context = err}, err);
+    tg_tree *weights = renamed(arena, file, top_names, err), *blocks = tg_list(arena, err);
+    for (size_t layer = 0; layer < tg_tree_count(file, "blk"); layer++) {
+        char path[32];
+        snprintf(path, sizeof path, "blk.%zu", layer);
+        tg_tree_append(blocks, renamed(arena, tg_tree_get(file, path, err), block_names, err), err);
+    }
+    tg_tree_set(weights, "model.layers", blocks, err);
+    return weights;
+}
+
+language_model llama_open_gguf(tg_arena *arena, const model_files *files, tg_error *err) {
+    const char *family = config_string(files->settings, "general.architecture", "", err);
+    if (!is_one_of(family, "llama qwen2 qwen3 qwen3moe"))
+        config_refuse(files->settings, "general.architecture", err);
+    const config settings = config_below(files->settings, family);
+    config_expect_flag(settings, "attention.causal", true, err);
+    if (config_is_nonzero(settings, "attention.sliding_window"))
+        config_refuse(settings, "attention.sliding_window", err);
+
+    language_model model =
+        llama_over(renamed_weights(arena, files->gguf, err), !tg_tree_kind(files->gguf, "output"));
+    model.layers = config_size(settings, "block_count", REQUIRED, err);
+    model.heads = config_size(settings, "attention.head_count", REQUIRED, err);
+    model.kv_heads = config_size(settings, "attention.head_count_kv", model.heads, err);
+    model.context = config_size(settings, "context_length", REQUIRED, err);
+    model.epsilon = config_number(settings, "attention.layer_norm_rms_epsilon", REQUIRED, err);
+    model.normalizes_heads = !strncmp(family, "qwen3", 5);
+    if (config_is_nonzero(settings, "expert_used_count")) {
+        model.experts.chosen = config_size(settings, "expert_used_count", REQUIRED, err);
+        model.experts.rescales = true;
+    }
+    const int width = config_size(settings, "embedding_length", REQUIRED, err);
+    const int head_size = config_size(settings, "attention.key_length", width / model.heads, err);
+    model.rope = rope_read_gguf(arena, settings, files->gguf, head_size, err);
+    /* For Llama alone, the converter reorders queries and keys so that pairs are neighbours. */
+    model.rope.interleaved = !strcmp(family, "llama");
+    return model;
+}
