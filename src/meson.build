@@ -31,7 +31,7 @@ fs = import('fs')
 sources_at = {'s': [], '2': [], '3': []}
 core_parts = []
 foreach folder : [
-  'base', 'tensor', 'tree', 'graph', 'ops', 'nn', 'compile', 'cpu', 'gpu', 'runtime', 'io',
+  'base', 'tensor', 'tree', 'graph', 'ops', 'transform', 'nn', 'compile', 'cpu', 'gpu', 'runtime', 'io',
 ]
   core_sources = []
   subdir(folder)

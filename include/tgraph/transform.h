@@ -17,8 +17,9 @@ TG_BEGIN_DECLS
 
 /**
  * The gradient of `loss`, one float, as a tree with the structure of `model` that lives as long as
- * the trace. A parameter that is not frozen gets a Var, and tied ones get their sum. Every other
- * leaf gets a tensor of zeros that takes no memory. NULL if the trace has failed.
+ * the trace. A float array or unfrozen parameter gets a Var, and tied ones get their sum. Every
+ * other leaf gets a tensor of zeros that takes no memory. A loss that depends on none of the first
+ * kind is an error. NULL if the trace has failed.
  */
 TG_API tg_tree *tg_grad(tg_var loss, const tg_tree *model);
 

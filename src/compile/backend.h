@@ -61,6 +61,11 @@ typedef enum tgi_step_kind {
     TGI_STEP_PROJECT, /* operand 0 is x [rows, k] in f32, and each result has a projection */
     TGI_STEP_BRANCH,  /* go to step `target` unless operand 0 is true; the runner does it */
     TGI_STEP_JUMP,    /* go to step `target`; the runner does it */
+                      /*
+                       * The head of a loop, which the runner does too. At turn i, each result is element i of its
+                       * operand along the first axis. After the last, go to step `target`.
+                       */
+    TGI_STEP_SCAN,
 } tgi_step_kind;
 
 typedef struct tgi_step {

@@ -1,9 +1,6 @@
 /* Turns a graph into steps. Ops that only move elements become strided views. */
 #include "compile/lower.h"
 
-static void lower_graph(tgi_emitter *emitter, const tg_graph *graph, const tgi_value *const *inputs,
-                        const tgi_value **outputs);
-
 static void lower_reshape(tgi_lowering *self, const tg_node *node, const tgi_value **results) {
     results[0] = tgi_emit_reshape(self->emitter, tgi_lowered(self, node->inputs[0]),
                                   &node->outputs[0].fact.shape);
@@ -42,49 +39,30 @@ static void lower_concat(tgi_lowering *self, const tg_node *node, const tgi_valu
     }
 }
 
-static void set_target_to_next_step(tgi_emitter *emitter, int step) {
-    if (!emitter->err->code)
-        emitter->schedule->steps.items[step].target = (int)emitter->schedule->steps.count;
+static void lower_barrier(tgi_lowering *self, const tg_node *node, const tgi_value **results) {
+    results[0] = tgi_lowered(self, node->inputs[0]);
 }
 
-static void lower_branch(tgi_emitter *emitter, const tg_node *node, const tg_graph *branch,
-                         const tgi_value *const *inputs, const tgi_value **results) {
-    const tgi_value **own = tgi_emit_alloc(emitter, (size_t)node->output_count, sizeof *own);
-    lower_graph(emitter, branch, inputs, own);
-    emitter->name = node->name;
-    for (int i = 0; !emitter->err->code && i < node->output_count; i++)
-        tgi_emit_copy(emitter, results[i], own[i]);
-}
-
-/* Both branches join the one list of steps, so they share its memory plan and packed weights. */
-static void lower_cond(tgi_lowering *self, const tg_node *node, const tgi_value **results) {
-    tgi_emitter *emitter = self->emitter;
-    const tgi_value **inputs = tgi_emit_alloc(emitter, (size_t)node->input_count, sizeof *inputs);
-    if (!inputs)
-        return;
-    for (int i = 0; i < node->input_count; i++)
-        inputs[i] = tgi_lowered(self, node->inputs[i]);
-    for (int i = 0; i < node->output_count; i++)
-        results[i] =
-            tgi_emit_work(emitter, node->outputs[i].fact.dtype, &node->outputs[i].fact.shape);
-    const int test = tgi_emit_step(
-        emitter,
-        (tgi_step){.kind = TGI_STEP_BRANCH, .operands = inputs, .operand_count = 1, .ops = "cond"});
-    lower_branch(emitter, node, node->attrs[0].graph, inputs + 1, results);
-    const int jump = tgi_emit_step(emitter, (tgi_step){.kind = TGI_STEP_JUMP, .ops = "cond"});
-    set_target_to_next_step(emitter, test);
-    lower_branch(emitter, node, node->attrs[1].graph,
-                 inputs + 1 + tg_graph_input_count(node->attrs[0].graph), results);
-    set_target_to_next_step(emitter, jump);
+bool tgi_is_used(const tgi_lowering *self, const tg_node *node, int slot) {
+    const tgi_program *program = self->graph->program;
+    const tg_outlet outlet = {(int32_t)(node - program->nodes), slot};
+    bool is_used = node->outputs[slot].successor_count;
+    for (int i = 0; self->exported[outlet.node] && i < program->output_count; i++)
+        is_used = is_used || tgi_outlet_equal(program->outputs[i].outlet, outlet);
+    for (int i = 0; self->exported[outlet.node] && i < program->assignment_count; i++)
+        is_used = is_used || tgi_outlet_equal(program->assignments[i].value, outlet);
+    return is_used;
 }
 
 static const struct {
     const tg_op *op;
-    void (*lower)(tgi_lowering *self, const tg_node *node, const tgi_value **results);
+    tgi_node_lowering *lower;
 } without_kernels[] = {
     {&tgi_op_reshape, lower_reshape},     {&tgi_op_broadcast, lower_broadcast},
     {&tgi_op_transpose, lower_transpose}, {&tgi_op_slice, lower_slice},
-    {&tgi_op_concat, lower_concat},       {&tgi_op_cond, lower_cond},
+    {&tgi_op_concat, lower_concat},       {&tgi_op_barrier, lower_barrier},
+    {&tgi_op_cond, tgi_lower_cond},       {&tgi_op_scan, tgi_lower_scan},
+    {&tgi_op_while, tgi_lower_while},
 };
 
 /* Whether the node is all that reads its first input, a state, and gives that state's new value. */
@@ -252,8 +230,8 @@ static void lower_nodes(tgi_lowering *self, tgi_pool *pool, const tgi_value *con
         lower_results(self);
 }
 
-static void lower_graph(tgi_emitter *emitter, const tg_graph *graph, const tgi_value *const *inputs,
-                        const tgi_value **outputs) {
+void tgi_lower_graph(tgi_emitter *emitter, const tg_graph *graph, const tgi_value *const *inputs,
+                     const tgi_value **outputs) {
     tgi_pool pool = {.allocator = *tgi_graph_allocator(graph)};
     bool *exported = tgi_find_exported(graph, emitter->err);
     tgi_lowering self = {emitter, graph, exported,
@@ -279,6 +257,6 @@ bool tgi_lower(tgi_schedule *schedule, const tgi_target *target, tg_error *err) 
             .kind = TGI_BUFFER_INPUT, .port = i, .tensor = graph->bindings[i]};
         schedule->inputs[i] = tgi_emit_buffer(&emitter, buffer, fact->dtype, &fact->shape, NULL);
     }
-    lower_graph(&emitter, graph, schedule->inputs, schedule->outputs);
+    tgi_lower_graph(&emitter, graph, schedule->inputs, schedule->outputs);
     return !err->code;
 }

@@ -4,6 +4,8 @@
 
 #include "compile/emit.h"
 #include "compile/fuse.h"
+#include "ops/backward.h"
+#include "transform/control.h"
 
 typedef struct tgi_lowering {
     tgi_emitter *emitter;
@@ -17,6 +19,15 @@ typedef struct tgi_lowering {
 static inline const tgi_value *tgi_lowered(const tgi_lowering *self, tg_outlet outlet) {
     return self->values[outlet.node][outlet.slot];
 }
+
+/* Whether a node, an output or an assignment reads that output of `node`. */
+bool tgi_is_used(const tgi_lowering *self, const tg_node *node, int slot);
+
+void tgi_lower_graph(tgi_emitter *emitter, const tg_graph *graph, const tgi_value *const *inputs,
+                     const tgi_value **outputs);
+
+typedef void tgi_node_lowering(tgi_lowering *self, const tg_node *node, const tgi_value **results);
+tgi_node_lowering tgi_lower_cond, tgi_lower_scan, tgi_lower_while;
 
 /* Lowers a group, unless an earlier projection of the same x has taken it along. */
 void tgi_lower_group(tgi_lowering *self, const tgi_group *group);

@@ -5,6 +5,7 @@ core_sources += files(
   'hoist.c',
   'layout.c',
   'lower.c',
+  'lower_control.c',
   'lower_group.c',
   'memory.c',
   'optimize.c',

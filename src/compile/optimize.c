@@ -25,26 +25,34 @@ typedef struct nested {
     const tgi_target *target;
 } nested;
 
-static bool optimize_branches(void *context, tg_trace *trace, int index, const tg_var *inputs,
-                              tg_var *outputs) {
+static tg_graph *optimize_body(tg_trace *trace, const tg_graph *body, const tgi_target *target) {
+    tg_graph *optimized = tgi_optimize(body, target, &trace->error);
+    /* Only the outermost graph's guards are checked. */
+    for (int i = 0; optimized && i < optimized->program->guard_count; i++) {
+        tgi_guard guard = optimized->program->guards[i];
+        guard.origin = tgi_pool_string(&trace->pool, guard.origin, &trace->error);
+        guard.turn = (int)trace->guards.count;
+        tgi_trace_add_guard(trace, guard);
+    }
+    return optimized;
+}
+
+static bool optimize_bodies(void *context, tg_trace *trace, int index, const tg_var *inputs,
+                            tg_var *outputs) {
     const nested *outer = context;
     const tg_node *node = &outer->graph->program->nodes[index];
-    if (node->op != &tgi_op_cond)
+    const tg_op *op = node->op;
+    if (!(op->flags & TGI_OP_CONTROL))
         return false;
-    tg_attr attrs[2];
-    for (int i = 0; i < 2; i++) {
-        attrs[i].graph = tgi_optimize(node->attrs[i].graph, outer->target, &trace->error);
-        /* Only the outermost graph's guards are checked. */
-        for (int j = 0; attrs[i].graph && j < attrs[i].graph->program->guard_count; j++) {
-            tgi_guard guard = attrs[i].graph->program->guards[j];
-            guard.origin = tgi_pool_string(&trace->pool, guard.origin, &trace->error);
-            guard.turn = (int)trace->guards.count;
-            tgi_trace_add_guard(trace, guard);
-        }
-    }
-    tg_apply(trace, node->op, attrs, inputs, node->input_count, outputs, node->output_count);
-    for (int i = 0; i < 2; i++)
-        tg_graph_free((tg_graph *)attrs[i].graph);
+    tg_attr *attrs = tgi_pool_copy(&trace->pool, node->attrs, (size_t)op->attr_count, sizeof *attrs,
+                                   &trace->error);
+    for (int i = 0; attrs && i < op->attr_count; i++)
+        if (op->attrs[i].type == TG_ATTR_GRAPH)
+            attrs[i].graph = optimize_body(trace, attrs[i].graph, outer->target);
+    tg_apply(trace, op, attrs, inputs, node->input_count, outputs, node->output_count);
+    for (int i = 0; attrs && i < op->attr_count; i++)
+        if (op->attrs[i].type == TG_ATTR_GRAPH)
+            tg_graph_free((tg_graph *)attrs[i].graph);
     return true;
 }
 
@@ -53,7 +61,7 @@ static tg_graph *optimize_subgraphs(const tg_graph *graph, const tgi_target *tar
     if (!graph->program->nesting)
         return tg_graph_clone(graph);
     nested outer = {graph, target};
-    return tgi_rewrite(graph, &(tgi_rewriting){.rule = optimize_branches, .context = &outer}, err);
+    return tgi_rewrite(graph, &(tgi_rewriting){.rule = optimize_bodies, .context = &outer}, err);
 }
 
 static tg_graph *then(tg_graph *graph, tgi_pass *pass, const tgi_target *target, tg_error *err) {

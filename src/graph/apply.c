@@ -20,7 +20,7 @@ tg_trace *tgi_any_trace(const tg_var *vars, int count) {
     return NULL;
 }
 
-static bool check_operands(tg_trace *trace, const char *op, const tg_var *vars, int count) {
+bool tgi_check_operands(tg_trace *trace, const char *op, const tg_var *vars, int count) {
     if (trace)
         trace->building = op;
     for (int i = 0; tgi_trace_ok(trace) && i < count; i++) {
@@ -40,7 +40,7 @@ static bool check_operands(tg_trace *trace, const char *op, const tg_var *vars, 
 
 tg_trace *tgi_trace_of(const char *op, const tg_var *vars, int count) {
     tg_trace *trace = tgi_any_trace(vars, count);
-    return check_operands(trace, op, vars, count) ? trace : NULL;
+    return tgi_check_operands(trace, op, vars, count) ? trace : NULL;
 }
 
 static bool check_dims(tg_trace *trace, const tg_shape *shape) {
@@ -85,7 +85,7 @@ static bool check_call(tg_trace *trace, const tg_node *node) {
     tg_error *err = &trace->error;
     if (tgi_op_is_source(op))
         return tg_fail(err, TG_ERROR_ARGUMENT, "a source is made by its own function");
-    if (!op->infer || !(op->kernel || op->decompose || op == &tgi_op_cond))
+    if (!op->infer || !(op->kernel || op->decompose || op->flags & TGI_OP_CONTROL))
         return tg_fail(err, TG_ERROR_ARGUMENT, "an op needs `infer`, and `kernel` or `decompose`");
     if (op->flags & TG_OP_BARRIER && !op->kernel)
         return tg_fail(err, TG_ERROR_ARGUMENT, "a barrier needs `kernel`");
@@ -94,7 +94,7 @@ static bool check_call(tg_trace *trace, const tg_node *node) {
         return tg_fail(err, TG_ERROR_ARGUMENT, "it cannot take %d inputs", node->input_count);
     if (op->attr_count && !(node->attrs && op->attrs))
         return tg_fail(err, TG_ERROR_ARGUMENT, "it takes %d attributes", op->attr_count);
-    if (node->output_count < 1 && !(op->flags & TG_OP_EFFECT) && op != &tgi_op_cond)
+    if (node->output_count < 1 && !(op->flags & (TG_OP_EFFECT | TGI_OP_CONTROL)))
         return tg_fail(err, TG_ERROR_ARGUMENT, "only an effect can have no outputs");
     for (int i = 0; i < op->attr_count; i++)
         if (!check_attr(trace, &op->attrs[i], &node->attrs[i]))
@@ -166,6 +166,7 @@ tg_var tgi_trace_add(tg_trace *trace, const tg_node *node, const tg_tensor *bind
         return tgi_failed_var(trace);
     tgi_node_retain(node);
     record->binding = tgi_tensor_retain(binding);
+    record->index = (int32_t)index;
     if (merges)
         tgi_table_add(&trace->node_table, &trace->allocator, hash, index, err);
     return tgi_var_at(trace, (tg_outlet){(int32_t)index, 0});
@@ -186,7 +187,7 @@ static bool is_intercepted(tg_trace *trace, const tg_node *node, const tg_var *i
 }
 
 static void apply(tg_trace *trace, tg_node *node, const tg_var *inputs, tg_var *outputs) {
-    if (!check_operands(trace, node->op->name, inputs, node->input_count))
+    if (!tgi_check_operands(trace, node->op->name, inputs, node->input_count))
         return;
     if (!check_call(trace, node) || !infer(trace, node, inputs)) {
         tgi_trace_blame(trace, node->op->name);
@@ -225,7 +226,7 @@ tg_var tgi_apply(const tg_op *op, const tg_attr *attrs, const tg_var *inputs, in
 void tgi_check_replacement(tg_trace *trace, const tg_node *node, const tg_fact *fact, tg_var var) {
     if (tg_is_none(var))
         tg_trace_fail(trace, TG_ERROR_ARGUMENT, node->op->name, "an output was left unwritten");
-    if (!check_operands(trace, node->op->name, &var, 1))
+    if (!tgi_check_operands(trace, node->op->name, &var, 1))
         return;
     const tg_fact *given = tgi_var_fact(var);
     if (!tgi_guard_same_fact(trace, given, fact))

@@ -13,6 +13,8 @@
  * among them fails the trace in the name of `op`. Guards take that name too, until the next op.
  */
 tg_trace *tgi_trace_of(const char *op, const tg_var *vars, int count);
+/* As `tgi_trace_of`, for Vars that must be of `trace`. */
+bool tgi_check_operands(tg_trace *trace, const char *op, const tg_var *vars, int count);
 /* The first trace that any of `vars` has, failed or not; for `tgi_failed_var`. */
 tg_trace *tgi_any_trace(const tg_var *vars, int count);
 
@@ -40,7 +42,9 @@ extern const tg_op tgi_op_input;
 extern const tg_op tgi_op_param; /* a bound tensor */
 extern const tg_op tgi_op_state;
 extern const tg_op tgi_op_constant; /* a small tensor that is part of the program */
-/* Inputs: the predicate, then the inputs of both branches. Attributes: the two graphs. */
-extern const tg_op tgi_op_cond;
+extern const tg_op tgi_op_argument; /* of a body that is being traced; no graph holds one */
+
+/* A flag of the built-in ops that only run the graphs in their attributes. */
+enum { TGI_OP_CONTROL = 1 << 30 };
 
 #endif

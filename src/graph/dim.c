@@ -293,6 +293,27 @@ tg_dim tg_dim_max(tg_dim a, tg_dim b) {
     return extreme(TGI_GREATEST, a, b);
 }
 
+tg_dim tgi_dim_substitute(tg_dim dim, tg_dim (*replace)(void *context, tg_dim symbol),
+                          void *context) {
+    const tgi_expression *form = dim.form;
+    if (!form || form->kind == TGI_SYMBOL)
+        return form ? replace(context, dim) : dim;
+    if (form->kind != TGI_SUM) {
+        const tg_dim a = tgi_dim_substitute(form->a, replace, context);
+        const tg_dim b = tgi_dim_substitute(form->b, replace, context);
+        return form->kind == TGI_QUOTIENT ? tg_dim_div(a, b) : extreme(form->kind, a, b);
+    }
+    tg_dim sum = tg_dim_of(0);
+    for (const tgi_monomial *term = form->terms; term < form->terms + form->term_count; term++) {
+        tg_dim product = tg_dim_of(term->coefficient);
+        for (int i = 0; i < term->count; i++)
+            product = tg_dim_mul(
+                product, tgi_dim_substitute((tg_dim){.form = term->atoms[i]}, replace, context));
+        sum = tg_dim_add(sum, product);
+    }
+    return sum;
+}
+
 tg_shape tg_shape_of(int rank, const tg_dim *dims) {
     tg_shape shape = {.rank = rank && !dims ? -1 : rank};
     for (int axis = 0; axis < shape.rank && axis < TG_MAX_RANK; axis++)

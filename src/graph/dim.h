@@ -49,6 +49,10 @@ void tgi_write_shape(tgi_writer *writer, const tg_shape *shape);
 int tgi_dim_index(tg_dim dim);
 size_t tgi_dims_count(tgi_dims *dims);
 
+/* `dim` with each of its symbols replaced by what `replace` gives for it. */
+tg_dim tgi_dim_substitute(tg_dim dim, tg_dim (*replace)(void *context, tg_dim symbol),
+                          void *context);
+
 /* From `low` to `high`. An exact value has both equal. */
 typedef struct tgi_range {
     int64_t low, high;

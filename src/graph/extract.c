@@ -16,7 +16,7 @@ typedef struct extractor {
     const tgi_extraction *wanted;
     tg_error *err;
     TGI_ARRAY(frame) stack;
-    TGI_ARRAY(tgi_record *) order;
+    tgi_records order;
     tgi_table capture_table;
     int capture_count; /* captures become the first nodes */
     tgi_program *program;
@@ -44,11 +44,21 @@ static int capture(extractor *self, tg_outlet outlet) {
     return self->capture_count++;
 }
 
+/* A body's arguments are its first inputs, whether or not it reads them. */
+static void capture_arguments(extractor *self) {
+    tgi_outlets *captures = self->wanted->captures;
+    const size_t count = captures->count;
+    captures->count = 0;
+    for (size_t i = 0; i < count; i++)
+        capture(self, captures->items[i]);
+}
+
 static void reach(extractor *self, tg_outlet outlet) {
     tgi_record *record = record_at(self, outlet.node);
     if (is_captured(self, outlet)) {
         capture(self, outlet);
-    } else if (record->visit != self->trace->visits) {
+    } else if (record->visit != self->trace->visits &&
+               (self->wanted->captures || outlet.node >= self->wanted->first)) {
         record->visit = self->trace->visits;
         (void)TGI_PUSH(&self->trace->allocator, &self->stack, ((frame){outlet.node, 0}), self->err);
     }
@@ -92,8 +102,7 @@ static void walk(extractor *self) {
         walk_from(self, trace->inputs.items[i].outlet);
     if (wanted->whole || wanted->captures)
         for (int32_t node = wanted->first; (size_t)node < trace->records.count; node++)
-            if (!record_at(self, node)->in_branch &&
-                tgi_node_is_effect(&record_at(self, node)->node))
+            if (!record_at(self, node)->in_body && tgi_node_is_effect(&record_at(self, node)->node))
                 walk_from(self, (tg_outlet){node, 0});
     for (int i = 0; i < program->assignment_count; i++) {
         walk_from(self, (tg_outlet){program->assignments[i].state, 0});
@@ -111,6 +120,9 @@ static tg_outlet renumber(extractor *self, tg_outlet outlet) {
 
 static void add_node(extractor *self, const tg_node *node) {
     tgi_program *program = self->program;
+    if (node->op == &tgi_op_argument)
+        tg_fail(self->err, TG_ERROR_ARGUMENT,
+                "a Var of the function given to %s is used outside it", node->name);
     tg_node *copy = &program->nodes[program->node_count];
     tg_outlet *inputs =
         tgi_pool_alloc(&program->pool, (size_t)node->input_count, sizeof *inputs, self->err);
@@ -237,6 +249,8 @@ tg_graph *tgi_trace_extract(tg_trace *trace, const tgi_extraction *extraction, t
     extractor self = {.trace = trace, .wanted = extraction, .err = err, .program = program};
     if (extraction->whole)
         add_whole_trace_parts(&self);
+    if (extraction->captures)
+        capture_arguments(&self);
     walk(&self);
     add_nodes(&self);
     add_names(&self);
@@ -253,4 +267,14 @@ tg_graph *tgi_trace_extract(tg_trace *trace, const tgi_extraction *extraction, t
     tgi_free(&trace->allocator, self.order.items);
     tgi_table_free(&self.capture_table, &trace->allocator);
     return graph;
+}
+
+tgi_records tgi_trace_order(tg_trace *trace, const tg_var *roots, int count, int first) {
+    extractor self = {
+        .trace = trace, .wanted = &(tgi_extraction){.first = first}, .err = &trace->error};
+    trace->visits++;
+    for (int i = 0; i < count; i++)
+        walk_from(&self, roots[i].outlet);
+    tgi_free(&trace->allocator, self.stack.items);
+    return self.order;
 }

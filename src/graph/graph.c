@@ -3,7 +3,7 @@
 
 bool tgi_op_is_source(const tg_op *op) {
     return op == &tgi_op_input || op == &tgi_op_param || op == &tgi_op_state ||
-           op == &tgi_op_constant;
+           op == &tgi_op_constant || op == &tgi_op_argument;
 }
 
 bool tgi_node_is_effect(const tg_node *node) {

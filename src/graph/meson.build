@@ -1,8 +1,8 @@
 core_sources += files(
   'apply.c',
   'bind.c',
+  'body.c',
   'compare.c',
-  'cond.c',
   'dim.c',
   'expression.c',
   'extract.c',

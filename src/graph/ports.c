@@ -48,15 +48,16 @@ tg_var tg_input(tg_trace *trace, const char *name, tg_dtype dtype, tg_shape shap
     return tgi_trace_add_source(trace, &tgi_op_input, name, (tg_fact){dtype, shape}, NULL);
 }
 
-static bool check_outside_branch(tg_trace *trace, const char *function) {
-    if (trace->branch_depth)
-        tg_trace_fail(trace, TG_ERROR_ARGUMENT, function, "a branch of tg_cond cannot call it");
+static bool check_outside_body(tg_trace *trace, const char *function) {
+    if (trace->body_depth)
+        tg_trace_fail(trace, TG_ERROR_ARGUMENT, function,
+                      "a branch, a loop or a transformed function cannot call it");
     return tgi_trace_ok(trace);
 }
 
 void tg_output(tg_trace *trace, const char *name, tg_var value) {
     if (!trace || !check_port(trace, __func__, &trace->outputs, name) ||
-        !check_outside_branch(trace, __func__))
+        !check_outside_body(trace, __func__))
         return;
     if (value.trace != trace || !tgi_var_fact(value))
         tg_trace_fail(trace, TG_ERROR_ARGUMENT, __func__, "\"%s\" is not a Var of this trace",
@@ -223,7 +224,7 @@ tg_var tg_state(tg_trace *trace, tg_dtype dtype, tg_shape shape, const char *pat
 
 void tg_assign(tg_var state, tg_var value) {
     tg_trace *trace = tgi_trace_of("assign", (const tg_var[]){state, value}, 2);
-    if (!trace || !check_outside_branch(trace, "assign"))
+    if (!trace || !check_outside_body(trace, "assign"))
         return;
     tgi_record *record = tgi_var_record(state);
     const tg_fact *wanted = tgi_var_fact(state);

@@ -5,44 +5,80 @@ static tg_var var_of(tg_var *const *vars, tg_outlet outlet) {
     return vars[outlet.node][outlet.slot];
 }
 
-static void rewrite_node(tg_trace *trace, const tg_graph *graph, const tgi_rewriting *rewriting,
-                         int index, tg_var **vars) {
-    const tg_node *node = &graph->program->nodes[index];
+typedef struct retracing {
+    tg_trace *trace;
+    const tg_graph *graph;
+    tgi_rewrite_rule *rule;
+    void *context;
+    bool is_inline;       /* into a trace that has sources of its own */
+    const tg_var *inputs; /* for the graph's, if it is inline */
+} retracing;
+
+static void retrace_source(const retracing *self, int index, tg_var *output) {
+    const tg_node *node = &self->graph->program->nodes[index];
+    const tg_tensor *binding = self->graph->bindings[index];
+    if (self->is_inline && node->op == &tgi_op_input)
+        *output = self->inputs[index]; /* inputs are the first nodes */
+    else if (self->is_inline && node->op == &tgi_op_param)
+        *output = tg_param(self->trace, binding);
+    else if (!self->is_inline || !self->rule || node->op != &tgi_op_state ||
+             !self->rule(self->context, self->trace, index, NULL, output))
+        *output =
+            tgi_trace_add_source(self->trace, node->op, node->name, node->outputs[0].fact, binding);
+}
+
+static void retrace_node(const retracing *self, int index, tg_var **vars) {
+    tg_trace *trace = self->trace;
+    const tg_node *node = &self->graph->program->nodes[index];
     tg_var *inputs = tgi_trace_alloc(trace, (size_t)node->input_count, sizeof *inputs);
     tg_var *outputs = vars[index] =
         tgi_trace_alloc(trace, (size_t)node->output_count, sizeof *outputs);
     if (!outputs)
         return;
     if (tgi_op_is_source(node->op)) {
-        outputs[0] = tgi_trace_add_source(trace, node->op, node->name, node->outputs[0].fact,
-                                          graph->bindings[index]);
+        retrace_source(self, index, outputs);
         return;
     }
     for (int i = 0; i < node->input_count; i++)
         inputs[i] = var_of(vars, node->inputs[i]);
-    if (!TGI_PUSH(&trace->allocator, &trace->scopes, node->name, &trace->error))
+    const char *scope = *node->name ? node->name : tgi_trace_scope(trace);
+    if (!TGI_PUSH(&trace->allocator, &trace->scopes, scope, &trace->error))
         return;
-    if (!rewriting->rule || !rewriting->rule(rewriting->context, trace, index, inputs, outputs))
+    if (!self->rule || !self->rule(self->context, trace, index, inputs, outputs))
         tg_apply(trace, node->op, node->attrs, inputs, node->input_count, outputs,
                  node->output_count);
     trace->scopes.count--;
+}
+
+/* The new Vars, by node and slot; NULL if the trace has failed. */
+static tg_var **retrace(const retracing *self) {
+    const tgi_program *program = self->graph->program;
+    tg_var **vars = tgi_trace_alloc(self->trace, (size_t)program->node_count, sizeof *vars);
+    for (int i = 0; tgi_trace_ok(self->trace) && i < program->node_count; i++)
+        retrace_node(self, i, vars);
+    for (int i = 0; tgi_trace_ok(self->trace) && i < program->assignment_count; i++)
+        tg_assign(vars[program->assignments[i].state][0],
+                  var_of(vars, program->assignments[i].value));
+    return tgi_trace_ok(self->trace) ? vars : NULL;
+}
+
+void tgi_replay(tg_trace *trace, const tg_graph *graph, const tg_var *inputs, tg_var *outputs,
+                tgi_rewrite_rule *rule, void *context) {
+    tg_var **vars = retrace(&(retracing){trace, graph, rule, context, true, inputs});
+    for (int i = 0; i < graph->program->output_count; i++)
+        outputs[i] = vars ? var_of(vars, graph->program->outputs[i].outlet) : tgi_failed_var(trace);
 }
 
 static void rewrite_into(tg_trace *trace, const tg_graph *graph, const tgi_rewriting *rewriting) {
     const tgi_program *program = graph->program;
     for (int i = 0; i < program->guard_count; i++)
         tgi_trace_add_guard(trace, program->guards[i]);
-    tg_var **vars = tgi_trace_alloc(trace, (size_t)program->node_count, sizeof *vars);
-    for (int i = 0; tgi_trace_ok(trace) && i < program->node_count; i++)
-        rewrite_node(trace, graph, rewriting, i, vars);
-    if (!tgi_trace_ok(trace))
+    tg_var **vars = retrace(&(retracing){trace, graph, rewriting->rule, rewriting->context});
+    if (!vars)
         return;
     for (int i = 0; i < program->path_count; i++)
         tgi_trace_add_path(trace, program->paths[i].path,
                            vars[program->paths[i].node][0].outlet.node);
-    for (int i = 0; i < program->assignment_count; i++)
-        tg_assign(vars[program->assignments[i].state][0],
-                  var_of(vars, program->assignments[i].value));
     for (int i = 0; tgi_trace_ok(trace) && i < program->output_count; i++) {
         const tg_outlet old = program->outputs[i].outlet;
         const tg_port port = {program->outputs[i].name, var_of(vars, old).outlet};

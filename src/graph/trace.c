@@ -33,9 +33,11 @@ void tg_trace_free(tg_trace *trace) {
         tgi_node_release(&trace->records.items[i]->node);
         tgi_tensor_release(trace->records.items[i]->binding);
     }
+    for (size_t i = 0; i < trace->bodies.count; i++)
+        tg_graph_free(trace->bodies.items[i]);
     void *const arrays[] = {trace->records.items,     trace->inputs.items, trace->outputs.items,
                             trace->assignments.items, trace->guards.items, trace->paths.items,
-                            trace->scopes.items};
+                            trace->scopes.items,      trace->bodies.items};
     for (size_t i = 0; i < TGI_COUNT(arrays); i++)
         tgi_free(&allocator, arrays[i]);
     tgi_table *const tables[] = {&trace->guard_table, &trace->path_table,   &trace->tensor_table,

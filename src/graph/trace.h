@@ -11,8 +11,9 @@ enum { TGI_LARGEST_PROGRAM_CONSTANT = 1024 };
 typedef struct tgi_record {
     tg_node node;
     const tg_tensor *binding;
+    int32_t index;
     int assignment; /* its index plus one, for a state that is assigned */
-    bool in_branch; /* a branch's graph has taken it over */
+    bool in_body;   /* a body's graph has taken it over */
     /* For the extraction numbered `visit`: the node's number in the new graph. */
     int visit, number;
 } tgi_record;
@@ -24,6 +25,7 @@ typedef struct tgi_ports {
 } tgi_ports;
 
 typedef TGI_ARRAY(tg_outlet) tgi_outlets;
+typedef TGI_ARRAY(tgi_record *) tgi_records;
 
 /* May answer for a node, whose facts are known, with other Vars. False lets it be added. */
 typedef bool tgi_interceptor(void *context, tg_trace *trace, const tg_node *node,
@@ -38,17 +40,18 @@ struct tg_trace {
     tgi_dims *dims;
     uint64_t dim_failures; /* those that came before this trace */
 
-    TGI_ARRAY(tgi_record *) records;
+    tgi_records records;
     tgi_ports inputs, outputs;
     TGI_ARRAY(tgi_assignment) assignments;
     TGI_ARRAY(tgi_guard) guards;
     TGI_ARRAY(tgi_path) paths;
+    TGI_ARRAY(tg_graph *) bodies;
     tgi_table guard_table, path_table, tensor_table;
 
     TGI_ARRAY(const char *) scopes;
     const char *inferring; /* the op whose facts are being inferred */
     const char *building;  /* the op that last checked its operands, which other guards name */
-    int branch_depth;
+    int body_depth;
     int visits;
 
     /* For passes. */
@@ -95,16 +98,21 @@ typedef struct tgi_extraction {
     int output_count;
     /* Also takes every input, effect, assignment and guard. */
     bool whole;
-    /* For a branch: gets the outlets made before node `first`, and the sources, that it reads. */
+    /*
+     * For a body: holds its arguments, and gets the outlets made before node `first`, and the
+     * sources, that it reads.
+     */
     tgi_outlets *captures;
     int first;
 } tgi_extraction;
 
 tg_graph *tgi_trace_extract(tg_trace *trace, const tgi_extraction *extraction, tg_error *err);
+/* The nodes from `first` on that `roots` need, in the order a graph would have. Free `items`. */
+tgi_records tgi_trace_order(tg_trace *trace, const tg_var *roots, int count, int first);
 
 /*
  * Makes the Vars of node `index` from those of its inputs, or returns false to have it copied.
- * It is not asked about sources.
+ * Of the sources, it is asked only about states, and only by `tgi_replay`.
  */
 typedef bool tgi_rewrite_rule(void *context, tg_trace *trace, int index, const tg_var *inputs,
                               tg_var *outputs);
@@ -119,6 +127,13 @@ typedef struct tgi_rewriting {
 
 /* Traces `graph` again. Every fact is inferred anew, and must agree with the old one. */
 tg_graph *tgi_rewrite(const tg_graph *graph, const tgi_rewriting *rewriting, tg_error *err);
+
+/*
+ * Adds the nodes and assignments of `graph` to `trace`, on `inputs`, and writes the Vars of its
+ * outputs. `rule` is optional.
+ */
+void tgi_replay(tg_trace *trace, const tg_graph *graph, const tg_var *inputs, tg_var *outputs,
+                tgi_rewrite_rule *rule, void *context);
 
 /* Fails the trace unless `var` can stand for an outlet of `node` with `fact`. */
 void tgi_check_replacement(tg_trace *trace, const tg_node *node, const tg_fact *fact, tg_var var);

@@ -1,5 +1,5 @@
 /* Attention, and the cache that it reads. */
-#include "ops/common.h"
+#include "ops/rules.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -28,7 +28,9 @@ static bool check_heads(const tg_inference *inference, tg_error *err) {
            tgi_refuse(err, "the keys' heads must divide the queries'");
 }
 
-static bool infer_attention(const tg_inference *inference, tg_error *err) {
+/* Checks the forward op's inputs, which `others` follow, and gives the shape of its result. */
+static bool check_attention(const tg_inference *inference, int others, tg_shape *result,
+                            tg_error *err) {
     const tg_fact *queries = inference->inputs[QUERIES];
     const tg_attr *attrs = inference->attrs;
     if (!tgi_check_wide(queries, err) || !check_heads(inference, err))
@@ -38,7 +40,7 @@ static bool infer_attention(const tg_inference *inference, tg_error *err) {
     const bool has_positions = attrs[TGI_ATTENTION_HAS_POSITIONS].integer;
     const bool has_mask = attrs[TGI_ATTENTION_HAS_MASK].integer;
     const bool has_bias = attrs[TGI_ATTENTION_HAS_BIAS].integer;
-    if (inference->input_count != FIRST_OPTIONAL + has_positions + has_mask + has_bias)
+    if (inference->input_count != FIRST_OPTIONAL + has_positions + has_mask + has_bias + others)
         return tg_fail(err, TG_ERROR_ARGUMENT, "the inputs are not those that the attributes name");
 
     tg_trace *trace = inference->trace;
@@ -53,18 +55,33 @@ static bool infer_attention(const tg_inference *inference, tg_error *err) {
     if (has_bias && !tgi_guard_fact(trace, *next, queries->dtype, shape))
         return tgi_refuse(err, "the bias must be [batch, heads, tokens, keys] like the queries");
     shape.dims[SIZE] = inference->inputs[VALUES]->shape.dims[SIZE];
-    return tgi_infer_result(inference, queries->dtype, &shape);
+    *result = shape;
+    return true;
+}
+
+static bool infer_attention(const tg_inference *inference, tg_error *err) {
+    tg_shape shape;
+    return check_attention(inference, 0, &shape, err) &&
+           tgi_infer_result(inference, inference->inputs[QUERIES]->dtype, &shape);
+}
+
+/* `rows [batch, heads, tokens, k]` as one matrix for each of `kv_heads`. */
+static tg_var group_rows(tg_var rows, tg_dim kv_heads) {
+    const tg_shape shape = tg_var_shape(rows);
+    const tg_dim *dims = shape.dims;
+    const tg_dim count = tg_dim_mul(tg_dim_div(dims[HEADS], kv_heads), dims[TOKENS]);
+    return tg_reshape(rows, TG_SHAPE(dims[BATCH], kv_heads, count, dims[SIZE]));
 }
 
 /* `rows [batch, heads, tokens, k]` times the `matrices [batch, kv_heads, k, n]` that they share. */
 static tg_var multiply_grouped(tg_var rows, tg_var matrices) {
     tg_shape shape = tg_var_shape(rows);
-    const tg_dim *dims = shape.dims;
-    const tg_dim kv_heads = tg_var_dim(matrices, HEADS);
-    const tg_dim group_rows = tg_dim_mul(tg_dim_div(dims[HEADS], kv_heads), dims[TOKENS]);
-    rows = tg_reshape(rows, TG_SHAPE(dims[BATCH], kv_heads, group_rows, dims[SIZE]));
     shape.dims[SIZE] = tg_var_dim(matrices, SIZE);
-    return tg_reshape(tg_matmul(rows, matrices), shape);
+    return tg_reshape(tg_matmul(group_rows(rows, tg_var_dim(matrices, HEADS)), matrices), shape);
+}
+
+static tg_var finite_part(tg_var x) {
+    return tg_where(tg_or(tg_is_nan(x), tg_is_inf(x)), tg_number(0), x);
 }
 
 /*
@@ -74,9 +91,9 @@ static tg_var multiply_grouped(tg_var rows, tg_var matrices) {
 static tg_var mix_seen_values(tg_var weights, tg_var values, tg_var seen) {
     const tg_dtype dtype = tg_var_dtype(weights);
     const tg_var is_nan = tg_is_nan(values);
-    const tg_var finite = tg_where(tg_or(is_nan, tg_is_inf(values)), tg_number(0), values);
+
     const tg_var sight = tg_broadcast(tg_cast(seen, dtype), tg_var_shape(weights));
-    tg_var mixed = multiply_grouped(weights, finite);
+    tg_var mixed = multiply_grouped(weights, finite_part(values));
     for (int sign = -1; sign <= 1; sign += 2) {
         const tg_var infinity = tg_number(copysign(INFINITY, sign));
         const tg_var marked = tg_cast(tg_or(is_nan, tg_equal(values, infinity)), dtype);
@@ -86,12 +103,10 @@ static tg_var mix_seen_values(tg_var weights, tg_var values, tg_var seen) {
     return mixed;
 }
 
-static void decompose_attention(const tg_var *inputs, int input_count, const tg_attr *attrs,
-                                tg_var *outputs) {
-    (void)input_count;
+/* The weight of each key for each query. `*sight` tells which keys are seen, or is none if all. */
+static tg_var weigh_keys(const tg_var *inputs, const tg_attr *attrs, tg_var *sight) {
     const tg_var queries = inputs[QUERIES];
     const tg_var keys = tg_cast(inputs[KEYS], tg_var_dtype(queries));
-    const tg_var values = tg_cast(inputs[VALUES], tg_var_dtype(queries));
     const tg_var *next = inputs + FIRST_OPTIONAL;
     tg_var seen = tg_none();
     if (attrs[TGI_ATTENTION_HAS_POSITIONS].integer)
@@ -111,8 +126,17 @@ static void decompose_attention(const tg_var *inputs, int input_count, const tg_
     /* A softmax, but a row of -infinity gives zeros. */
     const tg_var peak = tgi_peak(scores, TG_AXES(-1));
     const tg_var is_blind = tg_equal(peak, tg_number(-INFINITY));
-    tg_var weights = tg_exp(tg_sub(scores, tg_where(is_blind, tg_number(0), peak)));
-    weights = tg_div(weights, tg_where(is_blind, tg_number(1), tg_sum(weights, TG_KEEP_AXES(-1))));
+    const tg_var weights = tg_exp(tg_sub(scores, tg_where(is_blind, tg_number(0), peak)));
+    *sight = seen;
+    return tg_div(weights, tg_where(is_blind, tg_number(1), tg_sum(weights, TG_KEEP_AXES(-1))));
+}
+
+static void decompose_attention(const tg_var *inputs, int input_count, const tg_attr *attrs,
+                                tg_var *outputs) {
+    (void)input_count;
+    tg_var seen;
+    const tg_var weights = weigh_keys(inputs, attrs, &seen);
+    const tg_var values = tg_cast(inputs[VALUES], tg_var_dtype(weights));
     outputs[0] = tg_is_none(seen) ? multiply_grouped(weights, values)
                                   : mix_seen_values(weights, values, seen);
 }
@@ -122,13 +146,95 @@ static const tg_attr_spec attention_attrs[] = {
     [TGI_ATTENTION_HAS_POSITIONS] = {"has_positions", TG_ATTR_BOOL},
     [TGI_ATTENTION_HAS_MASK] = {"has_mask", TG_ATTR_BOOL},
     [TGI_ATTENTION_HAS_BIAS] = {"has_bias", TG_ATTR_BOOL},
+    [TGI_ATTENTION_OF_BIAS] = {"of_bias", TG_ATTR_BOOL}, /* only for the backward op */
 };
 
+static bool infer_attention_backward(const tg_inference *inference, tg_error *err) {
+    const tg_fact *const *inputs = inference->inputs;
+    const int count = inference->input_count;
+    const tg_dtype dtype = inputs[QUERIES]->dtype;
+    tg_shape shape;
+    if (!check_attention(inference, 2, &shape, err))
+        return false;
+    if (!tgi_guard_fact(inference->trace, inputs[count - 2], dtype, shape) ||
+        !tgi_guard_fact(inference->trace, inputs[count - 1], dtype, shape))
+        return tgi_refuse(err, "the last two inputs must be like attention's result");
+    const bool of_bias = inference->output_count == FIRST_OPTIONAL + 1 &&
+                         inference->attrs[TGI_ATTENTION_HAS_BIAS].integer;
+    if (inference->output_count != FIRST_OPTIONAL + of_bias ||
+        inference->attrs[TGI_ATTENTION_OF_BIAS].integer != of_bias)
+        return tg_fail(err, TG_ERROR_ARGUMENT,
+                       "the outputs are not those that the attributes name");
+    for (int i = 0; i < inference->output_count; i++)
+        inference->outputs[i] = (tg_fact){dtype, inputs[i < FIRST_OPTIONAL ? i : count - 3]->shape};
+    return true;
+}
+
+/* The transpose of `a` times `b`, summed over the query heads that share each of `kv_heads`. */
+static tg_var multiply_across_queries(tg_var a, tg_var b, tg_dim kv_heads) {
+    return tg_matmul(tg_swap_axes(group_rows(a, kv_heads), TOKENS, SIZE), group_rows(b, kv_heads));
+}
+
+static void decompose_attention_backward(const tg_var *inputs, int input_count,
+                                         const tg_attr *attrs, tg_var *outputs) {
+    const tg_var result = inputs[input_count - 2];
+    const tg_var g = inputs[input_count - 1];
+    const tg_dim kv_heads = tg_var_dim(inputs[KEYS], HEADS);
+    const tg_var scale = tg_number(attrs[TGI_ATTENTION_SCALE].real);
+    tg_var seen;
+    const tg_var weights = weigh_keys(inputs, attrs, &seen);
+    tg_var keys = tg_cast(inputs[KEYS], tg_var_dtype(g));
+    tg_var values = tg_cast(inputs[VALUES], tg_var_dtype(g));
+    if (!tg_is_none(seen)) {
+        /* What is seen and not finite still spreads, through the weights or the result. */
+        keys = finite_part(keys);
+        values = finite_part(values);
+    }
+    const tg_var of_weights = multiply_grouped(g, tg_swap_axes(values, TOKENS, SIZE));
+    tg_var of_scores =
+        tg_mul(weights, tg_sub(of_weights, tg_sum(tg_mul(g, result), TG_KEEP_AXES(-1))));
+    if (!tg_is_none(seen))
+        of_scores = tg_where(seen, of_scores, tg_number(0));
+    outputs[QUERIES] = tg_mul(multiply_grouped(of_scores, keys), scale);
+    outputs[KEYS] = tg_mul(multiply_across_queries(of_scores, inputs[QUERIES], kv_heads), scale);
+    outputs[VALUES] = multiply_across_queries(weights, g, kv_heads);
+    if (attrs[TGI_ATTENTION_OF_BIAS].integer)
+        outputs[FIRST_OPTIONAL] = of_scores;
+}
+
+const tg_op tgi_op_attention_backward = {.name = "attention_backward",
+                                         TGI_ATTRS(attention_attrs),
+                                         TGI_INPUTS(FIRST_OPTIONAL + 2, MAX_INPUTS + 2),
+                                         .infer = infer_attention_backward,
+                                         .decompose = decompose_attention_backward,
+                                         .batch = tgi_batch_into_batch};
+
+static bool attention_gradient(const tg_backward *backward) {
+    const int count = backward->input_count;
+    const bool of_bias =
+        backward->attrs[TGI_ATTENTION_HAS_BIAS].integer && backward->wanted[count - 1];
+    tg_attr attrs[TGI_COUNT(attention_attrs)] = {[TGI_ATTENTION_OF_BIAS] = {.integer = of_bias}};
+    memcpy(attrs, backward->attrs, TGI_ATTENTION_OF_BIAS * sizeof *attrs);
+    tg_var inputs[MAX_INPUTS + 2];
+    memcpy(inputs, backward->inputs, (size_t)count * sizeof *inputs);
+    inputs[count] = backward->outputs[0];
+    inputs[count + 1] = backward->cotangents[0];
+    tg_var gradients[FIRST_OPTIONAL + 1];
+    tg_apply(inputs[0].trace, &tgi_op_attention_backward, attrs, inputs, count + 2, gradients,
+             FIRST_OPTIONAL + of_bias);
+    for (int i = 0; i < FIRST_OPTIONAL + of_bias; i++)
+        backward->gradients[i < FIRST_OPTIONAL ? i : count - 1] = gradients[i];
+    return true;
+}
+
 const tg_op tgi_op_attention = {.name = "attention",
-                                TGI_ATTRS(attention_attrs),
+                                .attrs = attention_attrs,
+                                .attr_count = TGI_ATTENTION_OF_BIAS,
                                 TGI_INPUTS(FIRST_OPTIONAL, MAX_INPUTS),
                                 .infer = infer_attention,
-                                .decompose = decompose_attention};
+                                .decompose = decompose_attention,
+                                .gradient = attention_gradient,
+                                .batch = tgi_batch_into_batch};
 
 /* The positions of the tokens of `x [batch, heads, tokens, size]`, as i64 [batch, tokens]. */
 static tg_var token_positions(const char *op, tg_var x, tg_var positions) {
@@ -234,10 +340,19 @@ static bool cache_append_kernel(const tg_kernel_call *call, tg_error *err) {
     return true;
 }
 
+static bool cache_append_gradient(const tg_backward *backward) {
+    const tg_var places = tg_expand_dims(tg_expand_dims(backward->inputs[2], HEADS), SIZE);
+    tgi_overwrite_gradients(backward->cotangents[0], places, TOKENS, &backward->gradients[0],
+                            &backward->gradients[1]);
+    return true;
+}
+
 const tg_op tgi_op_cache_append = {.name = "cache_append",
                                    TGI_INPUTS(3, 3),
                                    .infer = infer_cache_append,
-                                   .kernel = cache_append_kernel};
+                                   .kernel = cache_append_kernel,
+                                   .gradient = cache_append_gradient,
+                                   .batch = tgi_batch_into_batch};
 
 tg_var tg_cache_append(tg_var cache, tg_var entries, tg_var positions) {
     const char *op = tgi_op_cache_append.name;

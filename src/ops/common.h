@@ -3,7 +3,7 @@
 #define TGI_OPS_COMMON_H
 
 #include "graph/build.h"
-#include "ops/ops.h"
+#include "ops/backward.h"
 
 /* The primitives that no pass or back end needs to recognise. */
 extern const tg_op tgi_op_product;
@@ -16,6 +16,8 @@ extern const tg_op tgi_op_dynamic_slice;
 extern const tg_op tgi_op_dynamic_update;
 extern const tg_op tgi_op_iota;
 extern const tg_op tgi_op_random_bits;
+extern const tg_op tgi_op_identity;
+extern const tg_op tgi_op_stop_gradient;
 
 /* Members of a `tg_op`. */
 #define TGI_ATTRS(specs) .attrs = (specs), .attr_count = TGI_COUNT(specs)
@@ -62,9 +64,14 @@ tg_var tgi_fit(const char *op, const char *role, tg_var x, tg_shape shape);
 
 /* Element i along `axis` is x[start + i * step]. */
 tg_var tgi_slice(tg_var x, int axis, tg_dim start, tg_dim length, int64_t step);
+/* The node of that name. */
+tg_var tgi_take_transposed(tg_var values, tg_var indices, int axis, tg_dim size);
 /* `length` i64 values that count up from `start`. */
 tg_var tgi_count_from(tg_trace *trace, tg_dim start, tg_dim length);
-/* The largest of floats along `axes`, which are kept; -infinity where there are none. */
+/*
+ * The largest of floats along `axes`, which are kept; -infinity where there are none. It is a shift
+ * for `exp` that cancels, so it has no gradient.
+ */
 tg_var tgi_peak(tg_var x, tg_axes axes);
 
 /* Inference. */

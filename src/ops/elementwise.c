@@ -1,6 +1,6 @@
 /* The elementwise nodes: their table, inference and reference kernel. */
-#include "ops/common.h"
 #include "ops/formulas.h"
+#include "ops/rules.h"
 
 enum { MAX_ARITY = 3 };
 
@@ -189,7 +189,8 @@ static const tg_attr_spec cast_attrs[] = {{"dtype", TG_ATTR_DTYPE}};
 
 #define MEMBERS(id, text, arity, infer_function)                                                   \
     .name = (text), TGI_INPUTS(arity, arity), .infer = (infer_function),                           \
-    .kernel = elementwise_kernel, .data = &formulas[id]
+    .kernel = elementwise_kernel, .gradient = tgi_elementwise_gradient,                            \
+    .batch = tgi_batch_elementwise, .data = &formulas[id]
 #define OP(id, name, arity, ...) [TGI_##id] = {MEMBERS(TGI_##id, #name, arity, infer_formula)},
 static const tg_op ops[TGI_ELEMENTWISE_COUNT] = {
     [TGI_CAST] = {MEMBERS(TGI_CAST, "cast", 1, infer_cast), TGI_ATTRS(cast_attrs)},

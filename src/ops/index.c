@@ -1,5 +1,5 @@
 /* Reading and writing at places that are met at run time. */
-#include "ops/common.h"
+#include "ops/rules.h"
 
 #include <inttypes.h>
 
@@ -71,14 +71,101 @@ static bool take_kernel(const tg_kernel_call *call, tg_error *err) {
     return true;
 }
 
+static bool take_gradient(const tg_backward *backward) {
+    const int axis = (int)backward->attrs[0].integer;
+    backward->gradients[0] = tgi_take_transposed(backward->cotangents[0], backward->inputs[1], axis,
+                                                 tg_var_dim(backward->inputs[0], axis));
+    return true;
+}
+
+/* Each example takes from its own x, which is a gather. */
+static tg_var take_in_each(tg_var x, tg_var indices, int axis) {
+    const tg_shape places = tg_var_shape(indices);
+    tg_shape spread = tg_var_shape(x);
+    for (int other = 1; other < spread.rank; other++)
+        spread.dims[other] =
+            other == axis ? tgi_shape_product(&places, 1, places.rank) : tg_dim_of(1);
+    tg_shape shape = tg_var_shape(x);
+    tgi_shape_remove(&shape, axis);
+
+    for (int i = 1; i < places.rank; i++)
+        tgi_shape_insert(&shape, axis + i - 1, places.dims[i]);
+    return tg_reshape(tg_gather(x, tg_reshape(indices, spread), axis), shape);
+}
+
+static bool batch_take(const tg_batching *batching) {
+    const int axis = (int)batching->attrs[0].integer;
+    const tg_var x = batching->inputs[0];
+    const tg_var indices = batching->inputs[1];
+    batching->outputs[0] = !batching->mapped[1] ? tg_take(x, indices, axis + 1)
+                           : !batching->mapped[0]
+                               ? tgi_move_axis(tg_take(x, indices, axis), axis, 0)
+                               : take_in_each(x, indices, axis + 1);
+    return true;
+}
+
 const tg_op tgi_op_take = {.name = "take",
                            TGI_ATTRS(tgi_axis_attrs),
                            TGI_INPUTS(2, 2),
                            .infer = infer_take,
-                           .kernel = take_kernel};
+                           .kernel = take_kernel,
+                           .gradient = take_gradient,
+                           .batch = batch_take};
 
 tg_var tg_take(tg_var x, tg_var indices, int axis) {
     return read_at(&tgi_op_take, x, indices, axis);
+}
+
+static bool infer_take_transposed(const tg_inference *inference, tg_error *err) {
+    const tg_fact *values = inference->inputs[0];
+    const tg_fact *indices = inference->inputs[1];
+    const int64_t axis = inference->attrs[0].integer;
+    const tg_shape *size = &inference->attrs[1].dims;
+    if (!check_operands(inference, err))
+        return false;
+    tg_shape shape = values->shape;
+    if (size->rank != 1 ||
+        !tgi_guard_fact(inference->trace, indices, TG_I64, TG_SHAPE(shape.dims[axis])))
+        return tgi_refuse(err, "needs one size, and an index for each element along the axis");
+    shape.dims[axis] = size->dims[0];
+    return tgi_infer_result(inference, values->dtype, &shape);
+}
+
+static void decompose_take_transposed(const tg_var *inputs, int input_count, const tg_attr *attrs,
+                                      tg_var *outputs) {
+    (void)input_count;
+    const int axis = (int)attrs[0].integer;
+    tg_shape shape = tg_var_shape(inputs[0]);
+    tg_shape places = shape;
+    for (int other = 0; other < shape.rank; other++)
+        places.dims[other] = other == axis ? shape.dims[axis] : tg_dim_of(1);
+    shape.dims[axis] = attrs[1].dims.dims[0];
+    outputs[0] = tg_scatter_add(tg_full(inputs[0].trace, tg_var_dtype(inputs[0]), shape, 0),
+                                tg_reshape(inputs[1], places), inputs[0], axis);
+}
+
+static bool take_transposed_gradient(const tg_backward *backward) {
+    backward->gradients[0] =
+        tg_take(backward->cotangents[0], backward->inputs[1], (int)backward->attrs[0].integer);
+    return true;
+}
+
+static const tg_attr_spec axis_length_attrs[] = {{"axis", TG_ATTR_INT}, {"length", TG_ATTR_DIMS}};
+
+const tg_op tgi_op_take_transposed = {.name = "take_transposed",
+                                      TGI_ATTRS(axis_length_attrs),
+                                      TGI_INPUTS(2, 2),
+                                      .infer = infer_take_transposed,
+                                      .decompose = decompose_take_transposed,
+                                      .gradient = take_transposed_gradient};
+
+tg_var tgi_take_transposed(tg_var values, tg_var indices, int axis, tg_dim size) {
+    const tg_shape places = tg_var_shape(indices);
+    const tg_var inputs[] = {places.rank ? tg_flatten(values, axis, axis + places.rank - 1)
+                                         : tg_expand_dims(values, axis),
+                             tg_reshape(indices, TG_SHAPE(tg_shape_count(&places)))};
+    const tg_attr attrs[] = {{.integer = axis}, {.dims = TG_SHAPE(size)}};
+    return tgi_apply(&tgi_op_take_transposed, attrs, inputs, 2);
 }
 
 static bool infer_gather(const tg_inference *inference, tg_error *err) {
@@ -117,11 +204,23 @@ static bool gather_kernel(const tg_kernel_call *call, tg_error *err) {
     return true;
 }
 
+static bool gather_gradient(const tg_backward *backward) {
+    const int axis = (int)backward->attrs[0].integer;
+    const tg_var g = backward->cotangents[0];
+    tg_shape shape = tg_var_shape(g);
+    shape.dims[axis] = tg_var_dim(backward->inputs[0], axis);
+    backward->gradients[0] =
+        tg_scatter_add(tg_full(g.trace, tg_var_dtype(g), shape, 0), backward->inputs[1], g, axis);
+    return true;
+}
+
 const tg_op tgi_op_gather = {.name = "gather",
                              TGI_ATTRS(tgi_axis_attrs),
                              TGI_INPUTS(2, 2),
                              .infer = infer_gather,
-                             .kernel = gather_kernel};
+                             .kernel = gather_kernel,
+                             .gradient = gather_gradient,
+                             .batch = tgi_batch_along_axis};
 
 tg_var tg_gather(tg_var x, tg_var indices, int axis) {
     return read_at(&tgi_op_gather, x, indices, axis);
@@ -209,18 +308,47 @@ static bool scatter_kernel(const tg_kernel_call *call, tg_error *err) {
     return true;
 }
 
+void tgi_overwrite_gradients(tg_var g, tg_var indices, int axis, tg_var *of_x, tg_var *of_updates) {
+    tg_shape along = tg_var_shape(indices);
+    for (int other = 0; other < along.rank; other++)
+        along.dims[other] = other == axis ? along.dims[axis] : tg_dim_of(1);
+    const tg_var turns = tg_reshape(tg_iota(g.trace, TG_I64, along.dims[axis]), along);
+    const tg_var winners =
+        tg_scatter(tg_full(g.trace, TG_I64, tg_var_shape(g), 0), indices, turns, axis);
+    *of_x = tg_scatter(g, indices, tg_number(0), axis);
+    *of_updates = tg_where(tg_equal(tg_gather(winners, indices, axis), turns),
+                           tg_gather(g, indices, axis), tg_number(0));
+}
+
+static bool scatter_gradient(const tg_backward *backward) {
+    tgi_overwrite_gradients(backward->cotangents[0], backward->inputs[1],
+                            (int)backward->attrs[0].integer, &backward->gradients[0],
+                            &backward->gradients[2]);
+    return true;
+}
+
 const tg_op tgi_op_scatter = {.name = "scatter",
                               TGI_ATTRS(tgi_axis_attrs),
                               TGI_INPUTS(3, 3),
                               .infer = infer_scatter,
-                              .kernel = scatter_kernel};
+                              .kernel = scatter_kernel,
+                              .gradient = scatter_gradient,
+                              .batch = tgi_batch_along_axis};
+
+static bool scatter_add_gradient(const tg_backward *backward) {
+    backward->gradients[2] =
+        tg_gather(backward->cotangents[0], backward->inputs[1], (int)backward->attrs[0].integer);
+    return tgi_pass_gradient(backward);
+}
 
 const tg_op tgi_op_scatter_add = {.name = "scatter_add",
                                   TGI_ATTRS(tgi_axis_attrs),
                                   TGI_INPUTS(3, 3),
                                   .infer = infer_scatter,
                                   .kernel = scatter_kernel,
-                                  .scratch_size = scatter_add_scratch_size};
+                                  .scratch_size = scatter_add_scratch_size,
+                                  .gradient = scatter_add_gradient,
+                                  .batch = tgi_batch_along_axis};
 
 static tg_var scatter(const tg_op *op, tg_var x, tg_var indices, tg_var updates, int axis) {
     const tg_fact *fact = tgi_operand_axis(op->name, x, &axis);
@@ -291,13 +419,28 @@ static bool dynamic_slice_kernel(const tg_kernel_call *call, tg_error *err) {
     return true;
 }
 
-static const tg_attr_spec dynamic_slice_attrs[] = {{"axis", TG_ATTR_INT}, {"length", TG_ATTR_DIMS}};
+static bool dynamic_slice_gradient(const tg_backward *backward) {
+    backward->gradients[0] =
+        tg_dynamic_update(tgi_zeros_like(backward->inputs[0]), (int)backward->attrs[0].integer,
+                          backward->inputs[1], backward->cotangents[0]);
+    return true;
+}
+
+static bool batch_dynamic_slice(const tg_batching *batching) {
+    if (!batching->mapped[1])
+        batching->outputs[0] =
+            tg_dynamic_slice(batching->inputs[0], (int)batching->attrs[0].integer + 1,
+                             batching->inputs[1], batching->attrs[1].dims.dims[0]);
+    return !batching->mapped[1];
+}
 
 const tg_op tgi_op_dynamic_slice = {.name = "dynamic_slice",
-                                    TGI_ATTRS(dynamic_slice_attrs),
+                                    TGI_ATTRS(axis_length_attrs),
                                     TGI_INPUTS(2, 2),
                                     .infer = infer_dynamic_slice,
-                                    .kernel = dynamic_slice_kernel};
+                                    .kernel = dynamic_slice_kernel,
+                                    .gradient = dynamic_slice_gradient,
+                                    .batch = batch_dynamic_slice};
 
 tg_var tg_dynamic_slice(tg_var x, int axis, tg_var start, tg_dim length) {
     if (!tgi_operand_axis("dynamic_slice", x, &axis))
@@ -330,11 +473,33 @@ static bool dynamic_update_kernel(const tg_kernel_call *call, tg_error *err) {
     return true;
 }
 
+static bool dynamic_update_gradient(const tg_backward *backward) {
+    const int axis = (int)backward->attrs[0].integer;
+    const tg_var g = backward->cotangents[0];
+    const tg_var start = backward->inputs[1];
+    const tg_var update = backward->inputs[2];
+    backward->gradients[0] = tg_dynamic_update(g, axis, start, tgi_zeros_like(update));
+    backward->gradients[2] = tg_dynamic_slice(g, axis, start, tg_var_dim(update, axis));
+    return true;
+}
+
+static bool batch_dynamic_update(const tg_batching *batching) {
+    const tg_var *inputs = batching->inputs;
+    const bool *mapped = batching->mapped;
+    if (!mapped[1])
+        batching->outputs[0] = tg_dynamic_update(tgi_stacked(inputs[0], mapped[0], batching->size),
+                                                 (int)batching->attrs[0].integer + 1, inputs[1],
+                                                 tgi_stacked(inputs[2], mapped[2], batching->size));
+    return !mapped[1];
+}
+
 const tg_op tgi_op_dynamic_update = {.name = "dynamic_update",
                                      TGI_ATTRS(tgi_axis_attrs),
                                      TGI_INPUTS(3, 3),
                                      .infer = infer_dynamic_update,
-                                     .kernel = dynamic_update_kernel};
+                                     .kernel = dynamic_update_kernel,
+                                     .gradient = dynamic_update_gradient,
+                                     .batch = batch_dynamic_update};
 
 tg_var tg_dynamic_update(tg_var x, int axis, tg_var start, tg_var update) {
     const char *op = tgi_op_dynamic_update.name;

@@ -1,5 +1,5 @@
 /* Matrix products. */
-#include "ops/common.h"
+#include "ops/rules.h"
 
 enum { TILE_ROWS = 8 };
 
@@ -75,8 +75,27 @@ static bool matmul_kernel(const tg_kernel_call *call, tg_error *err) {
     return true;
 }
 
-const tg_op tgi_op_matmul = {
-    .name = "matmul", TGI_INPUTS(2, 2), .infer = infer_matmul, .kernel = matmul_kernel};
+static bool matmul_gradient(const tg_backward *backward) {
+    const tg_var g = backward->cotangents[0];
+    if (backward->wanted[0])
+        backward->gradients[0] = tg_matmul(g, tg_swap_axes(backward->inputs[1], -1, -2));
+    if (backward->wanted[1])
+        backward->gradients[1] = tg_matmul(tg_swap_axes(backward->inputs[0], -1, -2), g);
+    return true;
+}
+
+static bool batch_matmul(const tg_batching *batching) {
+    const tg_var a = batching->inputs[0];
+    batching->outputs[0] = tg_cast(tg_matmul(a, batching->inputs[1]), tg_var_dtype(a));
+    return true;
+}
+
+const tg_op tgi_op_matmul = {.name = "matmul",
+                             TGI_INPUTS(2, 2),
+                             .infer = infer_matmul,
+                             .kernel = matmul_kernel,
+                             .gradient = matmul_gradient,
+                             .batch = batch_matmul};
 
 /* `leading`, followed by two more sizes. */
 static tg_shape stack_of(tg_shape leading, tg_dim rows, tg_dim columns) {

@@ -1,5 +1,5 @@
 /* Softmax and the norms: ops that rescale each row. */
-#include "ops/common.h"
+#include "ops/rules.h"
 
 #include <math.h>
 
@@ -28,8 +28,19 @@ static void decompose_softmax(const tg_var *inputs, int input_count, const tg_at
     outputs[0] = tg_div(weights, tg_sum(weights, TG_KEEP_AXES(-1)));
 }
 
-const tg_op tgi_op_softmax = {
-    .name = "softmax", TGI_INPUTS(1, 1), .infer = infer_rows, .decompose = decompose_softmax};
+static bool softmax_gradient(const tg_backward *backward) {
+    const tg_var y = backward->outputs[0];
+    const tg_var g = backward->cotangents[0];
+    backward->gradients[0] = tg_mul(y, tg_sub(g, tg_sum(tg_mul(g, y), TG_KEEP_AXES(-1))));
+    return true;
+}
+
+const tg_op tgi_op_softmax = {.name = "softmax",
+                              TGI_INPUTS(1, 1),
+                              .infer = infer_rows,
+                              .decompose = decompose_softmax,
+                              .gradient = softmax_gradient,
+                              .batch = tgi_batch_first_input};
 
 tg_var tg_softmax(tg_var x, int axis) {
     const tg_fact *fact = tgi_operand_axis("softmax", x, &axis);
@@ -74,13 +85,15 @@ const tg_op tgi_op_rms_norm = {.name = "rms_norm",
                                TGI_ATTRS(norm_attrs),
                                TGI_INPUTS(2, 2),
                                .infer = infer_rows,
-                               .decompose = decompose_rms_norm};
+                               .decompose = decompose_rms_norm,
+                               .batch = tgi_batch_first_input};
 
 const tg_op tgi_op_layer_norm = {.name = "layer_norm",
                                  TGI_ATTRS(norm_attrs),
                                  TGI_INPUTS(3, 3),
                                  .infer = infer_rows,
-                                 .decompose = decompose_layer_norm};
+                                 .decompose = decompose_layer_norm,
+                                 .batch = tgi_batch_first_input};
 
 static tg_var normalize(const tg_op *op, tg_var x, tg_var weight, tg_var bias, double epsilon) {
     const tg_fact *fact = tgi_float_operand(op->name, "x", x, 1, TG_MAX_RANK);

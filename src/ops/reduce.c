@@ -1,7 +1,8 @@
 /* Reductions and running sums. */
-#include "ops/common.h"
+#include "ops/rules.h"
 
 #include <math.h>
+#include <tgraph/transform.h>
 
 /* The input, as the place of each result and the elements that are reduced from that place. */
 typedef struct reduction {
@@ -136,14 +137,68 @@ static bool infer_arg_extreme(const tg_inference *inference, tg_error *err) {
            tgi_infer_result(inference, TG_I64, &shape);
 }
 
+static tg_var reduce_like(const tg_backward *backward, const tg_op *op, tg_var x) {
+    return tgi_apply(op, backward->attrs, &x, 1);
+}
+
+static tg_var count_like(const tg_backward *backward, tg_var marks) {
+    return reduce_like(backward, &tgi_op_sum,
+                       tg_cast(marks, tgi_wide(tg_var_dtype(backward->inputs[0]))));
+}
+
+/* Equal extremes share the cotangent. */
+static bool extreme_gradient(const tg_backward *backward) {
+    const tg_var is_extreme = tg_equal(backward->inputs[0], backward->outputs[0]);
+    const tg_var share = tg_div(backward->cotangents[0], count_like(backward, is_extreme));
+    backward->gradients[0] = tg_where(is_extreme, share, tg_number(0));
+    return true;
+}
+
+/*
+ * The product of the other elements. Zeros cannot be divided out, so their product is kept apart,
+ * written so that its own derivative is right too.
+ */
+static bool product_gradient(const tg_backward *backward) {
+    const tg_var x = backward->inputs[0];
+    const tg_var zero = tg_number(0);
+    const tg_var one = tg_number(1);
+    const tg_var is_zero = tg_equal(x, zero);
+    const tg_var zeros = count_like(backward, is_zero);
+    const tg_var nonzero = tg_where(is_zero, one, x);
+    const tg_var other_nonzero = tg_div(reduce_like(backward, &tgi_op_product, nonzero), nonzero);
+    const tg_var partner =
+        tg_sub(reduce_like(backward, &tgi_op_sum, tg_where(is_zero, x, zero)), x);
+    const tg_var beside_zero =
+        tg_where(tg_equal(zeros, one), one, tg_where(tg_equal(zeros, tg_number(2)), partner, zero));
+    const tg_var other_zeros = tg_where(
+        is_zero, beside_zero, reduce_like(backward, &tgi_op_product, tg_where(is_zero, x, one)));
+    backward->gradients[0] = tg_mul(backward->cotangents[0], tg_mul(other_nonzero, other_zeros));
+    return true;
+}
+
+static bool batch_reduction(const tg_batching *batching) {
+    tg_attr axes = batching->attrs[0];
+    for (int i = 0; i < axes.dims.rank; i++)
+        axes.dims.dims[i].value++;
+    batching->outputs[0] = tgi_apply(batching->op, &axes, batching->inputs, 1);
+    return true;
+}
+
 static const tg_attr_spec axes_attrs[] = {{"axes", TG_ATTR_DIMS}};
 
-#define OVER_AXES TGI_ATTRS(axes_attrs), TGI_INPUTS(1, 1), .infer = infer_reduction
-#define OVER_AXIS TGI_ATTRS(tgi_axis_attrs), TGI_INPUTS(1, 1), .infer = infer_arg_extreme
-const tg_op tgi_op_sum = {.name = "sum", OVER_AXES, .kernel = total_kernel};
-const tg_op tgi_op_product = {.name = "product", OVER_AXES, .kernel = total_kernel};
-const tg_op tgi_op_max = {.name = "max", OVER_AXES, .kernel = extreme_kernel};
-const tg_op tgi_op_min = {.name = "min", OVER_AXES, .kernel = extreme_kernel};
+#define OVER_AXES                                                                                  \
+    TGI_ATTRS(axes_attrs), TGI_INPUTS(1, 1), .infer = infer_reduction, .batch = batch_reduction
+#define OVER_AXIS                                                                                  \
+    TGI_ATTRS(tgi_axis_attrs), TGI_INPUTS(1, 1), .infer = infer_arg_extreme,                       \
+                                                 .batch = tgi_batch_along_axis
+const tg_op tgi_op_sum = {
+    .name = "sum", OVER_AXES, .kernel = total_kernel, .gradient = tgi_pass_gradient};
+const tg_op tgi_op_product = {
+    .name = "product", OVER_AXES, .kernel = total_kernel, .gradient = product_gradient};
+const tg_op tgi_op_max = {
+    .name = "max", OVER_AXES, .kernel = extreme_kernel, .gradient = extreme_gradient};
+const tg_op tgi_op_min = {
+    .name = "min", OVER_AXES, .kernel = extreme_kernel, .gradient = extreme_gradient};
 const tg_op tgi_op_argmax = {.name = "argmax", OVER_AXIS, .kernel = extreme_kernel};
 const tg_op tgi_op_argmin = {.name = "argmin", OVER_AXIS, .kernel = extreme_kernel};
 
@@ -257,7 +312,7 @@ tg_var tgi_peak(tg_var x, tg_axes axes) {
     for (int i = 0; i < axes.count; i++)
         if (!tgi_dim_at_most(one, fact->shape.dims[axes.axes[i]]))
             x = tg_pad(x, axes.axes[i], tg_dim_of(0), one, tg_number(-INFINITY));
-    return reduce_keeping(&tgi_op_max, x, &axes);
+    return tg_stop_gradient(reduce_keeping(&tgi_op_max, x, &axes));
 }
 
 tg_var tg_logsumexp(tg_var x, tg_axes axes) {
@@ -319,11 +374,19 @@ static bool cumsum_kernel(const tg_kernel_call *call, tg_error *err) {
     return true;
 }
 
+static bool cumsum_gradient(const tg_backward *backward) {
+    const int axis = (int)backward->attrs[0].integer;
+    backward->gradients[0] = tg_flip(tg_cumsum(tg_flip(backward->cotangents[0], axis), axis), axis);
+    return true;
+}
+
 const tg_op tgi_op_cumsum = {.name = "cumsum",
                              TGI_ATTRS(tgi_axis_attrs),
                              TGI_INPUTS(1, 1),
                              .infer = infer_cumsum,
-                             .kernel = cumsum_kernel};
+                             .kernel = cumsum_kernel,
+                             .gradient = cumsum_gradient,
+                             .batch = tgi_batch_along_axis};
 
 tg_var tg_cumsum(tg_var x, int axis) {
     const tg_fact *fact = tgi_operand_axis("cumsum", x, &axis);

@@ -1,5 +1,5 @@
 /* Rotary position embedding. */
-#include "ops/common.h"
+#include "ops/rules.h"
 
 #include <math.h>
 
@@ -43,11 +43,23 @@ static void decompose_rope(const tg_var *inputs, int input_count, const tg_attr 
 
 static const tg_attr_spec rope_attrs[] = {{"interleaved", TG_ATTR_BOOL}};
 
+/* Turning back. The angles, which seldom need a gradient, get theirs from the decomposition. */
+static bool rope_gradient(const tg_backward *backward) {
+    if (backward->wanted[1] || backward->wanted[2])
+        return false;
+    const tg_var inputs[] = {backward->cotangents[0], backward->inputs[1],
+                             tg_neg(backward->inputs[2])};
+    backward->gradients[0] = tgi_apply(backward->op, backward->attrs, inputs, 3);
+    return true;
+}
+
 const tg_op tgi_op_rope = {.name = "rope",
                            TGI_ATTRS(rope_attrs),
                            TGI_INPUTS(3, 3),
                            .infer = infer_rope,
-                           .decompose = decompose_rope};
+                           .decompose = decompose_rope,
+                           .gradient = rope_gradient,
+                           .batch = tgi_batch_into_batch};
 
 /* Each step rounds to f32, as it did when the models were trained. */
 static tg_var geometric_frequencies(tg_trace *trace, double base, int64_t dims) {

@@ -1,5 +1,5 @@
 /* Reshaping, broadcasting and transposing. */
-#include "ops/common.h"
+#include "ops/rules.h"
 
 static tgi_name shape_name(const tg_shape *shape) {
     tgi_name name;
@@ -24,11 +24,30 @@ static bool reshape_kernel(const tg_kernel_call *call, tg_error *err) {
     return true;
 }
 
+static bool reshape_gradient(const tg_backward *backward) {
+    backward->gradients[0] = tg_reshape(backward->cotangents[0], tg_var_shape(backward->inputs[0]));
+    return true;
+}
+
+/* The shape attribute, after the axis of examples. */
+static tg_shape stacked_shape(const tg_batching *batching) {
+    tg_shape shape = batching->attrs[0].dims;
+    tgi_shape_insert(&shape, 0, batching->size);
+    return shape;
+}
+
+static bool batch_reshape(const tg_batching *batching) {
+    batching->outputs[0] = tg_reshape(batching->inputs[0], stacked_shape(batching));
+    return true;
+}
+
 const tg_op tgi_op_reshape = {.name = "reshape",
                               TGI_ATTRS(tgi_shape_attrs),
                               TGI_INPUTS(1, 1),
                               .infer = infer_reshape,
-                              .kernel = reshape_kernel};
+                              .kernel = reshape_kernel,
+                              .gradient = reshape_gradient,
+                              .batch = batch_reshape};
 
 static tg_var fail_rank(const char *op, tg_var x) {
     return tg_trace_fail(x.trace, TG_ERROR_LIMIT, op, "the rank is not from 0 to %d", TG_MAX_RANK);
@@ -125,11 +144,19 @@ static bool broadcast_kernel(const tg_kernel_call *call, tg_error *err) {
     return true;
 }
 
+static bool batch_broadcast(const tg_batching *batching) {
+    const tg_var x = tgi_raise_examples(batching->inputs[0], batching->attrs[0].dims.rank);
+    batching->outputs[0] = tg_broadcast(x, stacked_shape(batching));
+    return true;
+}
+
 const tg_op tgi_op_broadcast = {.name = "broadcast",
                                 TGI_ATTRS(tgi_shape_attrs),
                                 TGI_INPUTS(1, 1),
                                 .infer = infer_broadcast,
-                                .kernel = broadcast_kernel};
+                                .kernel = broadcast_kernel,
+                                .gradient = tgi_pass_gradient,
+                                .batch = batch_broadcast};
 
 tg_var tg_broadcast(tg_var x, tg_shape shape) {
     const tg_fact *fact = tgi_operand("broadcast", x);
@@ -177,11 +204,31 @@ static bool transpose_kernel(const tg_kernel_call *call, tg_error *err) {
 
 static const tg_attr_spec transpose_attrs[] = {{"order", TG_ATTR_DIMS}};
 
+static bool transpose_gradient(const tg_backward *backward) {
+    const tg_shape *order = &backward->attrs[0].dims;
+    tg_axes back = {.count = order->rank};
+    for (int axis = 0; axis < order->rank; axis++)
+        back.axes[order->dims[axis].value] = axis;
+    backward->gradients[0] = tg_transpose(backward->cotangents[0], back);
+    return true;
+}
+
+static bool batch_transpose(const tg_batching *batching) {
+    const tg_shape *order = &batching->attrs[0].dims;
+    tg_axes stacked = {.count = order->rank + 1};
+    for (int axis = 0; axis < order->rank; axis++)
+        stacked.axes[axis + 1] = (int)order->dims[axis].value + 1;
+    batching->outputs[0] = tg_transpose(batching->inputs[0], stacked);
+    return true;
+}
+
 const tg_op tgi_op_transpose = {.name = "transpose",
                                 TGI_ATTRS(transpose_attrs),
                                 TGI_INPUTS(1, 1),
                                 .infer = infer_transpose,
-                                .kernel = transpose_kernel};
+                                .kernel = transpose_kernel,
+                                .gradient = transpose_gradient,
+                                .batch = batch_transpose};
 
 tg_axes tg_axes_of(int count, const int *axes, bool keep) {
     /* An impossible count is kept, for the op to report. */

@@ -1,5 +1,5 @@
 /* Cutting and joining along one axis, at places that are known before the run. */
-#include "ops/common.h"
+#include "ops/rules.h"
 
 #include <inttypes.h>
 
@@ -55,11 +55,36 @@ static const tg_attr_spec slice_attrs[] = {
     [TGI_SLICE_STEP] = {"step", TG_ATTR_INT},
 };
 
+static bool slice_gradient(const tg_backward *backward) {
+    const int axis = (int)backward->attrs[TGI_SLICE_AXIS].integer;
+    const int64_t step = backward->attrs[TGI_SLICE_STEP].integer;
+    const tg_dim length = backward->attrs[TGI_SLICE_RANGE].dims.dims[1];
+    const tg_dim size = tg_var_dim(backward->inputs[0], axis);
+    tg_dim start = backward->attrs[TGI_SLICE_RANGE].dims.dims[0];
+    tg_var g = backward->cotangents[0];
+    if (step != 1 && step != -1) {
+        const tg_var offsets =
+            tg_mul(tg_iota(g.trace, TG_I64, length), tg_dim_value(g.trace, tg_dim_of(step)));
+        backward->gradients[0] =
+            tgi_take_transposed(g, tg_add(offsets, tg_dim_value(g.trace, start)), axis, size);
+        return true;
+    }
+    if (step < 0) {
+        g = tg_flip(g, axis);
+        start = tg_dim_add(tg_dim_sub(start, length), tg_dim_of(1));
+    }
+    backward->gradients[0] =
+        tg_pad(g, axis, start, tg_dim_sub(size, tg_dim_add(start, length)), tg_number(0));
+    return true;
+}
+
 const tg_op tgi_op_slice = {.name = "slice",
                             TGI_ATTRS(slice_attrs),
                             TGI_INPUTS(1, 1),
                             .infer = infer_slice,
-                            .kernel = slice_kernel};
+                            .kernel = slice_kernel,
+                            .gradient = slice_gradient,
+                            .batch = tgi_batch_along_axis};
 
 tg_var tgi_slice(tg_var x, int axis, tg_dim start, tg_dim length, int64_t step) {
     const tg_fact *fact = tgi_operand_axis("slice", x, &axis);
@@ -190,11 +215,25 @@ static bool concat_kernel(const tg_kernel_call *call, tg_error *err) {
     return true;
 }
 
+static bool concat_gradient(const tg_backward *backward) {
+    const int axis = (int)backward->attrs[0].integer;
+    tg_dim start = tg_dim_of(0);
+    for (int i = 0; i < backward->input_count; i++) {
+        const tg_dim length = tg_var_dim(backward->inputs[i], axis);
+        if (backward->wanted[i])
+            backward->gradients[i] = tgi_slice(backward->cotangents[0], axis, start, length, 1);
+        start = tg_dim_add(start, length);
+    }
+    return true;
+}
+
 const tg_op tgi_op_concat = {.name = "concat",
                              TGI_ATTRS(tgi_axis_attrs),
                              TGI_INPUTS(1, -1),
                              .infer = infer_concat,
-                             .kernel = concat_kernel};
+                             .kernel = concat_kernel,
+                             .gradient = concat_gradient,
+                             .batch = tgi_batch_along_axis};
 
 static tg_var join(const char *op, const tg_var *parts, int count, int axis, bool on_new_axis) {
     if (!parts || count < 1)

@@ -1,5 +1,5 @@
 /* Sorting, and top-k as a sort that keeps only its first elements. */
-#include "ops/common.h"
+#include "ops/rules.h"
 
 enum { SORT_AXIS, SORT_DESCENDING, SORT_LENGTH };
 
@@ -131,12 +131,21 @@ static const tg_attr_spec sort_attrs[] = {
     [SORT_LENGTH] = {"length", TG_ATTR_DIMS},
 };
 
+static bool sort_gradient(const tg_backward *backward) {
+    backward->gradients[0] =
+        tg_scatter(tgi_zeros_like(backward->inputs[0]), backward->outputs[1],
+                   backward->cotangents[0], (int)backward->attrs[SORT_AXIS].integer);
+    return true;
+}
+
 const tg_op tgi_op_sort = {.name = "sort",
                            TGI_ATTRS(sort_attrs),
                            TGI_INPUTS(1, 1),
                            .infer = infer_sort,
                            .kernel = sort_kernel,
-                           .scratch_size = sort_scratch_size};
+                           .scratch_size = sort_scratch_size,
+                           .gradient = sort_gradient,
+                           .batch = tgi_batch_along_axis};
 
 static tg_ranked sort_first(tg_var x, int axis, bool descending, tg_dim length) {
     const tg_attr attrs[] = {

@@ -1,5 +1,5 @@
 /* Ops on a weight matrix, dense or quantized. */
-#include "ops/common.h"
+#include "ops/rules.h"
 #include "tensor/format.h"
 
 static const tg_attr_spec weight_attrs[] = {
@@ -118,11 +118,67 @@ static void decompose_project(const tg_var *inputs, int input_count, const tg_at
         tg_matmul(inputs[0], tg_transpose(tg_cast(weight, tg_var_dtype(inputs[0])), TG_ALL_AXES));
 }
 
+static bool infer_project_transposed(const tg_inference *inference, tg_error *err) {
+    const tg_fact *x = inference->inputs[0];
+    tg_shape weight;
+    if (!tgi_check_wide(x, err) || !check_weight(inference, 1, 2, &weight, err))
+        return false;
+    tg_shape shape = x->shape;
+    if (!shape.rank ||
+        !tgi_guard_equal(inference->trace, shape.dims[shape.rank - 1], weight.dims[0]))
+        return tgi_refuse(err, "inner sizes differ");
+    shape.dims[shape.rank - 1] = weight.dims[1];
+    return tgi_infer_result(inference, x->dtype, &shape);
+}
+
+static void decompose_project_transposed(const tg_var *inputs, int input_count,
+                                         const tg_attr *attrs, tg_var *outputs) {
+    const tg_var weight = dense_matrix(inputs + 1, input_count - 1, attrs);
+    outputs[0] = tg_matmul(inputs[0], tg_cast(weight, tg_var_dtype(inputs[0])));
+}
+
+static tg_var as_rows(tg_var x) {
+    const tg_shape shape = tg_var_shape(x);
+    return tg_reshape(x, TG_SHAPE(tgi_shape_product(&shape, 0, shape.rank - 1), tg_var_dim(x, -1)));
+}
+
+/* Each of the two ops is the other's gradient, so a weight is never expanded for one. */
+static bool project_gradient(const tg_backward *backward) {
+    const bool is_transposed = backward->op == &tgi_op_project_transposed;
+    const tg_var g = backward->cotangents[0];
+    const tg_var x = backward->inputs[0];
+    tg_var operands[1 + TGI_MAX_PARTS] = {g};
+    for (int i = 1; i < backward->input_count; i++) {
+        if (backward->wanted[i] && backward->attrs[TGI_WEIGHT_BITS].integer)
+            return false;
+        operands[i] = backward->inputs[i];
+    }
+    if (backward->wanted[0])
+        backward->gradients[0] =
+            tgi_apply(is_transposed ? &tgi_op_project : &tgi_op_project_transposed, backward->attrs,
+                      operands, backward->input_count);
+    if (backward->wanted[1])
+        backward->gradients[1] =
+            tg_matmul(tg_transpose(as_rows(is_transposed ? x : g), TG_ALL_AXES),
+                      as_rows(is_transposed ? g : x));
+    return true;
+}
+
+const tg_op tgi_op_project_transposed = {.name = "project_transposed",
+                                         TGI_ATTRS(weight_attrs),
+                                         TGI_INPUTS(2, 4),
+                                         .infer = infer_project_transposed,
+                                         .decompose = decompose_project_transposed,
+                                         .gradient = project_gradient,
+                                         .batch = tgi_batch_first_input};
+
 const tg_op tgi_op_project = {.name = "project",
                               TGI_ATTRS(weight_attrs),
                               TGI_INPUTS(2, 4),
                               .infer = infer_project,
-                              .decompose = decompose_project};
+                              .decompose = decompose_project,
+                              .gradient = project_gradient,
+                              .batch = tgi_batch_first_input};
 
 static bool infer_project_gathered(const tg_inference *inference, tg_error *err) {
     const tg_fact *x = inference->inputs[0];
@@ -199,7 +255,8 @@ const tg_op tgi_op_lookup = {.name = "lookup",
                              TGI_ATTRS(weight_attrs),
                              TGI_INPUTS(2, 4),
                              .infer = infer_lookup,
-                             .decompose = decompose_lookup};
+                             .decompose = decompose_lookup,
+                             .batch = tgi_batch_first_input};
 
 static bool is_dense(const tg_weight *weight) {
     return weight->quant.mode == TG_QUANT_AFFINE && tg_is_none(weight->scales) &&

@@ -56,16 +56,40 @@ static bool is_true(const tg_runner *runner, const tg_view *flag, tg_error *err)
     return runner->remote ? tgi_remote_read_flag(runner, flag, err) : *(const uint8_t *)flag->data;
 }
 
+/* Points a scan's cursors at the elements of its next turn. False if there is none. */
+static bool begin_turn(tg_runner *runner, size_t at, bool came_back) {
+    const tgi_call *call = &runner->calls[at];
+    const int64_t turn = runner->turns[at] = came_back ? runner->turns[at] + 1 : 0;
+    if (turn == call->operands[0]->shape[0])
+        return false;
+    for (int i = 0; i < call->step->result_count; i++)
+        if (tgi_view_count(call->results[i]))
+            ((tg_view *)call->results[i])->data =
+                tgi_view_at(call->operands[i], turn * call->operands[i]->strides[0]);
+    return true;
+}
+
+/* Whether a step that has no kernel lets the run go on to the next. */
+static bool falls_through(tg_runner *runner, size_t at, bool came_back, tg_error *err) {
+    const tgi_call *call = &runner->calls[at];
+    if (call->step->kind == TGI_STEP_SCAN)
+        return begin_turn(runner, at, came_back);
+    return call->step->kind == TGI_STEP_BRANCH && is_true(runner, call->operands[0], err);
+}
+
 bool tgi_run_steps(tg_runner *runner, size_t begin, size_t end, tg_error *err) {
     const tgi_schedule *schedule = runner->schedule;
-    for (size_t at = begin; at < end && !err->code;) {
+    for (size_t at = begin, previous = begin; at < end && !err->code;) {
         const tgi_step *step = &schedule->steps.items[at];
         if (at < schedule->first_commit && !tgi_check_not_cancelled(runner, err))
             break;
         if (step->kernel && !runner->is_empty[at])
             run_step(runner, at, err);
-        const bool goes_on = step->kernel || (step->kind == TGI_STEP_BRANCH &&
-                                              is_true(runner, runner->calls[at].operands[0], err));
+        /* Only a scan's own jump comes from just before its target. */
+        const bool goes_on =
+            step->kernel ||
+            falls_through(runner, at, previous + 1 == (size_t)step->target && previous > at, err);
+        previous = at;
         at = goes_on ? at + 1 : (size_t)step->target;
     }
     return !err->code;

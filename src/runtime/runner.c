@@ -66,6 +66,7 @@ static bool allocate_tables(tg_runner *runner, tg_error *err) {
     runner->slot_offsets =
         tgi_pool_alloc(pool, (size_t)schedule->slot_count + 1, sizeof(int64_t), err);
     runner->calls = tgi_pool_alloc(pool, schedule->steps.count, sizeof *runner->calls, err);
+    runner->turns = tgi_pool_alloc(pool, schedule->steps.count, sizeof *runner->turns, err);
     runner->is_empty = tgi_pool_alloc(pool, schedule->steps.count, sizeof *runner->is_empty, err);
     runner->profile = tgi_pool_alloc(pool, schedule->steps.count, sizeof *runner->profile, err);
     return runner->profile != NULL;

@@ -71,6 +71,7 @@ struct tg_runner {
     int64_t *slot_offsets; /* by slot, and one more for the scratch */
     tgi_call *calls;       /* by step */
     bool *is_empty;        /* by step */
+    int64_t *turns;        /* by step: how often a scan has run its body so far */
     tgi_block workspace;
     TGI_ARRAY(int) outside_values; /* those whose memory the caller can change between runs */
 

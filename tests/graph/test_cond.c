@@ -123,9 +123,9 @@ static void bad_branches_are_refused(void **state) {
         const char *text;
     } errors[] = {
         {TG_ERROR_SHAPE, "result 1 is f32[] in one branch and f32[2] in the other"},
-        {TG_ERROR_ARGUMENT, "a branch of tg_cond cannot call it"},
+        {TG_ERROR_ARGUMENT, "a transformed function cannot call it"},
         {TG_ERROR_LIMIT, "nest more than 32 deep"},
-        {TG_ERROR_ARGUMENT, "a branch gave no Var as result 1"},
+        {TG_ERROR_ARGUMENT, "a function gave no Var as result 1"},
     };
     for (int i = 0; i < (int)COUNT(errors); i++) {
         captured context = begin();

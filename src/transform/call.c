@@ -1,0 +1,137 @@
+/* One graph inside another's trace. Its symbols become dimensions of that trace. */
+#include "transform/transform.h"
+
+typedef struct caller {
+    tg_trace *trace;
+    const tg_graph *graph;
+    tg_dim *sizes; /* by the called graph's expressions: what an input gave for a symbol */
+    bool *is_given;
+} caller;
+
+static tg_dim own_symbol(void *context, tg_dim symbol) {
+    const caller *self = context;
+    return self->is_given[tgi_dim_index(symbol)]
+               ? self->sizes[tgi_dim_index(symbol)]
+               : tg_symbol(self->trace, tgi_dim_symbol_name(symbol));
+}
+
+static tg_dim own_dim(const caller *self, tg_dim dim) {
+    return tgi_dim_substitute(dim, own_symbol, (void *)self);
+}
+
+static tg_shape own_shape(const caller *self, tg_shape shape) {
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = own_dim(self, shape.dims[axis]);
+    return shape;
+}
+
+static tg_fact own_input_fact(const caller *self, int index) {
+    const tg_fact *fact = tg_graph_fact(self->graph, tg_graph_input(self->graph, index)->outlet);
+    return (tg_fact){fact->dtype, own_shape(self, fact->shape)};
+}
+
+static tgi_rewrite_rule translate_node;
+
+static void run_translated(tg_trace *trace, void *context, const tg_var *inputs, tg_var *outputs) {
+    const caller *self = context;
+    tgi_replay(trace, self->graph, inputs, outputs, translate_node, context);
+}
+
+static const tg_graph *own_subgraph(const caller *outer, const tg_graph *graph) {
+    caller self = *outer;
+    self.graph = graph;
+    const int count = tg_graph_input_count(graph);
+    /* A custom op's graph may have been traced by itself, with symbols of its own. */
+    if (graph->program->dims != outer->graph->program->dims)
+        return graph;
+    tg_fact *facts = tgi_trace_alloc(self.trace, (size_t)count, sizeof *facts);
+    for (int i = 0; facts && i < count; i++)
+        facts[i] = own_input_fact(&self, i);
+    const tgi_signature signature = {facts, count, tg_graph_output_count(graph)};
+    return tgi_trace_body(self.trace, "call", run_translated, &self, signature).graph;
+}
+
+static bool translate_node(void *context, tg_trace *trace, int index, const tg_var *inputs,
+                           tg_var *outputs) {
+    const caller *self = context;
+    const tg_node *node = tg_graph_node(self->graph, index);
+    const tg_op *op = node->op;
+    if (op == &tgi_op_state) {
+        const tg_fact *fact = &node->outputs[0].fact;
+        outputs[0] = tg_state(trace, fact->dtype, own_shape(self, fact->shape), "%s", node->name);
+        return true;
+    }
+    tg_attr *attrs = tgi_pool_copy(&trace->pool, node->attrs, (size_t)op->attr_count, sizeof *attrs,
+                                   &trace->error);
+    for (int i = 0; attrs && i < op->attr_count; i++) {
+        if (op->attrs[i].type == TG_ATTR_DIMS)
+            attrs[i].dims = own_shape(self, attrs[i].dims);
+        if (op->attrs[i].type == TG_ATTR_GRAPH)
+            attrs[i].graph = own_subgraph(self, attrs[i].graph);
+    }
+    tg_apply(trace, op, attrs, inputs, node->input_count, outputs, node->output_count);
+    return true;
+}
+
+static tg_var take_input(const caller *self, int index, tg_var given) {
+    const tg_port *port = tg_graph_input(self->graph, index);
+    const tg_tensor *fallback = tg_graph_binding(self->graph, port->outlet.node);
+    if (tg_is_none(given) && fallback)
+        given = tg_param(self->trace, fallback);
+    if (given.trace != self->trace || !tgi_var_fact(given))
+        return tg_trace_fail(self->trace, TG_ERROR_ARGUMENT, "call",
+                             "\"%s\" is given no Var of this trace", port->name);
+    const tg_shape *declared = &tg_graph_fact(self->graph, port->outlet)->shape;
+    for (int axis = 0; declared->rank == tg_var_rank(given) && axis < declared->rank; axis++) {
+        const int symbol = tgi_dim_index(declared->dims[axis]);
+        if (tgi_dim_symbol_name(declared->dims[axis]) && !self->is_given[symbol]) {
+            self->is_given[symbol] = true;
+            self->sizes[symbol] = tg_var_dim(given, axis);
+        }
+    }
+    return given;
+}
+
+static void check_sizes(const caller *self, const tg_var *inputs) {
+    tg_trace *trace = self->trace;
+    const tgi_program *program = self->graph->program;
+    trace->building = "call";
+    for (int i = 0; tgi_trace_ok(trace) && i < program->input_count; i++) {
+        const tg_fact wanted = own_input_fact(self, i);
+        const tg_fact *given = tgi_var_fact(inputs[i]);
+        if (given && !tgi_guard_same_fact(trace, &wanted, given))
+            tg_trace_fail(trace, TG_ERROR_SHAPE, "call", "\"%s\" must be %s, not %s",
+                          program->inputs[i].name, tgi_fact_name(&wanted).text,
+                          tgi_fact_name(given).text);
+    }
+    for (const tgi_guard *guard = program->guards; guard < program->guards + program->guard_count;
+         guard++) {
+        tg_scope_begin(trace, "%s", guard->origin);
+        (guard->is_equality ? tg_require_equal : tg_require_at_most)(trace, own_dim(self, guard->a),
+                                                                     own_dim(self, guard->b));
+        tg_scope_end(trace);
+    }
+}
+
+void tg_call(tg_trace *trace, const tg_graph *graph, const tg_var *inputs, int input_count,
+             tg_var *outputs, int output_count) {
+    if (!graph || (input_count && !inputs) || (output_count && !outputs))
+        tg_trace_fail(trace, TG_ERROR_ARGUMENT, "call", "the graph or a list of Vars is missing");
+    if (input_count != tg_graph_input_count(graph) || output_count != tg_graph_output_count(graph))
+        tg_trace_fail(trace, TG_ERROR_ARGUMENT, "call",
+                      "the graph has %d inputs and %d outputs, not %d and %d",
+                      tg_graph_input_count(graph), tg_graph_output_count(graph), input_count,
+                      output_count);
+    const size_t expressions = graph ? tgi_dims_count(graph->program->dims) : 0;
+    caller self = {trace, graph};
+    self.sizes = tgi_trace_alloc(trace, expressions, sizeof *self.sizes);
+    self.is_given = tgi_trace_alloc(trace, expressions, sizeof *self.is_given);
+    tg_var *taken = tgi_new_vars(trace, input_count);
+    if (graph && taken) {
+        for (int i = 0; inputs && i < input_count; i++)
+            taken[i] = take_input(&self, i, inputs[i]);
+        check_sizes(&self, taken);
+        run_translated(trace, &self, taken, outputs);
+    }
+    tgi_fail_outputs(trace, outputs, output_count);
+}
