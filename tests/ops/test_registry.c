@@ -13,7 +13,7 @@ static void every_op_is_listed_once_and_complete(void **state) {
         for (int attr = 0; attr < op->attr_count; attr++)
             assert_true(op->attrs[attr].name && op->attrs[attr].type);
     }
-    assert_int_equal(without_meaning, 5); /* the four sources and cond */
+    assert_int_equal(without_meaning, 7); /* the four sources, cond, scan and while */
     assert_non_null(tg_op_find("attention"));
     assert_null(tg_op_find("einsum"));
     assert_null(tg_op_find(NULL));
@@ -28,6 +28,8 @@ static tg_attr random_attr(uint64_t *seed, tg_attr_type type) {
             attr.dims.dims[i] = tg_dim_of(random_between(seed, -1, 2));
     } else if (type == TG_ATTR_FLOAT) {
         attr.real = 0.5;
+    } else if (type == TG_ATTR_GRAPH) {
+        attr.graph = NULL;
     } else if (type == TG_ATTR_DTYPE) {
         attr.integer = random_between(seed, 0, TG_F64 + 1);
     } else if (random_bits(seed) % 2) {
@@ -55,10 +57,10 @@ static tg_var random_operand(uint64_t *seed, tg_view *last) {
 /* Returns whether the node was accepted. If it was, only an index can fail its run. */
 static bool try_random_node(const tg_op *op, uint64_t *seed) {
     begin_trace();
-    tg_attr attrs[4];
+    tg_attr attrs[8];
     for (int i = 0; i < op->attr_count; i++)
         attrs[i] = random_attr(seed, op->attrs[i].type);
-    tg_var inputs[6];
+    tg_var inputs[8];
     tg_view last = {.rank = 2, .shape = {2, 2, 2, 2}};
     const int count =
         (int)random_between(seed, op->min_inputs, op->max_inputs < 0 ? 3 : op->max_inputs);
