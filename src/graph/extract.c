@@ -28,8 +28,9 @@ static tgi_record *record_at(const extractor *self, int32_t node) {
 
 static bool is_captured(const extractor *self, tg_outlet outlet) {
     const tg_op *op = record_at(self, outlet.node)->node.op;
-    return self->wanted->captures && op != &tgi_op_constant &&
-           (outlet.node < self->wanted->first || tgi_op_is_source(op));
+    /* An outer constant is captured too, since a gradient may be asked for it. */
+    return self->wanted->captures &&
+           (outlet.node < self->wanted->first || (tgi_op_is_source(op) && op != &tgi_op_constant));
 }
 
 static int capture(extractor *self, tg_outlet outlet) {
