@@ -28,7 +28,7 @@ static bool add_shard(tgi_catalog *catalog, const char *path, bool map, tg_error
 static const char *name_of_part(tgi_pool *pool, const char *name, int64_t known, int64_t index,
                                 int64_t count, tg_error *err) {
     const char *own = tgi_pool_format(pool, err, "-%05d-of-%05d.gguf", (int)known + 1, (int)count);
-    if (!own || !tgi_has_suffix(name, own))
+    if (!own || !name || !tgi_has_suffix(name, own))
         return NULL;
     return tgi_pool_format(pool, err, "%.*s-%05d-of-%05d.gguf", (int)(strlen(name) - strlen(own)),
                            name, (int)index + 1, (int)count);

@@ -42,7 +42,7 @@ static bool encode_piece(tg_quant quant, const char *raw, tg_dtype dtype, int64_
         float tile[TILE_LENGTH];
         void *to[TGI_MAX_PARTS] = {0};
         const int64_t length = tgi_min(TILE_LENGTH, count - done);
-        for (int part = 0; part < tgi_quant_part_count(quant); part++)
+        for (int part = 0; part < TGI_MAX_PARTS && parts[part]; part++)
             to[part] = (char *)parts[part]->data +
                        tgi_quant_part_bytes(quant, part, scale_dtype, first + done);
         tgi_convert(tile, TG_F32, 1, raw + done * (int64_t)tg_dtype_size(dtype), dtype, 1, length);

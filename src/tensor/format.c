@@ -149,11 +149,11 @@ int64_t tgi_quant_part_bytes(tg_quant quant, int part, tg_dtype dtype, int64_t c
 }
 
 int64_t tgi_quant_weight_count(tg_quant quant, int64_t length) {
-    const int block = tgi_quant_block_size(quant);
+    const int block_bytes = formats[quant.mode].block_bytes;
+    const int64_t blocks =
+        length / (block_bytes ? block_bytes : quant.group_size * quant.bits / 32);
     int64_t count = 0;
-    return tgi_mul(length / tgi_quant_part_length(quant, TGI_CODES, block), block, &count)
-               ? count
-               : INT64_MAX;
+    return tgi_mul(blocks, tgi_quant_block_size(quant), &count) ? count : INT64_MAX;
 }
 
 static bool parts_fit(tg_quant quant, const tg_view *parts) {

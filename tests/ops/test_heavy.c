@@ -32,6 +32,7 @@ static void quantized_weights(void) {
 }
 
 static void every_format_serves_every_op(void) {
+    precision = TG_PRECISION_EXACT;
     uint64_t seed = 1;
     const tg_var x = tg_constant(trace, random_view(arena, &seed, TG_VIEW(NULL, TG_F32, 2, 512)));
     for (tg_quant_mode mode = 0; tg_quant_mode_name(mode); mode++) {
@@ -41,14 +42,14 @@ static void every_format_serves_every_op(void) {
         const tg_weight weight = tg_weight_at(trace, layer, NULL);
         expect_alike(tg_weight_values(weight), matrix, 0);
         expect_alike(tg_lookup(weight, given("i32[3] 2 1 0")), tg_flip(matrix, 0), 0);
-        expect_alike(tg_project(x, weight), tg_project(x, (tg_weight){matrix}), 2e-2);
+        expect_alike(tg_project(x, weight), tg_project(x, (tg_weight){matrix}), 1e-4);
 
         const tg_quantized *experts =
             random_quantized(arena, &seed, (tg_quant){mode}, TG_VIEW(NULL, TG_F16, 3, 2, 512));
         const tg_weight dense = {tg_param(trace, tg_dequantize(arena, experts, NULL))};
         const tg_var indices = given("i32[2,2] 2 0 1 1");
         expect_alike(tg_project_gathered(x, tg_weight_at(trace, experts, NULL), indices),
-                     tg_project_gathered(x, dense, indices), 2e-2);
+                     tg_project_gathered(x, dense, indices), 1e-4);
     }
 }
 
