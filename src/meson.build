@@ -31,7 +31,8 @@ fs = import('fs')
 sources_at = {'s': [], '2': [], '3': []}
 core_parts = []
 foreach folder : [
-  'base', 'tensor', 'tree', 'graph', 'ops', 'transform', 'nn', 'compile', 'cpu', 'gpu', 'runtime', 'io',
+  'base', 'tensor', 'tree', 'graph', 'ops', 'transform', 'compile', 'cpu', 'gpu', 'runtime', 'io',
+  'nn',
 ]
   core_sources = []
   subdir(folder)

@@ -55,6 +55,26 @@ TG_API tg_var tg_random_next(tg_trace *trace, const tg_tree *tree, const char *p
  */
 TG_API tg_var tg_dropout(tg_var x, tg_var key, double rate, const tg_tree *model);
 
+typedef struct tg_recurrent_options {
+    /** The first states, [layers * directions, batch, hidden]. Default: zeros. */
+    tg_var hidden, cell;
+    void *reserved[4];
+} tg_recurrent_options;
+
+typedef struct tg_recurrence {
+    tg_var outputs;      /**< [batch, steps, directions * hidden] */
+    tg_var hidden, cell; /**< the last states; a GRU has no cell */
+} tg_recurrence;
+
+/**
+ * Runs over `x [batch, steps, features]`, with PyTorch's weights: `weight_ih_l0`, `weight_hh_l0`,
+ * their biases if any, and whichever further layers and `_reverse` directions the subtree has.
+ */
+TG_API tg_recurrence tg_lstm(tg_var x, const tg_tree *model, const char *path,
+                             const tg_recurrent_options *options);
+TG_API tg_recurrence tg_gru(tg_var x, const tg_tree *model, const char *path,
+                            const tg_recurrent_options *options);
+
 /** [batch, tokens, heads * size] to [batch, heads, tokens, size]. It copies nothing. */
 TG_API tg_var tg_split_heads(tg_var x, int64_t heads);
 /** The reverse of `tg_split_heads`. */

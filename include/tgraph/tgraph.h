@@ -10,6 +10,7 @@
 #include "init.h"
 #include "io.h"
 #include "loop.h"
+#include "lora.h"
 #include "loss.h"
 #include "nn.h"
 #include "op.h"

@@ -1,2 +1,3 @@
 core_sources += files(
-  'attention.c', 'common.c', 'dropout.c', 'init.c', 'layers.c', 'loss.c', 'norms.c', 'optimizer.c')
+  'attention.c', 'common.c', 'dropout.c', 'init.c', 'layers.c', 'lora.c', 'loss.c', 'norms.c',
+  'optimizer.c', 'recurrent.c')
