@@ -6,7 +6,7 @@ if get_option('examples')
     'architectures.c', 'mixture.c', 'peaks.c', 'profile.c', 'timing.c', 'weights.c',
     dependencies: bench_deps)
   bench_programs = []
-  foreach name : ['bert', 'limits', 'llama', 'mlp', 'mlp_ggml', 'mlp_onnxruntime', 'tree']
+  foreach name : ['bert', 'limits', 'llama', 'mlp', 'mlp_ggml', 'mlp_onnxruntime', 'train', 'tree']
     program = executable('bench_' + name, name + '.c',
       link_with: bench,
       dependencies: bench_deps)
