@@ -1,4 +1,5 @@
 executable('tour', 'tour.c', dependencies: [tgraph_dep, libm])
+executable('custom_op', 'custom_op.c', dependencies: [tgraph_dep, libm])
 
 # Tests and benchmarks use these too.
 models = static_library('models',

@@ -16,6 +16,7 @@
 #include "op.h"
 #include "ops.h"
 #include "optimizer.h"
+#include "plan_cache.h"
 #include "quantize.h"
 #include "run.h"
 #include "struct.h"

@@ -2,6 +2,7 @@ core_sources += files(
   'device.c',
   'eval.c',
   'plan.c',
+  'plan_cache.c',
   'ports.c',
   'remote.c',
   'run.c',

@@ -3,5 +3,5 @@ programs += ['runner', 'state']
 if get_option('examples')
   extra_sources += files('tiny_llama.c')
   extra_deps += [models_dep, cc.find_library('dl', required: false)]
-  programs += ['model', 'real_time']
+  programs += ['model', 'plan_cache', 'real_time']
 endif
