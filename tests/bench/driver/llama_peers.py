@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from bench import Bench
@@ -64,11 +64,11 @@ def start(
 def llama_peer(
     bench: Bench, program: Program, model: Model, types: Sequence[str], work: Work, threads: int
 ) -> Peer:
-    """The settings and then the type are chosen once, on a model with fewer layers."""
+    """The settings and then the type are chosen once, on fewer layers and bounded work."""
     path = bench.paths[program.option]
-    shallow = model.with_layers(4)
-    trial = partial(start, bench, program, shallow, work, threads)
-    question = f"{path} of {path.stat().st_mtime:.0f}, {model.name}, {work} on {threads}"
+    sample = replace(work, tokens=min(work.tokens, 512), batch=min(work.batch, 4))
+    trial = partial(start, bench, program, model.with_layers(4), sample, bench.threads)
+    question = f"{path} of {path.stat().st_mtime:.0f}, {model.name}, {sample} on {bench.threads}"
     setting = bench.fastest(
         question, {each: partial(trial, "Q4_0", each) for each in program.settings}
     )

@@ -122,7 +122,8 @@ class LlamaBench(KeptProcess):
         while True:
             resumed = time.monotonic()
             test = self.next_test()
-            self.version = f"commit {test['build_commit']}"
+            if test["build_commit"] != "unknown":
+                self.version = f"commit {test['build_commit']}"
             # A test that had begun before the last stop counts that pause, and is dropped.
             if int(test["avg_ns"]) * 1e-9 <= time.monotonic() - resumed:
                 return 1 / float(test["avg_ts"])
