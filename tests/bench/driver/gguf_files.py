@@ -74,7 +74,6 @@ def matrices(model: Model) -> Iterator[tuple[str, tuple[int, ...]]]:
     yield "token_embd", (model.vocabulary, model.width)
     if model.family == "gpt2":
         yield "position_embd", (CONTEXT, model.width)
-        yield "output", (model.vocabulary, model.width)  # ik_llama.cpp wants its own copy
     for layer in range(model.layers):
         for name, shape in layer_matrices(model).items():
             yield f"blk.{layer}.{name}", shape

@@ -129,7 +129,7 @@ def avx2_tasks() -> list[Task]:
 
 def format_tasks() -> list[Task]:
     # A quarter of the layers: in every format, that is still several times the size of a cache.
-    cases = [(each.name, each.name, LLAMA.with_layers(4), each, 8) for each in FORMATS]
+    cases = [(each.name, each.name, LLAMA.with_layers(4), each, 2) for each in FORMATS]
     cases.append(("experts", "affine4, 8 of 32 experts", MIXTURE, AFFINE4, 32))
     tasks = []
     for key, name, model, weights, tokens in cases:
@@ -142,11 +142,12 @@ def format_tasks() -> list[Task]:
 
 def shape_tasks() -> list[Task]:
     prompt, decode = Run(SMOLLM, AFFINE4, PROMPT, 3), Run(SMOLLM, AFFINE4, SHORT_DECODE, 5)
+    alone = (LLAMA_CPP,)  # ik_llama.cpp aborts on these GPT-2 files
     cases = [
         ("0.5B/prompt", "Qwen2.5-0.5B, prompt", replace(prompt, model=QWEN)),
         ("0.5B/decode", "Qwen2.5-0.5B, decode", replace(decode, model=QWEN)),
-        ("GPT-2/prompt", "GPT-2, prompt", replace(prompt, model=GPT2)),
-        ("GPT-2/decode", "GPT-2, decode", replace(decode, model=GPT2)),
+        ("GPT-2/prompt", "GPT-2, prompt", replace(prompt, model=GPT2, peers=alone)),
+        ("GPT-2/decode", "GPT-2, decode", replace(decode, model=GPT2, peers=alone)),
         ("prompt/7", "135M, prompt of 7", replace(prompt, work=Work("prompt", 7), rounds=9)),
         ("prompt/3000", "135M, prompt of 3000", replace(prompt, work=Work("prompt", 3000))),
         ("thread/prompt", "135M, one thread, prompt", replace(prompt, threads=1)),
