@@ -62,15 +62,22 @@ VEC_INLINE vec_uint fold_halves(halves parts[VEC_LANES]) {
     return (vec_uint)WIDE(max_epu16)(all, WIDE(slli_epi32)(all, 16)) & 0xffff0000U;
 }
 
+VEC_INLINE halves magnitudes(const char *from) {
+    return (halves)((vec_uint)vec_load((const float *)from) & 0x7fff7fffU);
+}
+
 /* At least the largest magnitude in each of VEC_LANES rows. Their bits order as integers do. */
 static vec find_peaks(const char *from, int64_t stride, int64_t size, tg_dtype dtype) {
-    halves peaks[VEC_LANES] = {0};
-    for (int64_t column = 0; column < size; column += TGI_PAIRED) {
-        const char *row = from + column * 2;
+    halves peaks[VEC_LANES];
+    const char *row = from;
+    VEC_UNROLL
+    for (int i = 0; i < VEC_LANES; i++, row = advanced(row, stride))
+        peaks[i] = magnitudes(row);
+    for (int64_t column = TGI_PAIRED; column < size; column += TGI_PAIRED) {
+        row = from + column * 2;
         VEC_UNROLL
         for (int i = 0; i < VEC_LANES; i++, row = advanced(row, stride))
-            peaks[i] = WIDE(max_epu16)(
-                peaks[i], (halves)((vec_uint)vec_load((const float *)row) & 0x7fff7fffU));
+            peaks[i] = WIDE(max_epu16)(peaks[i], magnitudes(row));
     }
     const vec_uint bits = fold_halves(peaks);
     if (dtype == TG_BF16)
