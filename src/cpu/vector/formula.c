@@ -8,7 +8,8 @@
 
 enum {
     WORKSPACE_BYTES = 32768,
-    ELEMENT_BYTES = 8, /* the most that one register takes for each element */
+    SHARED_BYTES = 16384, /* for blocks that share tiles, which leaves room in L1 for the inputs */
+    ELEMENT_BYTES = 8,    /* the most that one register takes for each element */
     TEMPORARIES = 4,
     TRANSPOSED_COLUMNS = 16,
     MAX_REGISTERS = TGI_MAX_FORMULA_INPUTS + TGI_MAX_FORMULA_TERMS,
@@ -21,6 +22,12 @@ typedef struct block {
     const tgi_tile *registers[MAX_REGISTERS];
     tgi_tile own[MAX_REGISTERS];
 } block;
+
+/* Which of `count` tiles each term writes to. Terms that are never live together share one. */
+typedef struct sharing {
+    int count;
+    uint8_t places[TGI_MAX_FORMULA_TERMS];
+} sharing;
 
 /* An op ignores the operands past its arity. The block is not empty. */
 typedef void vector_op(const tgi_tile *a, const tgi_tile *b, const tgi_tile *c,
@@ -167,11 +174,20 @@ static void repeat_first_column(tgi_tile *to, const tgi_tile *from, tg_dtype dty
     }
 }
 
+static bool is_scalar(const tgi_tile *tile) {
+    return !tile->row_stride && !tile->step;
+}
+
 /* Gives register `index` a copy of `from` in f32. */
 static void widen_register(block *in, int index, const tgi_tile *from, tg_dtype dtype) {
     const int64_t rows = from->row_stride ? in->rows : 1, size = tgi_lane_size(dtype);
     tgi_tile *held = &in->own[index];
-    *held = take(in, sizeof(float), from->row_stride ? in->width : 0);
+    if (is_scalar(from)) {
+        held->data = in->free;
+        in->free += sizeof(vec);
+    } else {
+        *held = take(in, sizeof(float), from->row_stride ? in->width : 0);
+    }
     in->registers[index] = held;
     if (from->step == 0) {
         repeat_first_column(held, from, dtype, rows);
@@ -247,14 +263,16 @@ static void round_in_place(const block *in, const tgi_tile *tile, tg_dtype dtype
         (dtype == TG_F16 ? op_to_f16 : op_to_bf16)(tile, tile, tile, tile, in);
 }
 
-static void run_block(const tgi_formula *formula, const tgi_tile *inputs, const tgi_tile *result,
-                      int64_t rows, int64_t columns) {
+/* Without `shared`, each term has a tile of its own. */
+static void run_block(const tgi_formula *formula, const sharing *shared, const tgi_tile *inputs,
+                      const tgi_tile *result, int64_t rows, int64_t columns) {
     _Alignas(TGI_ALIGNMENT) char workspace[WORKSPACE_BYTES];
     block in;
     in.rows = rows;
     in.columns = columns;
     in.width = tgi_whole_vectors(columns);
-    in.free = workspace;
+    const int64_t tile_bytes = rows * in.width * (int64_t)sizeof(float);
+    in.free = workspace + (shared ? shared->count * tile_bytes : 0);
     for (int i = 0; i < formula->input_count; i++) {
         const tg_dtype dtype = formula->input_dtypes[i];
         in.registers[i] = &inputs[i];
@@ -270,10 +288,13 @@ static void run_block(const tgi_formula *formula, const tgi_tile *inputs, const 
         } else if (index == last && is_ready_to_use(&in, result, term->dtype)) {
             run_op(op, &in, term, result);
             return;
-        } else if (op == op_same && (index == last || term->dtype == TG_F32)) {
+        } else if (op == op_same && (index == last || (term->dtype == TG_F32 &&
+                                                       term->operands[0] < formula->input_count))) {
             in.registers[index] = in.registers[term->operands[0]];
         } else {
-            in.own[index] = take(&in, sizeof(float), in.width);
+            const int place = shared ? shared->places[index - formula->input_count] : 0;
+            in.own[index] = shared ? (tgi_tile){workspace + place * tile_bytes, in.width, 1}
+                                   : take(&in, sizeof(float), in.width);
             in.registers[index] = &in.own[index];
             run_op(op, &in, term, &in.own[index]);
             if (index < last) /* the last is rounded as it is stored */
@@ -289,9 +310,46 @@ static tgi_tile moved(const tgi_tile *tile, tg_dtype dtype, int64_t row, int64_t
                       tile->row_stride, tile->step};
 }
 
-/* Cuts the work into blocks of at most `capacity` elements, a multiple of TRANSPOSED_COLUMNS. */
+/* False if some term runs by the reference. */
+static bool share_tiles(const tgi_formula *formula, sharing *shared) {
+    int last_reader[MAX_REGISTERS] = {0};
+    for (int i = 0; i < formula->term_count; i++) {
+        if (!vector_op_for(formula, &formula->terms[i]))
+            return false;
+        for (int j = 0; j < formula->terms[i].arity; j++)
+            last_reader[formula->terms[i].operands[j]] = i;
+    }
+    int free_at[TGI_MAX_FORMULA_TERMS]; /* by tile: the first term that may write to it */
+    shared->count = 0;
+    for (int i = 0; i < formula->term_count; i++) {
+        int place = 0;
+        while (place < shared->count && free_at[place] > i)
+            place++;
+        shared->count += place == shared->count;
+        shared->places[i] = (uint8_t)place;
+        free_at[place] = last_reader[formula->input_count + i];
+    }
+    return true;
+}
+
+/* The most elements in a block. Larger blocks spread the cost of starting each term. */
+static int64_t capacity_of(const tgi_formula *formula, const sharing *shared,
+                           const tgi_tile *inputs, int64_t columns) {
+    if (!shared)
+        return WORKSPACE_BYTES / ELEMENT_BYTES /
+               (formula->input_count + formula->term_count + TEMPORARIES);
+    int64_t tiles = shared->count + 1;
+    for (int i = 0; i < formula->input_count; i++)
+        tiles += !is_scalar(&inputs[i]) &&
+                 (formula->input_dtypes[i] != TG_F32 || inputs[i].step != 1 || columns % VEC_LANES);
+    return SHARED_BYTES / (int64_t)sizeof(float) / tiles;
+}
+
 static void run_blocks(const tgi_formula *formula, const tgi_tile *inputs, const tgi_tile *result,
-                       int64_t rows, int64_t columns, int64_t capacity) {
+                       int64_t rows, int64_t columns) {
+    sharing places;
+    const sharing *shared = share_tiles(formula, &places) ? &places : NULL;
+    const int64_t capacity = capacity_of(formula, shared, inputs, columns) & -TRANSPOSED_COLUMNS;
     int64_t widest = capacity;
     for (int i = 0; i < formula->input_count; i++)
         if (inputs[i].row_stride == 1 && inputs[i].step > 1 && rows > 1)
@@ -310,7 +368,7 @@ static void run_blocks(const tgi_formula *formula, const tgi_tile *inputs, const
             for (int i = 0; i < formula->input_count; i++)
                 parts[i] = moved(&inputs[i], formula->input_dtypes[i], row, column);
             const tgi_tile to = moved(result, result_dtype, row, column);
-            run_block(formula, parts, &to, tgi_min(block_rows, rows - row), count);
+            run_block(formula, shared, parts, &to, tgi_min(block_rows, rows - row), count);
         }
     }
 }
@@ -325,9 +383,7 @@ void tgi_run_formula(const tgi_formula *formula, const tgi_tile *inputs, const t
                       tg_dtype_size(formula->input_dtypes[registers - 1]), rows, columns);
     else if (rows * tgi_whole_vectors(columns) * (registers + TEMPORARIES) <=
              WORKSPACE_BYTES / ELEMENT_BYTES)
-        run_block(formula, inputs, result, rows, columns);
+        run_block(formula, NULL, inputs, result, rows, columns);
     else
-        run_blocks(formula, inputs, result, rows, columns,
-                   WORKSPACE_BYTES / ELEMENT_BYTES / (registers + TEMPORARIES) &
-                       -TRANSPOSED_COLUMNS);
+        run_blocks(formula, inputs, result, rows, columns);
 }
