@@ -379,6 +379,25 @@ static void extreme_codes_do_not_saturate(void **state) {
     }
 }
 
+static void float_codes_take_the_largest_and_smallest_scales(void **state) {
+    uint64_t seed = 11;
+    weight w = random_weight(*state, &seed, (kind){.mode = TG_QUANT_MXFP8}, 240, 32);
+    for (int i = 0; i < w.n; i++)
+        ((uint8_t *)w.parts[TGI_SCALES].data)[i] = (uint8_t)i;
+    decode_weight(&w);
+    const tg_view x = dirty_matrix(*state, TG_F32, 32, 32);
+    for (int i = 0; i < 32 * 32; i++)
+        ((float *)x.data)[i] = i % 33 == 0;
+    for (int tier = 0; tier_at(tier); tier++) {
+        for (int64_t rows = 1; rows <= 32; rows *= 32) {
+            const tg_view result = multiply(*state, narrow_view(x, 0, 0, rows), &w,
+                                            open_device(*state, tier_at(tier), 1), 0);
+            for (int64_t i = 0; i < rows * w.n; i++)
+                assert_true(tg_view_get(result, i) == w.values[i % w.n * w.k + i / w.n]);
+        }
+    }
+}
+
 /* With one scale for the whole group, the odd values would each be off by one. */
 static void an_outlier_does_not_coarsen_its_group(void **state) {
     uint64_t seed = 10;
@@ -544,6 +563,7 @@ int main(void) {
         arena_test(a_row_does_not_depend_on_the_others),
         arena_test(the_variants_of_a_tier_agree),
         arena_test(extreme_codes_do_not_saturate),
+        arena_test(float_codes_take_the_largest_and_smallest_scales),
         arena_test(an_outlier_does_not_coarsen_its_group),
         arena_test(large_small_and_zero_activations_stay_finite),
         arena_test(nan_and_infinity_reach_their_own_rows_as_in_exact_products),

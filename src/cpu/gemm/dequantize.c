@@ -1,11 +1,19 @@
 /* Quantized weights as f32, rounded as their format's own decoding is. Compiled once per tier. */
 #include "cpu/gemm/panel.h"
 
+#include <math.h>
+
 typedef float slab_factors[TGI_SLAB_FIELDS * TGI_PANEL];
 
-/* Byte `i` of each word, as an 8-bit float. Its fields go straight into those of an f32. */
+typedef int16_t vec_pairs __attribute__((vector_size(sizeof(vec))));
+
+/* An 8-bit float's fields go straight into those of an f32, which is then this much too small. */
+static const float EXPONENT_GAP = 0x1p120F;
+
+/* Byte `i` of each word, short of the gap. Two bytes share each step but the last. */
 VEC_INLINE vec float_code(vec_uint words, int i) {
-    return (vec)((vec_uint)((vec_int)(words << (24 - 8 * i)) >> 4) & 0x87f00000U) * 0x1p120F;
+    const vec_uint pairs = (vec_uint)((vec_pairs)(i % 2 ? words : words << 8) >> 4);
+    return (vec)(i < 2 ? (pairs & 0x87f087f0U) << 16 : pairs & 0x87f00000U);
 }
 
 /* One vector of a run. */
@@ -22,17 +30,20 @@ VEC_INLINE void dequantize_run(const tgi_weight_format *format, const char *code
         VEC_UNROLL
         for (int i = 0; i < 4; i++)
             vec_store(to + (int64_t)i * TGI_PANEL,
-                      vec_from_int((vec_int)(words >> 8 * i & 0xff) - zero) * scale + bias);
+                      vec_from_int((vec_int)byte_of_words(words, i) - zero) * scale + bias);
     }
 }
 
 VEC_INLINE void dequantize_float_run(const char *codes, int64_t run, const float *factors,
                                      float *to) {
     const vec scale = vec_load(factors);
-    VEC_UNROLL
-    for (int i = 0; i < TGI_RUN; i++)
-        vec_store(to + (int64_t)i * TGI_PANEL,
-                  float_code(held(load_quad(codes, 8, run, i / 4)), i % 4) * scale);
+    KEEP_LOOP
+    for (int quad = 0; quad < TGI_RUN_QUADS; quad++, to += (int64_t)4 * TGI_PANEL) {
+        const vec_uint words = load_quad(codes, 8, run, quad);
+        VEC_UNROLL
+        for (int i = 0; i < 4; i++)
+            vec_store(to + (int64_t)i * TGI_PANEL, float_code(words, i) * EXPONENT_GAP * scale);
+    }
 }
 
 void TGI_TIERED(tgi_gemm_dequantize)(const tgi_weight_format *format, const char *from, char *to,
@@ -62,23 +73,43 @@ void TGI_TIERED(tgi_gemm_dequantize)(const tgi_weight_format *format, const char
 
 enum { ROW_VECTORS = PANEL_VECTORS < MAX_VECTORS ? PANEL_VECTORS : MAX_VECTORS };
 
+/* Some columns of one group. The gap is closed either by `scales` or else apart from them. */
+VEC_INLINE void add_float_group(const float *x, const char *codes, int64_t size, const vec *scales,
+                                bool apart, vec *sums) {
+    KEEP_LOOP
+    for (int64_t k = 0; k < size; k += 4, codes += TGI_LINE) {
+        vec_uint words[ROW_VECTORS];
+        VEC_UNROLL
+        for (int64_t v = 0; v < ROW_VECTORS; v++)
+            words[v] = load_quad(codes + v * sizeof(vec), 8, 0, 0);
+        VEC_UNROLL
+        for (int i = 0; i < 4; i++) {
+            VEC_UNROLL
+            for (int64_t v = 0; v < ROW_VECTORS; v++) {
+                const vec code = float_code(words[v], i);
+                const vec weight = (apart ? code * EXPONENT_GAP : code) * scales[v];
+                sums[v] = vec_fma(weight, vec_broadcast(x[k + i]), sums[v]);
+            }
+        }
+    }
+}
+
 /* Some columns of one slab. */
 VEC_INLINE void add_float_codes(const tgi_gemm_block *block, const float *x, const char *codes,
                                 const float *factors, int64_t depth, vec *sums) {
     const int64_t size = block->format.quant.group_size;
-    for (int64_t first = 0; first < depth; first += size, factors += TGI_PANEL) {
-        KEEP_LOOP
-        for (int64_t k = first; k < first + size; k += 4, codes += TGI_LINE) {
-            VEC_UNROLL
-            for (int64_t v = 0; v < ROW_VECTORS; v++) {
-                const vec_uint words = held(load_words(codes + v * sizeof(vec)));
-                const vec scale = vec_load(factors + v * VEC_LANES);
-                VEC_UNROLL
-                for (int i = 0; i < 4; i++)
-                    sums[v] =
-                        vec_fma(float_code(words, i) * scale, vec_broadcast(x[k + i]), sums[v]);
-            }
+    for (int64_t k = 0; k < depth; k += size, factors += TGI_PANEL) {
+        vec scales[ROW_VECTORS], merged[ROW_VECTORS], largest = vec_zero();
+        VEC_UNROLL
+        for (int64_t v = 0; v < ROW_VECTORS; v++) {
+            scales[v] = vec_load(factors + v * VEC_LANES);
+            merged[v] = scales[v] * EXPONENT_GAP;
+            largest = vec_max(merged[v], largest);
         }
+        if (vec_mask_bits(vec_equal(largest, vec_broadcast(INFINITY))))
+            add_float_group(x + k, codes + k * TGI_PANEL, size, scales, true, sums);
+        else
+            add_float_group(x + k, codes + k * TGI_PANEL, size, merged, false, sums);
     }
 }
 

@@ -61,9 +61,13 @@ VEC_INLINE vec_uint load_low_bytes(const char *from) {
     return (vec_uint)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i_u *)from));
 }
 
+VEC_INLINE vec_uint shuffle_bytes(vec_uint bytes, vec_uint indices) {
+    return (vec_uint)_mm512_shuffle_epi8((__m512i)bytes, (__m512i)indices);
+}
+
 VEC_INLINE vec_uint look_up_bytes(const uint8_t *table, vec_uint indices) {
     const __m512i tables = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i_u *)table));
-    return (vec_uint)_mm512_shuffle_epi8(tables, (__m512i)indices);
+    return shuffle_bytes((vec_uint)tables, indices);
 }
 
 #elif defined(TGI_BUILD_AVX2)
@@ -100,9 +104,13 @@ VEC_INLINE vec_uint load_low_bytes(const char *from) {
     return (vec_uint)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i_u *)from));
 }
 
+VEC_INLINE vec_uint shuffle_bytes(vec_uint bytes, vec_uint indices) {
+    return (vec_uint)_mm256_shuffle_epi8((__m256i)bytes, (__m256i)indices);
+}
+
 VEC_INLINE vec_uint look_up_bytes(const uint8_t *table, vec_uint indices) {
     const __m256i tables = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i_u *)table));
-    return (vec_uint)_mm256_shuffle_epi8(tables, (__m256i)indices);
+    return shuffle_bytes((vec_uint)tables, indices);
 }
 
 #elif defined(TGI_BUILD_NEON)
@@ -180,10 +188,23 @@ static __attribute__((noinline, pure, unused)) vec_uint look_up_bytes(const uint
 
 #endif
 
+/* Byte `i` of each word. */
+VEC_INLINE vec_uint byte_of_words(vec_uint words, int i) {
+#if defined(TGI_BUILD_AVX2) || defined(TGI_BUILD_AVX512)
+    /* One shuffle does for a shift and a mask. An index with its top bit set gives zero. */
+    static const uint32_t firsts[] = {0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12};
+    vec_uint indices;
+    memcpy(&indices, firsts, sizeof indices);
+    if (i == 1 || i == 2)
+        return shuffle_bytes(words, indices + (0x80808000U + (uint32_t)i));
+#endif
+    return words >> 8 * i & 0xff;
+}
+
 /* Keeps a vector in a register, where gcc would load it again for each use. */
 VEC_INLINE vec_uint held(vec_uint words) {
-#if defined(TGI_BUILD_AVX2)
-    __asm__("" : "+x"(words));
+#if defined(TGI_BUILD_AVX2) || defined(TGI_BUILD_AVX512)
+    __asm__("" : "+v"(words));
 #endif
     return words;
 }

@@ -45,11 +45,14 @@ VEC_INLINE void read_factored(int bits, bool has_biases, const char *from, int64
                                      : factor * -zero;
         KEEP_LOOP
         for (int64_t run = 0; run < fields / TGI_RUN; run++) {
+            vec_uint quads[TGI_RUN_QUADS];
+            VEC_UNROLL
+            for (int quad = 0; quad < TGI_RUN_QUADS; quad++)
+                quads[quad] = held(load_quad(codes + column * 4, bits, run, quad));
             vec value = vec_zero();
             VEC_UNROLL
             for (int i = 0; i < TGI_RUN; i++) {
-                const vec_uint quad = load_quad(codes + column * 4, bits, run, i / 4);
-                const vec field = vec_from_int((vec_int)(quad >> 8 * (i % 4) & 0xff));
+                const vec field = vec_from_int((vec_int)byte_of_words(quads[i / 4], i % 4));
                 if (!has_biases)
                     value = vec_fma(field, factor, other);
                 else if (i % 2)

@@ -27,9 +27,8 @@ enum { NIBBLE_ROWS = 1, PLANE_ROWS = 1 };
 #endif
 /* Up to FEW_ROWS go a slab at a time, so that reading from memory never pauses for long. */
 enum { FEW_ROWS = 48, DEPTH = 640 };
-enum { PREFETCH_GAP = 2048 }; /* bytes from the end of a stretch to what it prefetches */
-enum { QUICK_BYTE_ROWS = VEC_LANES / 4 }; /* of 8-bit codes, which need no prefetching */
-enum { WORKING_REGISTERS = 5 };           /* that a tile needs besides its dots and sums */
+enum { PREFETCH_DISTANCE = 7 << 10 }; /* in bytes, for few rows */
+enum { WORKING_REGISTERS = 5 };       /* that a tile needs besides its dots and sums */
 
 /* A constant wherever a tile is built. */
 typedef struct tile_kind {
@@ -59,7 +58,7 @@ VEC_INLINE void add_quad(tile_kind kind, const char *x, const char *codes, int64
     vec_uint weights[MAX_VECTORS];
     VEC_UNROLL
     for (int64_t v = 0; v < kind.vectors; v++)
-        weights[v] = held(load_codes(kind, codes + v * sizeof(vec), run, quad));
+        weights[v] = load_codes(kind, codes + v * sizeof(vec), run, quad);
     VEC_UNROLL
     for (int64_t r = 0; r < kind.rows; r++) {
         const vec_uint four = broadcast_word(x + r * TGI_RUN + (int64_t)quad * 4);
@@ -187,10 +186,11 @@ VEC_INLINE bool meets_outliers(tile_kind kind) {
     return !kind.looks_up && !(DOT_HAS_PARTIALS && (kind.bits == 5 || kind.bits == 6));
 }
 
-/* Tiles that keep up with memory and read lines in order are best left to the hardware's prefetch.
- */
+/* Tiles that keep up with memory, and read lines in order, are best left to the hardware. */
 VEC_INLINE bool keeps_up(tile_kind kind) {
-    return kind.rows == 1 && __builtin_popcount((unsigned)kind.bits) == 1;
+    const bool is_one_pass = kind.vectors == PANEL_VECTORS;
+    return is_one_pass && !kind.winograd && __builtin_popcount((unsigned)kind.bits) == 1 &&
+           kind.rows <= (kind.bits > 2 ? 2 : 1);
 }
 
 VEC_INLINE void multiply_tile(tile_kind kind, const stretch *part, const char *x, int64_t next_tile,
@@ -396,7 +396,6 @@ static char *expand(const tgi_gemm_block *block, const char *from, int64_t runs,
 static void multiply_by(const tgi_gemm_block *block, expansion *widen, tiles *multiply_part) {
     const tgi_weight_format *format = &block->format;
     const int64_t length = block->rows > FEW_ROWS ? block->depth : TGI_SLAB;
-    const bool is_quick = format->quant.bits == 8 && block->rows <= QUICK_BYTE_ROWS;
     float *factors = (float *)block->spare;
     char *bytes = block->spare + tgi_field_count(format, tgi_min(length, block->depth)) * TGI_LINE;
     stretch part = {*block, factors, block->rounding.group_size / TGI_RUN};
@@ -417,8 +416,9 @@ static void multiply_by(const tgi_gemm_block *block, expansion *widen, tiles *mu
             }
             part.block.first = block->first + done;
             part.block.depth = depth;
-            part.block.ahead = from + (block->rows > FEW_ROWS ? 0 : PREFETCH_GAP);
-            part.block.ahead_bytes = is_quick ? 0 : tgi_panel_bytes(format, depth);
+            part.block.ahead_bytes = tgi_panel_bytes(format, depth);
+            part.block.ahead =
+                from + (block->rows > FEW_ROWS ? 0 : PREFETCH_DISTANCE - part.block.ahead_bytes);
             part.block.upcoming_count = done + depth < block->depth ? 0 : block->upcoming_count;
             multiply_part(&part);
         }

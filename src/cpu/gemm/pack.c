@@ -23,9 +23,14 @@ VEC_INLINE void transpose_square(const char *from, int64_t stride, int64_t rows,
             store_words(to + i * TGI_LINE, (vec_uint)square[i]);
 }
 
+static __attribute__((noinline)) void transpose_edge(const char *from, int64_t stride, int64_t rows,
+                                                     int64_t words, char *to) {
+    transpose_square(from, stride, rows, words, to);
+}
+
 /* Makes a line of each of the first `words` words of the rows. */
-static void transpose_words(const char *from, int64_t stride, int64_t rows, int64_t words,
-                            char *to) {
+static __attribute__((noinline)) void transpose_words(const char *from, int64_t stride,
+                                                      int64_t rows, int64_t words, char *to) {
     for (int64_t row = 0; row < TGI_PANEL; row += VEC_LANES) {
         const char *top = row < rows ? from + row * stride : from;
         int64_t word = 0;
@@ -33,8 +38,8 @@ static void transpose_words(const char *from, int64_t stride, int64_t rows, int6
             transpose_square(top + word * 4, stride, VEC_LANES, VEC_LANES,
                              to + word * TGI_LINE + row * 4);
         for (; word < words; word += VEC_LANES)
-            transpose_square(top + word * 4, stride, rows - row, tgi_min(VEC_LANES, words - word),
-                             to + word * TGI_LINE + row * 4);
+            transpose_edge(top + word * 4, stride, rows - row, tgi_min(VEC_LANES, words - word),
+                           to + word * TGI_LINE + row * 4);
     }
 }
 
@@ -48,7 +53,8 @@ VEC_INLINE void gather_line(const char *from, int64_t stride, int64_t rows, int6
         memcpy(to + row * size, from + row * stride * size, size);
 }
 
-static void pack_words(const tgi_tile *from, int64_t rows, int64_t words, char *to) {
+static __attribute__((noinline)) void pack_words(const tgi_tile *from, int64_t rows, int64_t words,
+                                                 char *to) {
     if (from->step == 1) {
         transpose_words(from->data, from->row_stride * 4, rows, words, to);
         return;
@@ -134,7 +140,8 @@ VEC_INLINE void cut_run(int bits, const char *quads, int64_t run, char *to) {
 }
 
 /* `quads` has a line for each four of the `count` codes. */
-static void cut_into_planes(int bits, const char *quads, int64_t count, char *to) {
+static __attribute__((noinline)) void cut_into_planes(int bits, const char *quads, int64_t count,
+                                                      char *to) {
     if (bits == 8)
         memcpy(to, quads, (size_t)count * TGI_PANEL);
     VEC_UNROLL

@@ -60,7 +60,7 @@ VEC_INLINE vec_uint load_quad(const char *codes, int bits, int64_t run, int64_t 
         if (!(bits >> power & 1))
             continue;
         const tgi_plane plane = tgi_plane_of(bits, 1 << power, run, quad);
-        const vec_uint words = load_words(codes + plane.line * TGI_LINE) >> plane.run_shift;
+        const vec_uint words = held(load_words(codes + plane.line * TGI_LINE)) >> plane.run_shift;
         /* gcc does not merge the two shifts by itself. */
         if (!__builtin_constant_p(plane.shift - plane.low))
             all |= (words >> plane.shift & plane.mask) << plane.low;
