@@ -31,3 +31,8 @@ if tgraph_text_dep.found()
     dependencies: [models_dep, tgraph_text_dep])
   executable('embed', 'embed.c', dependencies: [models_dep, tgraph_text_dep])
 endif
+
+if tgraph_mpi_dep.found()
+  data_parallel = executable('data_parallel', 'data_parallel.c',
+    dependencies: [tgraph_mpi_dep, libm])
+endif

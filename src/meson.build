@@ -81,3 +81,4 @@ pkgconfig = import('pkgconfig')
 pkgconfig.generate(libtgraph, description: 'Tensor-tree graphs for C programs')
 
 subdir('text')
+subdir('mpi')

@@ -23,4 +23,5 @@ foreach folder : [
   endforeach
 endforeach
 
+subdir('mpi')
 subdir('bench')

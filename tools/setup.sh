@@ -29,6 +29,8 @@ have() {
     gcc-aarch64-linux-gnu) command -v aarch64-linux-gnu-gcc ;;
     libc6-dev-arm64-cross) aarch64-linux-gnu-gcc -E - <<<'#include <stdio.h>' ;;
     qemu-user) command -v qemu-aarch64 && command -v qemu-x86_64 ;;
+    libopenmpi-dev) pkg-config --exists ompi-c ;;
+    openmpi-bin) command -v mpirun ;;
     locales) [[ -f /usr/share/i18n/locales/de_DE ]] ;;
     pocl-opencl-icd) [[ -f /etc/OpenCL/vendors/pocl.icd ]] ;;
     python3-venv) python3 -c 'import ensurepip' ;;

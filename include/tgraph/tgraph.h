@@ -1,4 +1,4 @@
-/* All of libtgraph. The tokenizer is a library of its own, in text.h. */
+/* All of libtgraph. The tokenizer, text.h, and MPI, distributed.h, are libraries of their own. */
 #ifndef TGRAPH_TGRAPH_H
 #define TGRAPH_TGRAPH_H
 
