@@ -4,11 +4,14 @@ executable('custom_op', 'custom_op.c', dependencies: [tgraph_dep, libm])
 # Tests and benchmarks use these too.
 models = static_library('models',
   'common/config.c',
+  'common/curve.c',
   'common/engine.c',
   'common/model_files.c',
   'common/options.c',
   'common/sample.c',
   'common/text_file.c',
+  'common/training.c',
+  'models/adapters.c',
   'models/bert.c',
   'models/byte_gpt.c',
   'models/experts.c',
@@ -26,7 +29,11 @@ models_dep = declare_dependency(
   include_directories: include_directories('.'),
   dependencies: [tgraph_dep, jansson, libm])
 
+executable('train', 'train.c', dependencies: models_dep)
+
 if tgraph_text_dep.found()
+  executable('finetune', 'finetune.c', 'common/vocabulary.c',
+    dependencies: [models_dep, tgraph_text_dep])
   executable('generate', 'generate.c', 'common/chat.c', 'common/vocabulary.c',
     dependencies: [models_dep, tgraph_text_dep])
   executable('embed', 'embed.c', dependencies: [models_dep, tgraph_text_dep])
