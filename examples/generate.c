@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/sample.h"
 #include "common/text_file.h"
+#include "models/adapters.h"
 #include "models/perplexity.h"
 #include "models/sequence.h"
 
@@ -14,7 +15,7 @@
 enum { WINDOW = 512 };
 
 typedef struct request {
-    const char *text;
+    const char *text, *adapters;
     engine_options engine;
     sampling sampling;
     int tokens;
@@ -35,6 +36,8 @@ static loaded load(tg_arena *arena, const request *job, tg_error *err) {
     tg_arena *scratch = tg_arena_new(NULL, err);
     const model_files files = model_files_open(scratch, job->engine.folder, err);
     loaded self = {language_model_open(arena, &files, &job->engine, err)};
+    if (job->adapters)
+        adapters_load(arena, &self.model, job->adapters, err);
     self.tokenizer = tokenizer_load(arena, &files, err);
     self.ends = end_tokens(arena, &files, self.tokenizer, err);
     if (!job->raw && !job->scored_file)
@@ -159,6 +162,7 @@ int main(int argc, char **argv) {
     job.sampling.seed = (int)((int64_t)(seconds_now() * 1e6) % INT_MAX);
     const option options[] = {
         LANGUAGE_MODEL_OPTIONS(job.engine),
+        {"--lora", "FILE", "adapters that finetune saved", .text = &job.adapters},
         {"--tokens", "N", "the most tokens to generate (default: 256)", .integer = &job.tokens,
          .min = 1, .max = INT_MAX},
         {"--temperature", "T", "0 always takes the likeliest token (default: 0.7)",
