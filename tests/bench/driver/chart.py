@@ -54,7 +54,7 @@ def shapes(rows: Sequence[Row], bottom: int) -> Iterator[str]:
 
 
 def chart(rows: Sequence[Row]) -> str:
-    compared = [row for row in rows if row.peers]
+    compared = [row for row in rows if row.peers and row.ratio]
     bottom = TOP + len(compared) * LINE
     size = f'width="{WIDTH}" height="{bottom + 12}"'
     parts = [

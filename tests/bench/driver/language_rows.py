@@ -70,14 +70,12 @@ class Run:
     def beside_peers(self, bench: Bench, row: Row) -> None:
         given = [program for program in self.peers if program.option in bench.paths]
         missing = " and ".join(each.option for each in self.peers if each not in given)
-        if not given:
-            row.note = f"needs {missing}"
-            return
-        if missing:
-            row.note = f"judged without {missing}"
         threads, types = self.threads or bench.threads, self.format.peer_types
         peers = [llama_peer(bench, each, self.model, types, self.work, threads) for each in given]
-        run_contest(bench, row, lambda: self.ours(bench), peers, self.rounds, self.limit())
+        if peers:
+            run_contest(bench, row, lambda: self.ours(bench), peers, self.rounds, self.limit())
+        if missing:
+            row.lacks(missing)
 
     def beside_bandwidth(self, bench: Bench, row: Row) -> None:
         run_contest(bench, row, lambda: self.ours(bench), [], self.rounds, self.limit())
@@ -97,7 +95,7 @@ def against_bandwidth(key: str, name: str, run: Run) -> Task:
 
 def measure_large_prompt(bench: Bench, row: Row) -> None:
     Run(LLAMA, AFFINE4, PROMPT, 3).beside_peers(bench, row)
-    if LLAMA_CPP.name in row.peers and speedup(row, LLAMA_CPP.name) < 2:
+    if row.met and speedup(row, LLAMA_CPP.name) < 2:
         row.met = is_at_limit(row)
 
 

@@ -37,6 +37,10 @@ class Row:
     machine: str = ""
     versions: dict[str, str] = field(default_factory=dict)
 
+    def lacks(self, options: str) -> None:
+        """Targets are set against the best peer, so there is no verdict while one is missing."""
+        self.ratio, self.met, self.note = None, False, f"needs {options}"
+
     @property
     def group(self) -> str:
         first = self.key.partition("/")[0]

@@ -25,9 +25,9 @@ def measure_mlp(bench: Bench, row: Row) -> None:
     if "--ggml" in bench.paths:
         command = [bench.program("mlp_ggml"), bench.paths["--ggml"]]
         peers.append(Peer("ggml", "planned once", partial(TurnTaker, command, "call")))
-    else:
-        row.note = "judged without --ggml"
     run_contest(bench, row, partial(TurnTaker, [bench.program("mlp")], "call"), peers, 11)
+    if "--ggml" not in bench.paths:
+        row.lacks("--ggml")
 
 
 def our_encoder(bench: Bench) -> Command:

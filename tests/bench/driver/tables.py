@@ -38,7 +38,7 @@ def cells_of(row: Row) -> list[str]:
         row.name,
         f"{number(row.ours.value)} {row.unit}" if row.ours else "",
         "; ".join(peers),
-        f"{row.ratio:.2f}x" if row.peers else "",
+        f"{row.ratio:.2f}x" if row.peers and row.ratio else "",
         row.target,
         f"{row.share:.0%} of {row.limit}" if row.share else "",
         verdict(row) + (f": {row.note}" if row.note else ""),
