@@ -163,7 +163,6 @@ tg_view tg_get_output_at(const tg_runner *runner, int index, tg_error *err) {
         return (tg_view){0};
     }
     tg_view output = runner->views[runner->schedule->outputs[index]->index];
-    tgi_view_make_dense(&output);
     if (runner->remote)
         output.data = tgi_remote_output(runner, index);
     return output;

@@ -213,6 +213,9 @@ bool tgi_lay_out(tg_runner *runner, tg_error *err) {
         return false;
     for (size_t i = 0; i < schedule->values.count; i++)
         point(runner, (int)i);
+    /* Outputs are row-major already, but an axis of size 1 may have any stride. */
+    for (int i = 0; i < runner->program->output_count; i++)
+        tgi_view_make_dense(&runner->views[schedule->outputs[i]->index]);
     for (size_t i = 0; i < schedule->steps.count; i++)
         runner->calls[i].scratch =
             runner->workspace.data + runner->slot_offsets[schedule->slot_count];

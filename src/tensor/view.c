@@ -16,12 +16,18 @@ void tgi_view_make_dense(tg_view *view) {
 }
 
 tg_view tg_view_of(const void *data, tg_dtype dtype, int rank, const int64_t *shape) {
-    tg_view view = {.data = (void *)data, .dtype = dtype, .rank = rank && !shape ? -1 : rank};
-    if (!has_valid_rank(&view))
-        return view;
-    for (int axis = 0; axis < view.rank; axis++)
-        view.shape[axis] = shape[axis];
-    tgi_view_make_dense(&view);
+    /* Each field is written once: clearing and copying a view would show in a small model's run. */
+    tg_view view;
+    view.data = (void *)data;
+    view.dtype = dtype;
+    view.rank = rank && !shape ? -1 : rank;
+    const int known = view.rank <= TG_MAX_RANK ? view.rank : 0;
+    uint64_t stride = 1;
+    for (int axis = TG_MAX_RANK - 1; axis >= 0; axis--) {
+        view.shape[axis] = axis < known ? shape[axis] : 0;
+        view.strides[axis] = axis < known ? (int64_t)stride : 0;
+        stride *= axis < known ? (uint64_t)shape[axis] : 1;
+    }
     return view;
 }
 
@@ -87,7 +93,10 @@ bool tgi_view_is_dense(const tg_view *view) {
 }
 
 bool tgi_view_same_shape(const tg_view *a, const tg_view *b) {
-    return a->rank == b->rank && !memcmp(a->shape, b->shape, (size_t)a->rank * sizeof a->shape[0]);
+    bool same = a->rank == b->rank;
+    for (int axis = 0; same && axis < a->rank; axis++)
+        same = a->shape[axis] == b->shape[axis];
+    return same;
 }
 
 tg_view tgi_view_broadcast(const tg_view *view, const tg_view *like) {

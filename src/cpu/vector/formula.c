@@ -246,7 +246,7 @@ static void run_reference(block *in, const tgi_formula *formula, const tgi_term 
         widen_register(in, index, &result, term->dtype);
 }
 
-static vector_op *vector_op_for(const tgi_formula *formula, const tgi_term *term) {
+VEC_INLINE vector_op *vector_op_for(const tgi_formula *formula, const tgi_term *term) {
     if (!is_held_as_f32(term->dtype) ||
         !is_held_as_f32(dtype_of(formula, term->operands[term->arity - 1])))
         return NULL;
