@@ -68,7 +68,7 @@ typedef struct span {
     int64_t panel, panels;
     char *workspace;
     int upcoming_count; /* for the last product, as in a block */
-    tgi_tile upcoming[TGI_MAX_UPCOMING];
+    tgi_tile *upcoming; /* apart, since clearing it would show in the time of a small layer */
 } span;
 
 const tgi_formula tgi_gemm_copy = {.input_count = 1, .input_dtypes = {TG_F32}};
@@ -377,7 +377,9 @@ static int64_t block_top(const pass *work, int64_t block) {
 static void run_panels(const pass *work, int64_t batch, int64_t block, int64_t first, int64_t end,
                        int worker) {
     const tgi_gemm *gemm = work->gemm;
+    tgi_tile upcoming[TGI_MAX_UPCOMING];
     span at = {.pass = work,
+               .upcoming = upcoming,
                .top = work->top + block_top(work, block),
                .rows = block_top(work, block + 1) - block_top(work, block),
                .workspace = work->workspaces + worker * work->workspace.size};
