@@ -512,10 +512,16 @@ static void cut_at_routes(pass *work) {
     work->block_tops[work->blocks] = (int16_t)work->rows;
 }
 
+/* Whether the first weight has tiles that are slower on half a strip, and rows enough to notice. */
+static bool needs_strips(const pass *work) {
+    const tgi_gemm_method *method = method_of(work->gemm, work->gemm->outputs->weights->rounding);
+    return method->panels == STRIP_PANELS && work->rows > method->stream_rows;
+}
+
 /* Prefers tall blocks and whole strips, and gives them up as far as the threads need. */
 static void cut_work(pass *work, int64_t threads) {
-    const int64_t wanted = tgi_min(work->tasks, 4 * threads);
     const int64_t strips = work->batches * tgi_ceil_div(work->panels, STRIP_PANELS);
+    const int64_t wanted = tgi_min(work->tasks, (strips % threads ? 4 : 2) * threads);
     if (!work->gemm->routes) {
         const int64_t blocks =
             tgi_max(tgi_ceil_div(work->rows, BLOCK_ROWS),
@@ -523,7 +529,9 @@ static void cut_work(pass *work, int64_t threads) {
         work->block_rows = tgi_round_up(tgi_ceil_div(work->rows, blocks), TGI_ROW_MULTIPLE);
         work->blocks = tgi_ceil_div(work->rows, work->block_rows);
     }
-    work->unit = strips * work->blocks >= 8 * threads ? STRIP_PANELS : 1;
+    const int64_t pieces = strips * work->blocks;
+    const bool is_even = pieces % threads == 0 || pieces >= 2 * threads;
+    work->unit = pieces >= 8 * threads || (is_even && needs_strips(work)) ? STRIP_PANELS : 1;
     work->units = tgi_ceil_div(work->panels, work->unit);
     work->tasks = tgi_min(work->tasks, work->batches * work->blocks * work->units);
 }

@@ -186,11 +186,9 @@ VEC_INLINE bool meets_outliers(tile_kind kind) {
     return !kind.looks_up && !(DOT_HAS_PARTIALS && (kind.bits == 5 || kind.bits == 6));
 }
 
-/* Tiles that keep up with memory, and read lines in order, are best left to the hardware. */
-VEC_INLINE bool keeps_up(tile_kind kind) {
-    const bool is_one_pass = kind.vectors == PANEL_VECTORS;
-    return is_one_pass && !kind.winograd && __builtin_popcount((unsigned)kind.bits) == 1 &&
-           kind.rows <= (kind.bits > 2 ? 2 : 1);
+/* One row keeps up with memory. If it reads lines in order, it is best left to the hardware. */
+VEC_INLINE bool prefetches(tile_kind kind, int64_t rows) {
+    return rows > 1 || __builtin_popcount((unsigned)kind.bits) > 1;
 }
 
 VEC_INLINE void multiply_tile(tile_kind kind, const stretch *part, const char *x, int64_t next_tile,
@@ -223,7 +221,7 @@ VEC_INLINE void multiply_tile(tile_kind kind, const stretch *part, const char *x
         if (is_tall)
             prefetch_share(ahead, kind.rows * kind.vectors * runs);
         do {
-            if (!is_tall && !keeps_up(kind))
+            if (!is_tall && prefetches(kind, kind.rows))
                 prefetch_share(ahead, kind.rows * kind.vectors * step);
             if (kind.rows == TILE_ROWS)
                 prefetch_x(x + next_tile, step);
@@ -266,7 +264,8 @@ VEC_INLINE void multiply_rows(tile_kind kind, const stretch *part, int64_t row, 
 /* The block has no more than `most` rows. */
 VEC_INLINE void multiply_stretch(tile_kind kind, const stretch *part, int most) {
     const tgi_gemm_block *block = &part->block;
-    lookahead ahead = look_ahead(block, block->rows * PANEL_VECTORS * block->depth / TGI_RUN);
+    const int64_t busy_rows = block->rows - (block->rows % TILE_ROWS == 1 && !prefetches(kind, 1));
+    lookahead ahead = look_ahead(block, busy_rows * PANEL_VECTORS * block->depth / TGI_RUN);
     int64_t row = 0;
     for (; most >= TILE_ROWS && row + TILE_ROWS <= block->rows; row += TILE_ROWS) {
         if (block->upcoming_count)
@@ -396,6 +395,9 @@ static char *expand(const tgi_gemm_block *block, const char *from, int64_t runs,
 static void multiply_by(const tgi_gemm_block *block, expansion *widen, tiles *multiply_part) {
     const tgi_weight_format *format = &block->format;
     const int64_t length = block->rows > FEW_ROWS ? block->depth : TGI_SLAB;
+    /* Wide vectors keep up with memory for several rows, and prefetching would slow them. */
+    const bool keeps_up =
+        !widen && format->quant.bits % 4 == 0 && block->rows * 32 <= format->quant.bits * VEC_LANES;
     float *factors = (float *)block->spare;
     char *bytes = block->spare + tgi_field_count(format, tgi_min(length, block->depth)) * TGI_LINE;
     stretch part = {*block, factors, block->rounding.group_size / TGI_RUN};
@@ -416,7 +418,7 @@ static void multiply_by(const tgi_gemm_block *block, expansion *widen, tiles *mu
             }
             part.block.first = block->first + done;
             part.block.depth = depth;
-            part.block.ahead_bytes = tgi_panel_bytes(format, depth);
+            part.block.ahead_bytes = keeps_up ? 0 : tgi_panel_bytes(format, depth);
             part.block.ahead =
                 from + (block->rows > FEW_ROWS ? 0 : PREFETCH_DISTANCE - part.block.ahead_bytes);
             part.block.upcoming_count = done + depth < block->depth ? 0 : block->upcoming_count;
