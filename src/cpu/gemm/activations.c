@@ -121,7 +121,6 @@ VEC_INLINE void round_group(const batch *groups, int index, int64_t size, vec in
     vec total = vec_zero(), previous = vec_zero();
     VEC_UNROLL
     for (int64_t i = 0; i < size; i += VEC_LANES) {
-#ifdef PF
         if (i * 4 % TGI_ALIGNMENT == 0)
             __builtin_prefetch(x + i + VEC_LANES * size); /* the next batch */
         const vec steps = vec_fma(vec_load(x + i), inverse, shift);
