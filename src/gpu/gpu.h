@@ -18,6 +18,7 @@
  *                           (these five only in a kernel's own body)
  *   FUNCTION                heads any other function
  *   GLOBAL, LOCAL, PRIVATE  what a pointer points into: device, SHARED or the thread's memory
+ *   ARGS                    the same for a pointer into `args`
  *   BARRIER()               waits for the group, and orders its SHARED and GLOBAL memory
  *   CLAIM(flag)             atomically sets a `GLOBAL int32_t *` from 0 to 1; true if this did so
  *   HAS_F64                 1 or 0

@@ -15,7 +15,7 @@ enum {
 #define UNSEEN (-1.0F)
 
 /* How many keys the query numbered `row` may see. Those of a key head go token by token. */
-FUNCTION int64_t reach_of(PRIVATE const tgi_attention_arguments *args,
+FUNCTION int64_t reach_of(ARGS const tgi_attention_arguments *args,
                           GLOBAL const int64_t *positions, int64_t batch, int64_t row) {
     split_off(&row, args->sharers);
     if (row >= args->tokens)

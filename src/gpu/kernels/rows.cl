@@ -8,7 +8,7 @@ typedef struct share {
     int worker, lanes;
 } share;
 
-FUNCTION share share_of(PRIVATE const tgi_rows_arguments *args, GLOBAL float *result,
+FUNCTION share share_of(ARGS const tgi_rows_arguments *args, GLOBAL float *result,
                         GLOBAL const float *x, int64_t group, int worker) {
     const int lanes = (int)args->lanes;
     const int64_t row = group * (TGI_GROUP_SIZE / lanes) + worker / lanes;

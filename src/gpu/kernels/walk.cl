@@ -10,7 +10,7 @@ FUNCTION int64_t split_off(PRIVATE int64_t *index, int64_t size) {
 }
 
 /* The offsets of the element `index` in each of `count` arrays. One axis takes no division. */
-FUNCTION void locate(PRIVATE const tgi_walk *walk, PRIVATE const tgi_strides *strides, int count,
+FUNCTION void locate(ARGS const tgi_walk *walk, ARGS const tgi_strides *strides, int count,
                      int64_t index, PRIVATE int64_t *offsets) {
     const int rank = (int)walk->rank;
     for (int i = 0; i < count; i++)

@@ -17,6 +17,7 @@ typedef ulong uint64_t;
 #define GLOBAL __global
 #define LOCAL __local
 #define PRIVATE __private
+#define ARGS __private
 #define SHARED __local
 #define GROUP_INDEX ((int64_t)get_group_id(0))
 #define THREAD_INDEX ((int)get_local_id(0))

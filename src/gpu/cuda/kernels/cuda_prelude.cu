@@ -15,6 +15,7 @@ typedef unsigned long long uint64_t;
 #define GLOBAL
 #define LOCAL
 #define PRIVATE
+#define ARGS
 #define SHARED __shared__
 #define POINTER(type, field) ((type *)args.field)
 #define GROUP_INDEX ((int64_t)blockIdx.x)
