@@ -128,8 +128,12 @@ static void score(tg_arena *arena, const request *job, tg_error *err) {
                                               : "");
         return;
     }
+    /* Some editors end a file with a line end, and some do not. */
+    size_t length = strlen(text);
+    while (length && text[length - 1] == '\n')
+        length--;
     const loaded self = load(arena, job, err);
-    const tg_tokens tokens = tg_encode(arena, self.tokenizer, text, strlen(text),
+    const tg_tokens tokens = tg_encode(arena, self.tokenizer, text, length,
                                        &(tg_encode_options){.bare = true}, err);
     const int context = self.model.context;
     const scored_text scored = {tokens.ids, (int)tokens.count,

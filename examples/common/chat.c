@@ -87,7 +87,10 @@ const chat_format *chat_format_load(tg_arena *arena, const model_files *files,
         find_chatml_system(format, template);
         if (strstr(template, "bos_token"))
             format->begin = tg_token_text(tokenizer, start_token(arena, tokenizer, err));
-        format->thinks = strstr(template, "assistant\\n<think>\\n'") != NULL;
+        const char *thought = strstr(template, "assistant\\n<think>\\n'");
+        format->thinks = thought != NULL;
+        if (thought && strstr(thought, "</think>")) /* only running it would tell when it ends */
+            format->marks = NULL;
     } else if (spells(template, tokenizer, &llama3)) {
         format->marks = &llama3;
         format->begin = llama3.begin;

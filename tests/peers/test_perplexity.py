@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, processors
 
 pytest_plugins = ["model_fixtures"]
 
-TEXT = f"Café — “quoted”\n\n{STORY}\n{STORY}\n"
+TEXT = f"Café — “quoted”\n\n{STORY}\n{STORY}"
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +52,7 @@ def test_files_as_editors_save_them(folder, score):
     for encoding in ("utf-8", "utf-16-le", "utf-16-be"):
         assert score(folder, ("\ufeff" + windows).encode(encoding)).stdout == expected
     assert score(folder, TEXT.replace("\n", "\r").encode()).stdout == expected
+    assert score(folder, f"{windows}\r\n\r\n".encode()).stdout == expected
     assert score(folder, windows.encode("cp1252"), "--encoding=CP1252").stdout == expected
 
 
