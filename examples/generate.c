@@ -133,8 +133,8 @@ static void score(tg_arena *arena, const request *job, tg_error *err) {
     while (length && text[length - 1] == '\n')
         length--;
     const loaded self = load(arena, job, err);
-    const tg_tokens tokens = tg_encode(arena, self.tokenizer, text, length,
-                                       &(tg_encode_options){.bare = true}, err);
+    const tg_tokens tokens =
+        tg_encode(arena, self.tokenizer, text, length, &(tg_encode_options){.bare = true}, err);
     const int context = self.model.context;
     const scored_text scored = {tokens.ids, (int)tokens.count,
                                 start_token(arena, self.tokenizer, err),
