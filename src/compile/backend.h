@@ -122,7 +122,8 @@ typedef struct tgi_kernel {
     const char *name;
     tgi_layout operand_layout;
     uint64_t
-        strided_operands; /* bit i: operand i may have any strides, whatever the layout above */
+        strided_operands;   /* bit i: operand i may have any strides, whatever the layout above */
+    uint64_t cast_operands; /* bit i: operand i may come in f32, for the kernel to cast */
     tgi_layout result_layout;
     /* Result 0 is operand 0, which the kernel updates. On failure it leaves that untouched. */
     bool in_place;

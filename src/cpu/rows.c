@@ -89,21 +89,38 @@ static bool run_rope(const tgi_call *call, tg_error *err) {
     return true;
 }
 
+/* How many tokens from `first` on go to consecutive slots. */
+static int64_t run_length(const tg_view *positions, int64_t batch, int64_t first) {
+    const int64_t slot = tgi_position_at(positions, batch, first);
+    int64_t length = 1;
+    while (first + length < positions->shape[1] &&
+           tgi_position_at(positions, batch, first + length) == slot + length)
+        length++;
+    return length;
+}
+
+static tgi_tile tokens_from(const tg_view *view, int64_t batch, int64_t head, int64_t token) {
+    return (tgi_tile){tgi_view_at(view, tgi_head_offset(view, batch, head, token)),
+                      view->strides[2], view->strides[3]};
+}
+
 /* One thread writes all of a head, so that the last of equal positions wins. */
 static void append_heads(void *context, int64_t begin, int64_t end) {
     const tgi_call *call = context;
     const tg_view *cache = call->results[0], *entries = call->operands[1];
-    const size_t size = tg_dtype_size(cache->dtype);
+    tgi_formula store; /* not zeroed, since most of its terms go unused */
+    store.input_count = 1;
+    store.term_count = entries->dtype != cache->dtype;
+    store.input_dtypes[0] = entries->dtype;
+    store.terms[0] = (tgi_term){TGI_CAST, cache->dtype, 1};
     for (int64_t index = begin; index < end; index++) {
         const int64_t batch = index / cache->shape[1], head = index % cache->shape[1];
-        for (int64_t token = 0; token < entries->shape[2]; token++) {
+        for (int64_t token = 0, count = 0; token < entries->shape[2]; token += count) {
             const int64_t slot = tgi_position_at(call->operands[2], batch, token);
-            const tgi_tile to = {tgi_view_at(cache, tgi_head_offset(cache, batch, head, slot)), 0,
-                                 cache->strides[3]};
-            const tgi_tile from = {
-                tgi_view_at(entries, tgi_head_offset(entries, batch, head, token)), 0,
-                entries->strides[3]};
-            tgi_cpu_of(call->device)->vector->copy(&to, &from, size, 1, cache->shape[3]);
+            const tgi_tile to = tokens_from(cache, batch, head, slot);
+            const tgi_tile from = tokens_from(entries, batch, head, token);
+            count = run_length(call->operands[2], batch, token);
+            tgi_cpu_formula(tgi_cpu_of(call->device), &store, &from, &to, count, cache->shape[3]);
         }
     }
 }
@@ -136,5 +153,6 @@ const tgi_kernel tgi_cpu_rope = {
 const tgi_kernel tgi_cpu_cache_append = {.name = "cache_append",
                                          .operand_layout = TGI_STRIDED,
                                          .result_layout = TGI_STRIDED,
+                                         .cast_operands = 1U << 1,
                                          .in_place = true,
                                          .run = run_cache_append};

@@ -205,6 +205,26 @@ static void a_cache_is_appended_to_in_place_unless_its_old_value_is_read(void **
     }
 }
 
+static void an_append_rounds_its_entries_unless_others_read_them_too(void **state) {
+    (void)state;
+    for (int is_shared = 0; is_shared < 2; is_shared++) {
+        const tg_var x = tg_input(trace, "x", TG_F32, TG_SHAPE(1, 1, 4, 1));
+        const tg_var cache = tg_state(trace, TG_F16, TG_SHAPE(1, 1, 4, 1), "cache");
+        const tg_var slots = tg_constant(trace, TG_VIEW(((int64_t[]){2, 3, 0, 2}), TG_I64, 1, 4));
+        const tg_var entries = tg_cast(x, TG_F16);
+        const tg_var updated = tg_cache_append(cache, entries, slots);
+        tg_output(trace, "y", is_shared ? tg_add(updated, entries) : tg_neg(updated));
+        const tg_graph *graph = finish();
+        tg_runner *runner = runner_for(graph);
+        assert_string_equal(steps_of(runner),
+                            is_shared ? "cast | cache_append | add" : "cache_append | neg");
+        const tg_tree *tree = tg_graph_make_state(arena, graph, "cache", NULL, &err);
+        tg_set_state(runner, "cache", tree, &err);
+        run_on(runner, TG_VIEW(((float[]){1, 2, 2049, 4}), TG_F32, 1, 1, 4, 1));
+        assert_values(values_at(tree, ""), 0, 2048, 0, 4, 2);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         workbench_test(chains_fuse_and_equal_nodes_merge),
@@ -218,6 +238,7 @@ int main(void) {
         workbench_test(folding_keeps_to_its_budget_and_keeps_rounding),
         workbench_test(slices_move_before_the_work),
         workbench_test(a_cache_is_appended_to_in_place_unless_its_old_value_is_read),
+        workbench_test(an_append_rounds_its_entries_unless_others_read_them_too),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
