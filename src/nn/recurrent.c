@@ -92,7 +92,7 @@ static tg_var run_stack(cell kind, tg_var x, const tg_tree *layer, tg_var *state
     while (has_cell(trace, (place){layer, depths}))
         depths++;
     const tg_dim hidden = tg_var_dim(field_of(trace, (place){layer}, "weight_hh", false), -1);
-    const tg_shape shape = TG_SHAPE(depths * directions, tg_var_dim(x, 0), hidden);
+    const tg_shape shape = TG_SHAPE((int64_t)depths * directions, tg_var_dim(x, 0), hidden);
     tg_var first[2] = {0};
     for (int i = 0; i < kind.carries; i++)
         first[i] = tg_is_none(states[i])

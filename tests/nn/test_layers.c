@@ -136,6 +136,13 @@ static void the_cache_carries_over_and_rewinds(void **state) {
     }
 }
 
+static void a_disabled_cache_is_causal_attention(void) {
+    const tg_var x = given("f32[2,2,5,4]"), positions = tg_iota(trace, TG_I32, tg_var_dim(x, 2));
+    const tg_cache_options none = {.scale = 0.3, .disabled = true};
+    expect_alike(tg_cached_attention(x, x, x, positions, 0, &none),
+                 tg_attention(x, x, x, &(tg_attention_options){0.3, .positions = positions}), 1e-6);
+}
+
 static void errors(void **state) {
     (void)state;
     const tg_code shape = TG_ERROR_SHAPE;
@@ -166,6 +173,7 @@ int main(void) {
         op_test(heads),
         cmocka_unit_test(nodes_are_named_by_the_whole_path),
         arena_test(the_cache_carries_over_and_rewinds),
+        op_test(a_disabled_cache_is_causal_attention),
         cmocka_unit_test(errors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -45,7 +45,8 @@ static tg_var gradient_alone(const char *labels) {
 
 static void bad_labels_fail_the_run(void **state) {
     (void)state;
-    const char *const labels[] = {"i32[2] 0 3", "i64[2] -1 0", "i8[2] 0 -3", "u64[2] 0 18446744073709551516"};
+    const char *const labels[] = {"i32[2] 0 3", "i64[2] -1 0", "i8[2] 0 -3",
+                                  "u64[2] 0 18446744073709551516"};
     for (size_t i = 0; i < COUNT(labels); i++) {
         assert_run_fails(tg_cross_entropy(given("f32[2,3]"), given(labels[i]), NULL),
                          TG_ERROR_INDEX, "out of range");

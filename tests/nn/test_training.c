@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -175,6 +176,39 @@ static void a_failed_step_changes_nothing(void **state) {
     }
 }
 
+static tg_runner *_Atomic interrupted;
+
+static void cancel(int number) {
+    (void)number;
+    tg_runner_cancel(interrupted); /* NOLINT(bugprone-signal-handler,cert-sig30-c): it is safe */
+}
+
+/* Each try is cancelled a little later than the last, until one gets through. */
+static void a_step_cancelled_at_any_moment_changes_nothing(void **state) {
+    tg_error err = {0};
+    session run, undisturbed;
+    begin(&run, *state, 1, &err);
+    begin(&undisturbed, *state, 1, &err);
+    interrupted = run.runner;
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = cancel}, NULL);
+    int cancelled = 0;
+    for (int step = 0; step < 30; step++) {
+        for (long delay = 1;; delay += 1 + delay / 8) {
+            setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {0, delay}}, NULL);
+            const bool done = tg_run(run.runner, &err);
+            setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+            if (done)
+                break;
+            assert_error(&err, TG_ERROR_CANCELLED, "");
+            cancelled++;
+        }
+        take_steps(&undisturbed, 1);
+    }
+    assert_same_tree(*state, &run.all, &undisturbed.all);
+    if (!cancelled)
+        skip(); /* the timer is too coarse */
+}
+
 static void a_resumed_run_continues_bit_for_bit(void **state) {
     tg_error err = {0};
     session run, resumed;
@@ -254,6 +288,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(an_evaluation_plan_sees_each_update),
         arena_test(a_failed_step_changes_nothing),
+        arena_test(a_step_cancelled_at_any_moment_changes_nothing),
         arena_test(a_resumed_run_continues_bit_for_bit),
         arena_test(a_kill_during_a_save_leaves_the_last_checkpoint),
         cmocka_unit_test(a_step_allocates_nothing),
