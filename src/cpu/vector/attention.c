@@ -399,7 +399,8 @@ static const float *row_in(const work *in, const tg_view *view, int64_t row) {
            tgi_head_offset(view, in->part->batch, in->rows[row].head, in->rows[row].token);
 }
 
-static void prefetch_tile(const work *in, const tg_view *view, int64_t first) {
+/* As a function, gcc would find that it has no effect, and drop its calls. */
+VEC_INLINE void prefetch_tile(const work *in, const tg_view *view, int64_t first) {
     for (int64_t row = first; row < tgi_min(first + TILE, in->part->rows); row++)
         for (int64_t i = 0; i < view->shape[3]; i += TGI_ALIGNMENT / sizeof(float))
             vec_prefetch(row_in(in, view, row) + i);
@@ -427,6 +428,8 @@ static void scale_queries(work *in, int64_t first, int64_t rows) {
  * Queries are read and results written tile by tile, so that the waits for memory overlap work.
  */
 static void attend_chunk(work *in, float *totals, float *partials, bool is_first, bool is_last) {
+    if (is_first)
+        prefetch_tile(in, in->attention->queries, 0);
     const span keys = find_seen(in);
     if (in->is_packed && keys.end) {
         transpose_keys(in, keys);
