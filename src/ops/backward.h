@@ -21,6 +21,14 @@ extern const tg_op tgi_op_take_transposed;
 extern const tg_op tgi_op_project_transposed;
 
 /*
+ * The x [..., n] and the weight of a norm, then its result's cotangent. Gives the gradient of x,
+ * then if asked to those of the weight and of a bias, [n] each. Attributes: epsilon, whether it is
+ * a layer norm and not an RMS norm, and that.
+ */
+extern const tg_op tgi_op_norm_backward;
+enum { TGI_NORM_EPSILON, TGI_NORM_IS_CENTRED, TGI_NORM_OF_PARAMETERS };
+
+/*
  * The inputs of attention, then its result and that result's cotangent. Gives the gradients of the
  * queries, keys and values, all in the queries' dtype, and that of the bias if asked to.
  * Attributes: attention's, and that.

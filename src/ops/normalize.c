@@ -61,9 +61,16 @@ tg_var tg_log_softmax(tg_var x, int axis) {
     return tg_cast(x, tgi_fractional(fact->dtype));
 }
 
+static tg_var centre(tg_var x) {
+    return tg_sub(x, tg_mean(x, TG_KEEP_AXES(-1)));
+}
+
+static tg_var scale_of(tg_var x, double epsilon) {
+    return tg_rsqrt(tg_add(tg_mean(tg_square(x), TG_KEEP_AXES(-1)), tg_number(epsilon)));
+}
+
 static tg_var scale_rows(tg_var x, tg_var weight, double epsilon) {
-    const tg_var mean_square = tg_mean(tg_square(x), TG_KEEP_AXES(-1));
-    return tg_mul(tg_mul(x, tg_rsqrt(tg_add(mean_square, tg_number(epsilon)))), weight);
+    return tg_mul(tg_mul(x, scale_of(x, epsilon)), weight);
 }
 
 static void decompose_rms_norm(const tg_var *inputs, int input_count, const tg_attr *attrs,
@@ -75,24 +82,90 @@ static void decompose_rms_norm(const tg_var *inputs, int input_count, const tg_a
 static void decompose_layer_norm(const tg_var *inputs, int input_count, const tg_attr *attrs,
                                  tg_var *outputs) {
     (void)input_count;
-    const tg_var centred = tg_sub(inputs[0], tg_mean(inputs[0], TG_KEEP_AXES(-1)));
-    outputs[0] = tg_add(scale_rows(centred, inputs[1], attrs[0].real), inputs[2]);
+    outputs[0] = tg_add(scale_rows(centre(inputs[0]), inputs[1], attrs[0].real), inputs[2]);
 }
 
-static const tg_attr_spec norm_attrs[] = {{"epsilon", TG_ATTR_FLOAT}};
+static bool infer_norm_backward(const tg_inference *inference, tg_error *err) {
+    const tg_fact *x = inference->inputs[0];
+    tg_inference forward = *inference;
+    forward.input_count = 2;
+    if (!infer_rows(&forward, err))
+        return false;
+    if (!tgi_guard_fact(inference->trace, inference->inputs[2], x->dtype, x->shape))
+        return tgi_refuse(err, "the cotangent must be like x");
+    if (inference->output_count != (inference->attrs[TGI_NORM_OF_PARAMETERS].integer ? 3 : 1))
+        return tg_fail(err, TG_ERROR_ARGUMENT,
+                       "the outputs are not those that the attributes name");
+    for (int i = 1; i < inference->output_count; i++)
+        inference->outputs[i] = (tg_fact){x->dtype, inference->inputs[1]->shape};
+    return true;
+}
+
+static tg_var sum_of_rows(tg_var x) {
+    tg_axes leading = {.keep = true};
+    for (; leading.count < tg_var_rank(x) - 1; leading.count++)
+        leading.axes[leading.count] = leading.count;
+    return tg_reshape(tg_sum(x, leading), TG_SHAPE(tg_var_dim(x, -1)));
+}
+
+static void decompose_norm_backward(const tg_var *inputs, int input_count, const tg_attr *attrs,
+                                    tg_var *outputs) {
+    (void)input_count;
+    const bool is_centred = attrs[TGI_NORM_IS_CENTRED].integer;
+    const tg_var x = is_centred ? centre(inputs[0]) : inputs[0];
+    const tg_var scale = scale_of(x, attrs[TGI_NORM_EPSILON].real);
+    const tg_var normal = tg_mul(x, scale);
+    const tg_var g = tg_mul(inputs[2], inputs[1]);
+    const tg_var along = tg_mul(normal, tg_mean(tg_mul(g, normal), TG_KEEP_AXES(-1)));
+    outputs[0] = tg_mul(tg_sub(is_centred ? centre(g) : g, along), scale);
+    if (attrs[TGI_NORM_OF_PARAMETERS].integer) {
+        outputs[1] = sum_of_rows(tg_mul(inputs[2], normal));
+        outputs[2] = sum_of_rows(inputs[2]);
+    }
+}
+
+static const tg_attr_spec norm_attrs[] = {
+    [TGI_NORM_EPSILON] = {"epsilon", TG_ATTR_FLOAT},
+    /* These are only for the backward op. */
+    [TGI_NORM_IS_CENTRED] = {"is_centred", TG_ATTR_BOOL},
+    [TGI_NORM_OF_PARAMETERS] = {"of_parameters", TG_ATTR_BOOL},
+};
+
+const tg_op tgi_op_norm_backward = {.name = "norm_backward",
+                                    TGI_ATTRS(norm_attrs),
+                                    TGI_INPUTS(3, 3),
+                                    .infer = infer_norm_backward,
+                                    .decompose = decompose_norm_backward};
+
+static bool norm_gradient(const tg_backward *backward) {
+    const bool of_parameters = backward->wanted[1] || backward->wanted[backward->input_count - 1];
+    const tg_attr attrs[] = {backward->attrs[TGI_NORM_EPSILON],
+                             {.integer = backward->op == &tgi_op_layer_norm},
+                             {.integer = of_parameters}};
+    const tg_var inputs[] = {backward->inputs[0], backward->inputs[1], backward->cotangents[0]};
+    tg_var gradients[3] = {0};
+    tg_apply(inputs[0].trace, &tgi_op_norm_backward, attrs, inputs, 3, gradients,
+             of_parameters ? 3 : 1);
+    memcpy(backward->gradients, gradients, (size_t)backward->input_count * sizeof *gradients);
+    return true;
+}
 
 const tg_op tgi_op_rms_norm = {.name = "rms_norm",
-                               TGI_ATTRS(norm_attrs),
+                               .attrs = norm_attrs,
+                               .attr_count = TGI_NORM_IS_CENTRED,
                                TGI_INPUTS(2, 2),
                                .infer = infer_rows,
                                .decompose = decompose_rms_norm,
+                               .gradient = norm_gradient,
                                .batch = tgi_batch_first_input};
 
 const tg_op tgi_op_layer_norm = {.name = "layer_norm",
-                                 TGI_ATTRS(norm_attrs),
+                                 .attrs = norm_attrs,
+                                 .attr_count = TGI_NORM_IS_CENTRED,
                                  TGI_INPUTS(3, 3),
                                  .infer = infer_rows,
                                  .decompose = decompose_layer_norm,
+                                 .gradient = norm_gradient,
                                  .batch = tgi_batch_first_input};
 
 static tg_var normalize(const tg_op *op, tg_var x, tg_var weight, tg_var bias, double epsilon) {

@@ -4,9 +4,20 @@
  */
 #include "transform/transform.h"
 
+/* The cotangents of slices that follow each other along one axis, and so need no adding up. */
+typedef struct piece {
+    tg_var cotangent;
+    int axis;
+    int64_t start, end;
+    struct piece *next;
+} piece;
+
+enum { MAX_PIECES = 256 };
+
 typedef struct adjoint {
     bool is_active; /* the outlet is a float that depends on an input */
     tg_var cotangent;
+    piece *pieces; /* which it still lacks */
 } adjoint;
 
 typedef struct sweep {
@@ -70,6 +81,61 @@ static void accumulate(const sweep *self, tg_outlet outlet, tg_var gradient) {
     own->cotangent = tg_is_none(own->cotangent) ? gradient : tg_add(own->cotangent, gradient);
 }
 
+static tg_var zeros_along(tg_var like, int axis, tg_dim length) {
+    tg_shape shape = tg_var_shape(like);
+    shape.dims[axis] = length;
+    return tg_full(like.trace, tg_var_dtype(like), shape, 0);
+}
+
+/* Adds the outlet's pieces to its cotangent, as one array. */
+static void join_pieces(sweep *self, tg_outlet outlet) {
+    adjoint *own = active_at(self, outlet);
+    if (!own || !own->pieces)
+        return;
+    const tg_var whole = tgi_var_at(self->trace, outlet);
+    const int axis = own->pieces->axis;
+    size_t room = 1;
+    for (const piece *at = own->pieces; at; at = at->next)
+        room += 2;
+    tg_var *parts = tgi_pool_alloc(&self->pool, room, sizeof *parts, &self->trace->error);
+    if (!parts)
+        return;
+    int count = 0;
+    int64_t end = 0;
+    for (; own->pieces; end = own->pieces->end, own->pieces = own->pieces->next) {
+        if (own->pieces->start > end)
+            parts[count++] = zeros_along(whole, axis, tg_dim_of(own->pieces->start - end));
+        parts[count++] = own->pieces->cotangent;
+    }
+    const tg_dim rest = tg_dim_sub(tg_var_dim(whole, axis), tg_dim_of(end));
+    if (!tgi_dim_is(rest, 0))
+        parts[count++] = zeros_along(whole, axis, rest);
+    accumulate(self, outlet, tg_concat(parts, count, axis));
+}
+
+/* Takes the place of a slice's rule, which pads. False unless its range is known and unbroken. */
+static bool add_piece(sweep *self, const tg_node *slice, tg_var cotangent) {
+    const tg_dim *range = slice->attrs[TGI_SLICE_RANGE].dims.dims;
+    if (slice->attrs[TGI_SLICE_STEP].integer != 1 || !tg_dim_is_known(range[0]) ||
+        !tg_dim_is_known(range[1]) || !range[1].value)
+        return false;
+    piece added = {cotangent, (int)slice->attrs[TGI_SLICE_AXIS].integer, range[0].value,
+                   range[0].value + range[1].value};
+    adjoint *own = active_at(self, slice->inputs[0]);
+    piece **link = &own->pieces;
+    int passed = 0;
+    for (; *link && (*link)->end <= added.start; link = &(*link)->next)
+        passed++;
+    if (passed >= MAX_PIECES || (own->pieces && own->pieces->axis != added.axis) ||
+        (*link && (*link)->start < added.end)) {
+        join_pieces(self, slice->inputs[0]);
+        link = &own->pieces;
+    }
+    added.next = *link;
+    *link = tgi_pool_copy(&self->pool, &added, 1, sizeof added, &self->trace->error);
+    return true;
+}
+
 static void apply_rule(tg_trace *trace, const tg_node *node, const tg_backward *backward) {
     if (node->op->gradient && node->op->gradient(backward))
         return;
@@ -88,9 +154,12 @@ static void visit(sweep *self, const tgi_record *record) {
     const tg_node *node = &record->node;
     const adjoint *own = self->adjoints[record->index - self->first];
     bool has_cotangent = false;
-    for (int i = 0; own && i < node->output_count; i++)
+    for (int32_t i = 0; own && i < node->output_count; i++) {
+        join_pieces(self, (tg_outlet){record->index, i});
         has_cotangent = has_cotangent || !tg_is_none(own[i].cotangent);
-    if (!has_cotangent || !reads_active(self, node))
+    }
+    if (!has_cotangent || !reads_active(self, node) ||
+        (node->op == &tgi_op_slice && add_piece(self, node, own->cotangent)))
         return;
     const size_t input_count = (size_t)node->input_count;
     bool *wanted = tgi_pool_alloc(&self->pool, input_count, sizeof *wanted, &trace->error);

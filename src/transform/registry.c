@@ -16,7 +16,7 @@ static const tg_op *const listed[] = {
     &tgi_op_take, &tgi_op_gather, &tgi_op_scatter, &tgi_op_scatter_add,
     &tgi_op_dynamic_slice, &tgi_op_dynamic_update,
     &tgi_op_matmul, &tgi_op_project, &tgi_op_project_gathered, &tgi_op_lookup, &tgi_op_dequantize,
-    &tgi_op_softmax, &tgi_op_rms_norm, &tgi_op_layer_norm,
+    &tgi_op_softmax, &tgi_op_rms_norm, &tgi_op_layer_norm, &tgi_op_norm_backward,
     &tgi_op_rope, &tgi_op_attention, &tgi_op_cache_append,
     &tgi_op_cross_entropy, &tgi_op_cross_entropy_gradient,
 };

@@ -8,6 +8,8 @@
         return expression;                                                                         \
     }
 
+#define PIECE(axis, start, length) tgi_slice(x[0], axis, TG_DIM(start), TG_DIM(length), 1)
+
 /* clang-format off */
 CASE(cast, tg_cast(tg_cast(tg_mul(tg_cast(x[0], TG_I32), tg_number(2)), TG_F32), TG_F64))
 CASE(where, tg_where(x[0], x[1], x[2]))
@@ -17,6 +19,8 @@ CASE(transpose, tg_transpose(x[0], TG_AXES(2, 0, 1)))
 CASE(narrow, tg_slice(x[0], 1, 1, -1, 1))
 CASE(flipped, tg_slice(x[0], 1, -2, 0, -1))
 CASE(strided, tg_add(tg_slice(x[0], 1, 1, TG_END, 2), tg_slice(x[0], 1, -1, 0, -2)))
+CASE(pieces, tg_mul(tg_mul(PIECE(1, 4, 2), PIECE(1, 1, 2)), tg_mul(PIECE(1, 3, 1), PIECE(1, 2, 2))))
+CASE(crossing, tg_mul(tg_mul(PIECE(0, 0, 1), PIECE(1, 1, 1)), x[0]))
 CASE(concat, tg_concat(x, 3, 1))
 CASE(sum, tg_sum(x[0], TG_AXES(0, 2)))
 CASE(product, tg_product(x[0], TG_AXES(1)))
@@ -140,6 +144,8 @@ static const op_case cases[] = {
     {"narrow", narrow, {"f64[2,5]"}},
     {"flipped", flipped, {"f64[2,5]"}},
     {"strided", strided, {"f64[2,6]"}},
+    {"pieces", pieces, {"f64[2,7]"}},
+    {"crossing pieces", crossing, {"f64[2,3]"}},
     {"concat", concat, {"f64[2,3]", "f64[2,0]", "f64[2,1]"}},
     {"sum", sum, {"f64[2,3,2]"}},
     {"product", product, {"f64[4,3] 2 -3 0.5  0 2 3  0 4 0  0 0 0"}},
@@ -165,6 +171,7 @@ static const op_case cases[] = {
     {"lookup", lookup, {"f64[3,2]", "i64[2,2] 0 2 2 1"}},
     {"softmax", softmax, {"f64[2,3]"}},
     {"rms norm", rms_norm, {"f64[2,3]", "f64[3]"}},
+    {"norm of a vector", layer_norm, {"f64[3]", "f64[3]", "f64[3]"}},
     {"layer norm", layer_norm, {"f64[2,3]", "f64[3]", "f64[3]"}},
     {"rope", rope, {"=f64[2,1,2,6]", "i64[2] 3 5"}},
     {"rope angles", rope_angles, {"f64[1,2,3,4]", "f64[1,3,2]", "f64[1,3,2]"}},
