@@ -202,7 +202,10 @@ typedef struct tgi_backend {
     /* Optional. It may join steps once they are lowered, before their memory is planned. */
     bool (*merge_steps)(struct tgi_schedule *schedule, const struct tgi_target *target,
                         tg_error *err);
-    /* Runs every map step, with any strides on its operands and its result. */
+    /*
+     * Runs every map step, with any strides on its operands and its result. In the commit, an
+     * operand may be the very elements of the result.
+     */
     const tgi_kernel *map;
     const tgi_remote *remote; /* NULL for the CPU */
 } tgi_backend;

@@ -37,7 +37,8 @@ static bool is_worth_folding(const tg_node *node, const tg_var *inputs, double *
             return false;
         written += (double)tgi_view_bytes(&view);
     }
-    const double allowed = node->op == &tgi_op_broadcast ? 0 : GROWTH * read;
+    const bool expands = node->op == &tgi_op_broadcast || node->op == &tgi_op_dequantize;
+    const double allowed = expands ? 0 : GROWTH * read;
     if ((written > ALWAYS_FOLDED_BYTES && written > allowed) || written > *budget)
         return false;
     *budget -= written;

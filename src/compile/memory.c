@@ -7,6 +7,9 @@
 /* Sizes are compared as if every symbol had this value. */
 enum { TYPICAL_SYMBOL = 64, MAX_CANDIDATES = 64 };
 
+/* A buffer that takes a slot many times its size would make a large one need a new slot. */
+enum { MAX_WASTE = 8 };
+
 typedef struct slot {
     int index;
     int64_t size;
@@ -26,6 +29,12 @@ static bool typical_size(const void *context, tg_dim symbol, tgi_range *range, t
     return true;
 }
 
+int64_t tgi_typical_bytes(const tgi_buffer *buffer) {
+    tgi_range bytes;
+    return tgi_dim_evaluate(buffer->bytes, typical_size, NULL, &bytes, NULL) ? bytes.high
+                                                                             : INT64_MAX;
+}
+
 /* The tightest fit, or else the largest. Among equals the last freed, which is still in cache. */
 static bool fits_better(int64_t size, int64_t best, int64_t wanted) {
     return best >= wanted ? size >= wanted && size < best : size > best;
@@ -37,15 +46,13 @@ static void place(planner *self, int index) {
                             (buffer->kind == TGI_BUFFER_INPUT && self->schedule->is_remote);
     if (!needs_slot || buffer->slot >= 0)
         return;
-    tgi_range wanted;
-    if (!tgi_dim_evaluate(buffer->bytes, typical_size, NULL, &wanted, NULL))
-        wanted.high = INT64_MAX;
+    const int64_t wanted = tgi_typical_bytes(buffer);
     slot chosen = {self->schedule->slot_count, 0};
-    if (self->free_count) {
-        int best = self->free_count - 1;
-        for (int i = best - 1; i >= 0 && i >= self->free_count - MAX_CANDIDATES; i--)
-            if (fits_better(self->free_slots[i].size, self->free_slots[best].size, wanted.high))
-                best = i;
+    int best = self->free_count - 1;
+    for (int i = best - 1; i >= 0 && i >= self->free_count - MAX_CANDIDATES; i--)
+        if (fits_better(self->free_slots[i].size, self->free_slots[best].size, wanted))
+            best = i;
+    if (best >= 0 && self->free_slots[best].size / MAX_WASTE <= wanted) {
         chosen = self->free_slots[best];
         for (self->free_count--; best < self->free_count; best++)
             self->free_slots[best] = self->free_slots[best + 1];
@@ -53,7 +60,7 @@ static void place(planner *self, int index) {
         self->schedule->slot_count++;
     }
     buffer->slot = chosen.index;
-    self->slot_size[index] = tgi_max(chosen.size, wanted.high);
+    self->slot_size[index] = tgi_max(chosen.size, wanted);
 }
 
 static int buffer_used(const tgi_step *step, int i) {

@@ -10,6 +10,7 @@ core_sources += files(
   'memory.c',
   'optimize.c',
   'reference.c',
+  'reorder.c',
   'resident.c',
   'schedule.c',
   'simplify.c',

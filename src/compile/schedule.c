@@ -123,6 +123,7 @@ bool tgi_schedule_build(tgi_schedule *schedule, const tg_graph *graph, const tgi
     schedule->graph = tgi_optimize(graph, target, err);
     const tgi_backend *backend = target->device->backend;
     return schedule->graph && tgi_lower(schedule, target, err) &&
+           tgi_reorder_steps(schedule, target, err) &&
            (!backend->merge_steps || backend->merge_steps(schedule, target, err)) &&
            collect_expressions(schedule, err) && tgi_plan_memory(schedule, err) &&
            prepare_kernels(schedule, target, false, err) &&

@@ -52,7 +52,11 @@ void tgi_schedule_clear(tgi_schedule *schedule);
 
 /* The stages of `tgi_schedule_build`. */
 bool tgi_lower(tgi_schedule *schedule, const tgi_target *target, tg_error *err);
+bool tgi_reorder_steps(tgi_schedule *schedule, const tgi_target *target, tg_error *err);
 bool tgi_plan_memory(tgi_schedule *schedule, tg_error *err);
+
+/* A buffer's size where every symbol has a typical value, for comparing it with others. */
+int64_t tgi_typical_bytes(const tgi_buffer *buffer);
 
 /* Says in an error that is set which step met it. Returns false. */
 bool tgi_step_blame(const tgi_step *step, tg_error *err);

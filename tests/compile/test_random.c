@@ -21,7 +21,7 @@ static tg_graph *graph_of_seed(tg_allocator allocator) {
 static void verify_steps(const tg_graph *graph, const tgi_target *target) {
     tgi_schedule schedule = {0};
     assert_true(tgi_schedule_build(&schedule, graph, target, &err));
-    for (size_t at = 0; at < schedule.steps.count; at++) {
+    for (size_t at = 0; at < schedule.first_commit; at++) {
         const tgi_step *step = &schedule.steps.items[at];
         for (int i = 0; i < step->result_count; i++)
             for (int j = step->kernel->in_place; j < step->operand_count; j++)
