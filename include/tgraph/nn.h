@@ -43,10 +43,7 @@ TG_API tg_var tg_batch_norm(tg_var x, const tg_tree *model, const char *path,
 TG_API tg_var tg_group_norm(tg_var x, const tg_tree *model, const char *path, int64_t groups,
                             double epsilon);
 
-/**
- * This run's key from the random state at `path`, which moves on when the run succeeds. All calls
- * in one trace give the same key, so call it once and use `tg_random_split`.
- */
+/** A new key for each call and each run, from the random state at `path`, which a run moves on. */
 TG_API tg_var tg_random_next(tg_trace *trace, const tg_tree *tree, const char *path);
 
 /**

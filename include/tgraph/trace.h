@@ -86,6 +86,8 @@ TG_API tg_var tg_state(tg_trace *trace, tg_dtype dtype, tg_shape shape, const ch
  * Every op in the graph sees the old value. The last assignment to one state counts.
  */
 TG_API void tg_assign(tg_var state, tg_var value);
+/** The value last assigned to `state` in this trace, or else `state`. Updates chain through it. */
+TG_API tg_var tg_assigned(tg_var state);
 
 /** An arena that lives as long as the trace, for trees of Vars. NULL if the trace has failed. */
 TG_API tg_arena *tg_trace_arena(tg_trace *trace);

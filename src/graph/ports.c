@@ -247,3 +247,11 @@ void tg_assign(tg_var state, tg_var value) {
     else if (TGI_PUSH(&trace->allocator, &trace->assignments, assignment, &trace->error))
         record->assignment = (int)trace->assignments.count;
 }
+
+tg_var tg_assigned(tg_var state) {
+    tg_trace *trace = tgi_trace_of("assigned", &state, 1);
+    if (!trace)
+        return tgi_failed_var(state.trace);
+    const int assignment = tgi_var_record(state)->assignment;
+    return assignment ? tgi_var_at(trace, trace->assignments.items[assignment - 1].value) : state;
+}

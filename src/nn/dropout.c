@@ -4,7 +4,7 @@
 tg_var tg_random_next(tg_trace *trace, const tg_tree *tree, const char *path) {
     const tg_var state = tg_param_at(trace, tree, "%s", path ? path : "");
     tg_var keys[2];
-    tg_random_split(state, keys, 2);
+    tg_random_split(tg_assigned(state), keys, 2);
     tg_assign(state, keys[0]);
     return keys[1];
 }

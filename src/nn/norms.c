@@ -38,7 +38,7 @@ static tg_var apply_affine(const char *op, tg_var x, tg_var scale, const tg_tree
 }
 
 static void track(tg_var running, tg_var batch, double momentum) {
-    const tg_var next = tg_add(tgi_scale(tgi_widen(running), 1 - momentum),
+    const tg_var next = tg_add(tgi_scale(tgi_widen(tg_assigned(running)), 1 - momentum),
                                tgi_scale(tg_reshape(batch, tg_var_shape(running)), momentum));
     tg_assign(running, tg_cast(next, tg_var_dtype(running)));
 }

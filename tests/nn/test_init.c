@@ -119,6 +119,22 @@ static void each_run_drops_other_elements(void **state) {
     tg_graph_free(graph);
 }
 
+static void each_use_in_a_trace_moves_the_state_on(void **state) {
+    tg_error err = {0};
+    const tg_tree *model = with_mode(*state, true);
+    const tg_tree *norm = tg_batch_norm_init(*state, 1, NULL, &err);
+    tg_trace *t = tg_trace_new(&err);
+    const tg_var first = tg_random_next(t, model, "random");
+    const tg_var same = tg_any(tg_equal(first, tg_random_next(t, model, "random")), TG_ALL_AXES);
+    assert_values(tg_tensor_view(tg_eval(*state, same, &err), &err), 0, 0);
+    for (int use = 0; use < 2; use++)
+        tg_batch_norm(tg_full(t, TG_F32, TG_SHAPE(2, 1), 10), norm, NULL, NULL);
+    const tg_var mean = tg_assigned(tg_param_at(t, norm, "running_mean"));
+    assert_values(tg_tensor_view(tg_eval(*state, mean, &err), &err), 1e-6, 1.9);
+    assert_ok(&err);
+    tg_trace_free(t);
+}
+
 static void errors(void **state) {
     tg_error err = {0};
     uint64_t seed = 0;
@@ -173,6 +189,7 @@ int main(void) {
         op_test(recurrent_layers_take_what_their_initialisers_make),
         op_test(dropout_follows_the_mode_and_its_gradient_the_mask),
         arena_test(each_run_drops_other_elements),
+        arena_test(each_use_in_a_trace_moves_the_state_on),
         arena_test(errors),
         cmocka_unit_test(each_allocation_may_fail),
     };
