@@ -198,12 +198,12 @@ static tg_view multiply(tg_arena *arena, tg_view x, const weight *w, tg_device *
     return step.results[0];
 }
 
-/* The peak; in a wide group, half of it or else the largest magnitude outside its four values. */
+/* The peak; with an outlier, half of it or else the largest magnitude outside its four values. */
 static float group_limit(const float *group, int size) {
     int peak = 0;
     for (int i = 0; i < size; i++)
         peak = fabsf(group[i]) > fabsf(group[peak]) ? i : peak;
-    float limit = fabsf(group[peak]) / (size == TGI_WIDE_GROUP ? 2.0F : 1.0F);
+    float limit = fabsf(group[peak]) / (tgi_has_outlier(size) ? 2.0F : 1.0F);
     for (int i = 0; i < size; i++)
         limit = i / 4 == peak / 4 ? limit : fmaxf(limit, fabsf(group[i]));
     return limit;
@@ -244,23 +244,23 @@ static tg_view expected_product(tg_arena *arena, tg_view x, const weight *w,
 }
 
 /*
- * Each group has a value at the limit and, if it is wide, an outlier in another quad. None lies
+ * Each group has a value at the limit and any outlier in another quad. None lies
  * near a tie between two int8 steps, so the kernels and the test round it the same way.
  */
 static tg_view random_activations(tg_arena *arena, uint64_t *seed, int64_t rows, int64_t k,
                                   tgi_rounding rounding) {
     const tg_view x = dirty_matrix(arena, TG_F32, rows, k);
-    const int64_t size = rounding.group_size ? rounding.group_size : TGI_WIDE_GROUP;
-    const bool is_wide = size == TGI_WIDE_GROUP;
+    const int64_t size = rounding.group_size ? rounding.group_size : TGI_WIDEST_GROUP;
+    const bool has_outlier = tgi_has_outlier(size);
     int64_t peak = 0, unit = 0;
     for (int64_t i = 0; i < rows * k; i++) {
         if (i % size == 0) {
             peak = random_between(seed, 0, size - 1);
             unit = random_between(seed, 1, 3);
         }
-        const int64_t reach = (is_wide && i % size / 4 == peak / 4 ? 2 * STEPS : STEPS) - 1;
+        const int64_t reach = (has_outlier && i % size / 4 == peak / 4 ? 2 * STEPS : STEPS) - 1;
         int64_t tenths = 10 * random_between(seed, -reach, reach) + random_between(seed, -4, 4);
-        if (is_wide && i % size == peak)
+        if (has_outlier && i % size == peak)
             tenths = 10 * (STEPS + random_between(seed, 1, STEPS - 1)) * (tenths < 0 ? -1 : 1);
         if (i % size == (peak + 9) % size)
             tenths = (int64_t)-10 * STEPS;
@@ -366,7 +366,7 @@ static void extreme_codes_do_not_saturate(void **state) {
             tg_device *device = open_device(*state, tier_at(tier), 1);
             const int size = tgi_gemm_rounding(tgi_cpu_of(device), &w.format, 0).group_size;
             for (int64_t i = 0; i < tgi_view_count(&x); i++) {
-                const bool is_outlier = size == TGI_WIDE_GROUP && i % size < 4 && i / 256 % 4 > 1;
+                const bool is_outlier = tgi_has_outlier(size) && i % size < 4 && i / 256 % 4 > 1;
                 ((float *)x.data)[i] =
                     (float)((i / 256 % 2 ? 1 : -1) * (is_outlier ? 2 * STEPS - 1 : STEPS));
             }

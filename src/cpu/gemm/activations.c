@@ -1,7 +1,7 @@
 /* Rounding activations to int8. Compiled once per tier. */
 #include "cpu/gemm/activations.h"
 
-enum { QUAD_MASK = TGI_WIDE_GROUP / 4 - 1 };
+enum { QUAD_MASK = TGI_WIDEST_GROUP / 4 - 1 };
 
 /* Adding this leaves the rounded integer in the low bits. */
 static const float shifter = 0x1.8p23F;
@@ -74,15 +74,15 @@ VEC_INLINE vec largest_outside(const float *x, int64_t size, uint32_t quad) {
     return largest;
 }
 
-/* The magnitude that each group's steps reach. A wide group's outlier gets its quad. */
+/* The magnitude that each group's steps reach. Any outlier gets its quad. */
 VEC_INLINE vec find_limits(const batch *groups, int64_t size) {
     const int count = groups->count;
     vec parts[VEC_LANES];
     for (int i = 0; i < count; i++)
-        parts[i] = size == TGI_WIDE_GROUP ? peak_lanes(groups->values[i], size)
-                                          : largest_outside(groups->values[i], size, QUAD_MASK);
+        parts[i] = tgi_has_outlier(size) ? peak_lanes(groups->values[i], size)
+                                         : largest_outside(groups->values[i], size, QUAD_MASK);
     const vec_uint peaks = (vec_uint)largest_lanes(parts, count);
-    if (size != TGI_WIDE_GROUP)
+    if (!tgi_has_outlier(size))
         return (vec)peaks;
     for (int i = 0; i < count; i++) {
         groups->outliers[i]->quad = peaks[i] & QUAD_MASK;
@@ -112,19 +112,19 @@ VEC_INLINE vec round_excess(const float *x, vec inverse, outlier *peak) {
 /* The lanes of `sum` and `row_term` are still to be added up. */
 VEC_INLINE void round_group(const batch *groups, int index, int64_t size, vec inverse, vec *sum,
                             vec *row_term) {
-    const bool is_wide = size == TGI_WIDE_GROUP;
+    const bool has_outlier = tgi_has_outlier(size);
     const float *x = groups->values[index];
     char *to = groups->bytes[index];
     const int64_t run_stride = groups->run_stride;
     const vec shift = vec_broadcast(shifter);
-    vec terms = is_wide ? round_excess(x, inverse, groups->outliers[index]) : vec_zero();
+    vec terms = has_outlier ? round_excess(x, inverse, groups->outliers[index]) : vec_zero();
     vec total = vec_zero(), previous = vec_zero();
     VEC_UNROLL
     for (int64_t i = 0; i < size; i += VEC_LANES) {
         if (i * 4 % TGI_ALIGNMENT == 0)
             __builtin_prefetch(x + i + VEC_LANES * size); /* the next batch */
         const vec steps = vec_fma(vec_load(x + i), inverse, shift);
-        const vec kept = is_wide ? within_limit(steps) : steps;
+        const vec kept = has_outlier ? within_limit(steps) : steps;
         store_low_bytes(to + i / TGI_RUN * run_stride + i % TGI_RUN, (vec_uint)kept);
         total += steps - shift;
         /* Only a tier whose vector is a run has Winograd's tiles. */
@@ -181,8 +181,8 @@ VEC_INLINE void round_sized(batch *groups, int64_t size) {
 static void round_batch(batch *groups) {
     if (groups->count < 1)
         return;
-    if (groups->size == TGI_WIDE_GROUP)
-        round_sized(groups, TGI_WIDE_GROUP);
+    if (groups->size == TGI_WIDEST_GROUP)
+        round_sized(groups, TGI_WIDEST_GROUP);
     else if (groups->size == TGI_RUN)
         round_sized(groups, TGI_RUN);
     else
@@ -210,7 +210,7 @@ bool TGI_TIERED(tgi_gemm_round_int8)(const tgi_rows *x, int64_t first, int64_t r
                 group += height * TGI_GROUP_HEADER;
                 groups.bytes[groups.count] = group + r * TGI_RUN;
                 group += height * size;
-                if (size == TGI_WIDE_GROUP) {
+                if (tgi_has_outlier(size)) {
                     groups.outliers[groups.count] = (outlier *)group + r;
                     group += height * TGI_OUTLIER;
                 }

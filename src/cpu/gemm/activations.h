@@ -2,7 +2,7 @@
  * Activations in int8. The rows of a tile are interleaved, so that it reads one stream. Each group
  * has every row's header, then for each run every row's 16 bytes, then any outliers.
  *
- * Real activations have outliers, which would make the steps of a wide group coarse. So there the
+ * Real activations have outliers, which would make the steps of a whole group coarse. So the
  * quad that holds the peak may reach twice as far as the others: what is past the limit is kept
  * apart, and takes one more dot product.
  *

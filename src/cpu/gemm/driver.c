@@ -73,6 +73,11 @@ typedef struct span {
 
 const tgi_formula tgi_gemm_copy = {.input_count = 1, .input_dtypes = {TG_F32}};
 
+/* Of half a group's products, and those of half its outlier, with centred codes. */
+static int64_t largest_half_sum(int64_t group_size, int bits) {
+    return (group_size + (tgi_has_outlier(group_size) ? 4 : 0)) / 2 * TGI_INT8_LIMIT << (bits - 1);
+}
+
 tgi_rounding tgi_gemm_rounding(const tgi_cpu *cpu, const tgi_weight_format *format,
                                tg_precision precision) {
     if (precision == TG_PRECISION_EXACT || tgi_has_float_codes(format))
@@ -83,10 +88,8 @@ tgi_rounding tgi_gemm_rounding(const tgi_cpu *cpu, const tgi_weight_format *form
         return (tgi_rounding){may_round && cpu->gemm->bf16 ? TGI_ROUND_BF16 : TGI_ROUND_NONE};
     }
     const int bits = tgi_integer_bits(format);
-    int64_t size = tgi_min(format->quant.group_size, TGI_WIDE_GROUP);
-    /* Half a group's products share 16 bits, and a code reaches half its range from the centre. */
-    while (cpu->gemm->int8->sums_in_16_bits && bits < 8 &&
-           (size / 2 * TGI_INT8_LIMIT) << (bits - 1) > INT16_MAX)
+    int64_t size = tgi_min(format->quant.group_size, TGI_WIDEST_GROUP);
+    while (cpu->gemm->int8->sums_in_16_bits && bits < 8 && largest_half_sum(size, bits) > INT16_MAX)
         size /= 2;
     return (tgi_rounding){TGI_ROUND_INT8, (int16_t)size, (int16_t)bits};
 }

@@ -48,7 +48,7 @@ typedef struct stretch {
 
 typedef vec_int tile_dots[TILE_ROWS][MAX_VECTORS];
 
-VEC_INLINE vec_uint load_codes(tile_kind kind, const char *codes, int64_t run, int quad) {
+VEC_INLINE vec_uint load_codes(tile_kind kind, const char *codes, int64_t run, int64_t quad) {
     const vec_uint plain = load_quad(codes, kind.bits, run, quad);
     return kind.looks_up ? integers_of_e2m1(plain) : plain;
 }
@@ -129,8 +129,8 @@ VEC_INLINE void add_excess(tile_kind kind, const outlier *peaks, const char *cod
             /* With one plane, the quads of one run lead on to those of the next. */
             const vec_uint weights =
                 kind.bits % 4 == 0 || kind.bits == 2
-                    ? load_quad(own, kind.bits, 0, quad)
-                    : load_quad(own, kind.bits, quad / TGI_RUN_QUADS, quad % TGI_RUN_QUADS);
+                    ? load_codes(kind, own, 0, quad)
+                    : load_codes(kind, own, quad / TGI_RUN_QUADS, quad % TGI_RUN_QUADS);
             dots[r][v] = dot_add(dots[r][v], weights, excess, kind.small);
         }
     }
@@ -181,11 +181,6 @@ VEC_INLINE void prefetch_x(const char *x, int64_t runs) {
         __builtin_prefetch(x + byte);
 }
 
-/* Whether the rounding ever gives this kind of tile a wide group. */
-VEC_INLINE bool meets_outliers(tile_kind kind) {
-    return !kind.looks_up && !(DOT_HAS_PARTIALS && (kind.bits == 5 || kind.bits == 6));
-}
-
 /* One row keeps up with memory. If it reads lines in order, it is best left to the hardware. */
 VEC_INLINE bool prefetches(tile_kind kind, int64_t rows) {
     return rows > 1 || __builtin_popcount((unsigned)kind.bits) > 1;
@@ -229,7 +224,7 @@ VEC_INLINE void multiply_tile(tile_kind kind, const stretch *part, const char *x
             x += step * kind.rows * TGI_RUN;
             codes += kind.bits % 2 ? 0 : step * kind.bits / 2 * TGI_LINE;
         } while ((run += step) & (runs - 1));
-        if (meets_outliers(kind) && runs == TGI_WIDE_GROUP / TGI_RUN) {
+        if (tgi_has_outlier(runs * TGI_RUN)) {
             add_excess(kind, (const outlier *)x, group, dots);
             x += (int64_t)kind.rows * TGI_OUTLIER;
         }

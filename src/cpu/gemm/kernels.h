@@ -10,9 +10,9 @@ enum { TGI_ROW_MULTIPLE = 12 };
 enum { TGI_MAX_UPCOMING = 2 };
 
 enum {
-    TGI_INT8_LIMIT = 112, /* which leaves room to add a 4-bit code to an activation */
-    TGI_WIDE_GROUP = 64,  /* the most int8 activations that share a scale */
-    /* The bytes that come with each group of them, and with each wide one besides. */
+    TGI_INT8_LIMIT = 112,  /* which leaves room to add a 4-bit code to an activation */
+    TGI_WIDEST_GROUP = 64, /* the most int8 activations that share a scale */
+    /* The bytes that come with each group of them, and with each that has an outlier. */
     TGI_GROUP_HEADER = 16,
     TGI_OUTLIER = 8,
 };
@@ -26,9 +26,14 @@ typedef struct tgi_rounding {
     int16_t code_bits; /* `tgi_integer_bits` of the weights that it meets */
 } tgi_rounding;
 
+/* A group of one run has fine enough steps without; see activations.h. */
+static inline bool tgi_has_outlier(int64_t group_size) {
+    return group_size > TGI_RUN;
+}
+
 /* What `k` values of one row take in int8. */
 static inline int64_t tgi_int8_bytes(tgi_rounding rounding, int64_t k) {
-    const int64_t each = TGI_GROUP_HEADER + (rounding.group_size == TGI_WIDE_GROUP) * TGI_OUTLIER;
+    const int64_t each = TGI_GROUP_HEADER + tgi_has_outlier(rounding.group_size) * TGI_OUTLIER;
     return k + (k >> __builtin_ctz((unsigned)rounding.group_size)) * each;
 }
 
