@@ -11,7 +11,7 @@ typedef uint8_t vec_bytes __attribute__((vector_size(sizeof(vec))));
  * dot_finish(partial)              32-bit sums from small `dot_add`
  * store_low_bytes(to, words)       stores one byte for each lane
  * load_low_bytes(from)             the reverse
- * look_up_bytes(table, indices)    each byte of `indices` picks one of 16
+ * look_up_bytes(table, indices)    each byte of `indices` picks one of 16; not on the portable tier
  *
  * `small` says that the codes are below 64. With DOT_HAS_PARTIALS, their products add up modulo
  * 2^16 in each half of a lane. Larger codes have DOT_OFFSET taken from them, so that no pair of
@@ -174,16 +174,6 @@ VEC_INLINE void store_low_bytes(char *to, vec_uint words) {
 VEC_INLINE vec_uint load_low_bytes(const char *from) {
     const uint8_t *bytes = (const uint8_t *)from;
     return (vec_uint){bytes[0], bytes[1], bytes[2], bytes[3]};
-}
-
-/* Out of line, since without a byte shuffle it is long. */
-static __attribute__((noinline, pure, unused)) vec_uint look_up_bytes(const uint8_t *table,
-                                                                      vec_uint indices) {
-    vec_bytes found = {0};
-    VEC_UNROLL
-    for (uint8_t i = 0; i < 16; i++)
-        found |= (vec_bytes)((vec_bytes)indices == i) & table[i];
-    return (vec_uint)found;
 }
 
 #endif

@@ -23,7 +23,7 @@ enum { NIBBLE_ROWS = 8, PLANE_ROWS = 2 };
 #elif defined(TGI_BUILD_NEON)
 enum { NIBBLE_ROWS = 6, PLANE_ROWS = 1 };
 #else
-enum { NIBBLE_ROWS = 1, PLANE_ROWS = 1 };
+enum { NIBBLE_ROWS = 4, PLANE_ROWS = 1 };
 #endif
 /* Up to FEW_ROWS go a slab at a time, so that reading from memory never pauses for long. */
 enum { FEW_ROWS = 48, DEPTH = 640 };
@@ -128,7 +128,7 @@ VEC_INLINE void add_excess(tile_kind kind, const outlier *peaks, const char *cod
             const char *own = codes + v * sizeof(vec);
             /* With one plane, the quads of one run lead on to those of the next. */
             const vec_uint weights =
-                kind.bits % 4 == 0 || kind.bits == 2
+                __builtin_popcount((unsigned)kind.bits) == 1
                     ? load_codes(kind, own, 0, quad)
                     : load_codes(kind, own, quad / TGI_RUN_QUADS, quad % TGI_RUN_QUADS);
             dots[r][v] = dot_add(dots[r][v], weights, excess, kind.small);
@@ -181,9 +181,9 @@ VEC_INLINE void prefetch_x(const char *x, int64_t runs) {
         __builtin_prefetch(x + byte);
 }
 
-/* One row keeps up with memory. If it reads lines in order, it is best left to the hardware. */
+/* One row keeps up with memory. If it reads whole lines in order, the hardware prefetches best. */
 VEC_INLINE bool prefetches(tile_kind kind, int64_t rows) {
-    return rows > 1 || __builtin_popcount((unsigned)kind.bits) > 1;
+    return rows > 1 || __builtin_popcount((unsigned)kind.bits) > 1 || PANEL_VECTORS > MAX_VECTORS;
 }
 
 VEC_INLINE void multiply_tile(tile_kind kind, const stretch *part, const char *x, int64_t next_tile,
@@ -391,8 +391,8 @@ static void multiply_by(const tgi_gemm_block *block, expansion *widen, tiles *mu
     const tgi_weight_format *format = &block->format;
     const int64_t length = block->rows > FEW_ROWS ? block->depth : TGI_SLAB;
     /* Wide vectors keep up with memory for several rows, and prefetching would slow them. */
-    const bool keeps_up =
-        !widen && format->quant.bits % 4 == 0 && block->rows * 32 <= format->quant.bits * VEC_LANES;
+    const bool keeps_up = !widen && VEC_LANES > 4 && format->quant.bits % 4 == 0 &&
+                          block->rows * 32 <= format->quant.bits * VEC_LANES;
     float *factors = (float *)block->spare;
     char *bytes = block->spare + tgi_field_count(format, tgi_min(length, block->depth)) * TGI_LINE;
     stretch part = {*block, factors, block->rounding.group_size / TGI_RUN};

@@ -74,9 +74,16 @@ VEC_INLINE vec_uint load_quad(const char *codes, int bits, int64_t run, int64_t 
 
 /* From 4-bit floats to twice their values, plus half the range of five bits. */
 VEC_INLINE vec_uint integers_of_e2m1(vec_uint codes) {
+#if defined(TGI_BUILD_AVX512) || defined(TGI_BUILD_AVX2) || defined(TGI_BUILD_NEON)
     static const uint8_t levels[16] = {16, 17, 18, 19, 20, 22, 24, 28,
                                        16, 15, 14, 13, 12, 10, 8,  4};
     return look_up_bytes(levels, codes);
+#else
+    typedef int8_t signed_bytes __attribute__((vector_size(sizeof(vec))));
+    const signed_bytes low = (signed_bytes)codes & 7, negative = (signed_bytes)codes > 7;
+    const signed_bytes size = low + ((low > 4) & (low - 4)) + ((low == 7) & 2);
+    return (vec_uint)((size ^ negative) - negative + 16);
+#endif
 }
 
 VEC_INLINE void load_sums(const tgi_gemm_block *block, const float *from, int rows, int vectors,
