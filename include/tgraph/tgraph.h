@@ -4,6 +4,7 @@
 
 #include "arena.h"
 #include "base.h"
+#include "convolution.h"
 #include "device.h"
 #include "dim.h"
 #include "graph.h"

@@ -1,5 +1,6 @@
 /* The list of built-in ops. */
 #include "ops/common.h"
+#include "ops/convolution.h"
 #include "ops/cross_entropy.h"
 #include "transform/control.h"
 
@@ -19,6 +20,8 @@ static const tg_op *const listed[] = {
     &tgi_op_softmax, &tgi_op_rms_norm, &tgi_op_layer_norm, &tgi_op_norm_backward,
     &tgi_op_rope, &tgi_op_attention, &tgi_op_cache_append,
     &tgi_op_cross_entropy, &tgi_op_cross_entropy_gradient,
+    &tgi_op_convolution, &tgi_op_convolution_transposed, &tgi_op_convolution_weight_gradient,
+    &tgi_op_max_pool, &tgi_op_max_pool_gradient,
 };
 /* clang-format on */
 

@@ -51,6 +51,10 @@ CASE(masked, tg_attention(x[0], x[1], x[2], &(tg_attention_options){.causal = tr
 CASE(self_attention, tg_attention(x[0], x[0], x[0], &(tg_attention_options){.causal = true}))
 CASE(append, tgi_apply(&tgi_op_cache_append, NULL, x, 3))
 CASE(cross_entropy, tg_cross_entropy(x[0], x[1], NULL))
+CASE(convolve, tg_convolve(x[0], x[1], &(tg_convolution_options){{2, 1}, {1, 0}, {1, 2}, 2}))
+CASE(convolve_back, tg_convolve(x[0], x[1], &(tg_convolution_options){{2}, {1}, .groups = 2, .transposed = true}))
+CASE(max_pool, tg_max_pool(x[0], &(tg_pool_options){{3, 2}, {2, 1}, {1, 0}, .round_up = true}))
+CASE(average_pool, tg_average_pool(x[0], &(tg_pool_options){{3}, {2}, {1}, .exclude_padding = true}))
 CASE(random_values, tg_mul(x[1], tg_random_uniform(x[0], TG_F64, TG_SHAPE(3))))
 CASE(identities, tgi_apply(&tgi_op_barrier, NULL, (tg_var[]){tgi_alias(x[0]), x[1]}, 2))
 /* clang-format on */
@@ -180,6 +184,10 @@ static const op_case cases[] = {
     {"self attention", self_attention, {"f64[1,2,3,2]"}},
     {"append", append, {"f64[2,1,3,2]", "f64[2,1,2,2]", "i64[2,2] 0 2 1 1"}},
     {"cross entropy", cross_entropy, {"f64[3,4]", "i64[3] 1 -100 3"}},
+    {"convolve", convolve, {"f64[2,2,3,4]", "f64[4,1,2,2]"}},
+    {"convolve back", convolve_back, {"f64[2,4,3]", "f64[4,2,3]"}},
+    {"max pool", max_pool, {"f64[2,2,4,3]"}},
+    {"average pool", average_pool, {"f64[2,2,5]"}},
     {"random values", random_values, {"=u32[2] 1 2", "=f64[3]"}},
     {"identities", identities, {"f64[2]", "f64[3]"}},
     {"through quantized", through_quantized, {"=f64[2,32]", CODES, "=f32[2,1]", "=f32[2,1]"}},

@@ -1,0 +1,355 @@
+/*
+ * Convolution. Its three nodes are the derivatives of one form that is linear in x, in the weight
+ * and in y, so the gradients of each are the other two.
+ */
+#include "ops/convolution.h"
+
+#include "ops/rules.h"
+
+/* No product of two options can overflow. */
+enum { LARGEST_OPTION = 1 << 24 };
+
+/* A node takes the two that it does not make, in this order, but for the weight coming second. */
+typedef enum role { X, Y, WEIGHT, ROLE_COUNT } role;
+
+static const tg_op *const makers[ROLE_COUNT] = {&tgi_op_convolution_transposed, &tgi_op_convolution,
+                                                &tgi_op_convolution_weight_gradient};
+
+static role made_by(const tg_op *op) {
+    return op == makers[X] ? X : op == makers[Y] ? Y : WEIGHT;
+}
+
+static role role_of_input(role made, int input) {
+    if (input)
+        return made == WEIGHT ? Y : WEIGHT;
+    return made == X ? Y : X;
+}
+
+bool tgi_window_check(const tg_inference *inference, tg_error *err) {
+    for (int i = 0; i < inference->input_count; i++) {
+        const tg_fact *input = inference->inputs[i];
+        if (!tgi_check_wide(input, err))
+            return false;
+        if (input->shape.rank != 4 || input->dtype != inference->inputs[0]->dtype)
+            return tgi_refuse(err, "the operands must have rank 4, and one dtype");
+    }
+    for (int i = 0; i < TGI_WINDOW_GROUPS; i++) {
+        const tg_shape *pair = &inference->attrs[i].dims;
+        bool fits = pair->rank == 2;
+        for (int axis = 0; fits && i < TGI_WINDOW_PADDING && axis < 2; axis++)
+            fits = tg_dim_is_known(pair->dims[axis]) && pair->dims[axis].value >= 1 &&
+                   pair->dims[axis].value <= LARGEST_OPTION;
+        if (!fits)
+            return tgi_refuse(err, "an attribute is out of range");
+    }
+    return true;
+}
+
+static bool infer(const tg_inference *inference, tg_error *err) {
+    if (!tgi_window_check(inference, err))
+        return false;
+    tg_trace *trace = inference->trace;
+    const tg_shape *grouping = &inference->attrs[TGI_WINDOW_GROUPS].dims;
+    const tg_dim groups = grouping->dims[0];
+    if (grouping->rank != 1 || !tgi_guard_at_most(trace, tg_dim_of(0), groups))
+        return tgi_refuse(err, "the number of groups is out of range");
+    const role made = made_by(inference->op);
+    const tg_dim *first = inference->inputs[0]->shape.dims;
+    const tg_dim *second = inference->inputs[1]->shape.dims;
+    const tg_dim outputs = second[made == WEIGHT];
+    const tg_dim each = made == WEIGHT ? tg_dim_div(first[1], groups) : second[1];
+    const tg_dim inputs = tg_dim_mul(each, groups);
+    if (!tgi_guard_equal(trace, first[1], made == X ? outputs : inputs))
+        return tgi_refuse(err, "the channels do not match the weight and the groups");
+    if (!tgi_guard_equal(trace, outputs, tg_dim_mul(tg_dim_div(outputs, groups), groups)))
+        return tgi_refuse(err, "the weight's first axis does not divide into the groups");
+    if (made == WEIGHT && !tgi_guard_equal(trace, first[0], second[0]))
+        return tgi_refuse(err, "the batches differ");
+    const tg_dim *size = inference->attrs[TGI_WINDOW_SIZE].dims.dims;
+    const tg_dim channels[ROLE_COUNT] = {inputs, outputs, each};
+    const tg_shape shape = {
+        4, {made == WEIGHT ? outputs : first[0], channels[made], size[0], size[1]}};
+    return tgi_infer_result(inference, inference->inputs[0]->dtype, &shape);
+}
+
+/* Decomposition. */
+
+static tg_var multiples(tg_trace *trace, tg_dim count, tg_dim step) {
+    return tg_mul(tg_iota(trace, TG_I64, count), tg_dim_value(trace, step));
+}
+
+/* For each tap and place along an axis, its index in x. Padding is one more element there. */
+static tg_var indices_along(tg_trace *trace, const tg_attr *attrs, int axis, const tg_dim *taps,
+                            const tg_dim *places, tg_dim size) {
+    const tg_var starts =
+        tg_sub(multiples(trace, places[axis], attrs[TGI_WINDOW_STRIDE].dims.dims[axis]),
+               tg_dim_value(trace, attrs[TGI_WINDOW_PADDING].dims.dims[axis]));
+    const tg_var offsets = multiples(trace, taps[axis], attrs[TGI_WINDOW_DILATION].dims.dims[axis]);
+    const tg_var indices = tg_flatten(tg_add(tg_expand_dims(offsets, 1), starts), 0, 1);
+    /* -1 counts from the end. */
+    return tg_clip(indices, tg_number(-1), tg_dim_value(trace, size));
+}
+
+/* Views `x` as [batch, channels, a[0], a[1], b[0], b[1]], and swaps the middle two of those. */
+static tg_var interleave(tg_var x, const tg_dim *leading, tg_dim a0, tg_dim a1, tg_dim b0,
+                         tg_dim b1) {
+    const tg_shape shape = {6, {leading[0], leading[1], a0, a1, b0, b1}};
+    return tg_flatten(tg_flatten(tg_swap_axes(tg_reshape(x, shape), 3, 4), 4, 5), 2, 3);
+}
+
+tg_var tgi_window_patches(tg_var x, const tg_attr *attrs, const tg_dim *taps, const tg_dim *places,
+                          double fill) {
+    const tg_shape shape = tg_var_shape(x);
+    for (int axis = 0; axis < 2; axis++)
+        x = tg_take(tg_pad(x, 2 + axis, tg_dim_of(0), tg_dim_of(1), tg_number(fill)),
+                    indices_along(x.trace, attrs, axis, taps, places, shape.dims[2 + axis]),
+                    2 + axis);
+    return interleave(x, shape.dims, taps[0], places[0], taps[1], places[1]);
+}
+
+tg_var tgi_window_sum_patches(tg_var patches, const tg_attr *attrs, const tg_dim *taps,
+                              const tg_dim *places, const tg_shape *shape) {
+    tg_var x = interleave(patches, shape->dims, taps[0], taps[1], places[0], places[1]);
+    for (int axis = 0; axis < 2; axis++) {
+        const tg_dim size = shape->dims[2 + axis];
+        x = tgi_take_transposed(x, indices_along(x.trace, attrs, axis, taps, places, size),
+                                2 + axis, tg_dim_add(size, tg_dim_of(1)));
+        x = tgi_slice(x, 2 + axis, tg_dim_of(0), size, 1);
+    }
+    return x;
+}
+
+/* For each image and group, y is the weight's matrix times that of the patches of x. */
+static void decompose(role made, const tg_var *inputs, const tg_attr *attrs, tg_var *output) {
+    tg_var parts[ROLE_COUNT];
+    tg_shape shapes[ROLE_COUNT];
+    for (int i = 0; i < 2; i++) {
+        parts[role_of_input(made, i)] = inputs[i];
+        shapes[role_of_input(made, i)] = tg_var_shape(inputs[i]);
+    }
+    const tg_dim *size = attrs[TGI_WINDOW_SIZE].dims.dims;
+    const tg_dim groups = attrs[TGI_WINDOW_GROUPS].dims.dims[0], batch = tg_var_dim(inputs[0], 0);
+    const tg_dim outputs = tg_var_dim(inputs[1], made == WEIGHT);
+    const tg_dim each =
+        made == WEIGHT ? tg_dim_div(shapes[X].dims[1], groups) : shapes[WEIGHT].dims[1];
+    const tg_dim channels[ROLE_COUNT] = {tg_dim_mul(each, groups), outputs, each};
+    shapes[made] =
+        (tg_shape){4, {made == WEIGHT ? outputs : batch, channels[made], size[0], size[1]}};
+
+    const tg_dim *taps = shapes[WEIGHT].dims + 2, *places = shapes[Y].dims + 2;
+    const tg_dim m = tg_dim_div(outputs, groups), n = tg_dim_mul(places[0], places[1]);
+    const tg_dim k = tg_dim_mul(each, tg_dim_mul(taps[0], taps[1]));
+    if (made != X)
+        parts[X] = tgi_window_patches(parts[X], attrs, taps, places, 0);
+    tg_var matrices[2];
+    for (int i = 0; i < 2; i++) {
+        const role own = role_of_input(made, i);
+        const tg_shape stack = {4,
+                                {own == WEIGHT ? tg_dim_of(1) : batch, groups, own == X ? k : m,
+                                 own == WEIGHT ? k : n}};
+        matrices[i] = tg_reshape(parts[own], stack);
+    }
+    const tg_var product =
+        tg_matmul(made == X ? tg_swap_axes(matrices[1], 2, 3) : matrices[1],
+                  made == WEIGHT ? tg_swap_axes(matrices[0], 2, 3) : matrices[0]);
+    *output = made == X
+                  ? tgi_window_sum_patches(product, attrs, taps, places, &shapes[X])
+                  : tg_reshape(made == Y ? product : tg_sum(product, TG_AXES(0)), shapes[made]);
+}
+
+static void decompose_x(const tg_var *inputs, int count, const tg_attr *attrs, tg_var *outputs) {
+    (void)count;
+    decompose(X, inputs, attrs, outputs);
+}
+
+static void decompose_y(const tg_var *inputs, int count, const tg_attr *attrs, tg_var *outputs) {
+    (void)count;
+    decompose(Y, inputs, attrs, outputs);
+}
+
+static void decompose_weight(const tg_var *inputs, int count, const tg_attr *attrs,
+                             tg_var *outputs) {
+    (void)count;
+    decompose(WEIGHT, inputs, attrs, outputs);
+}
+
+/* Transforms. */
+
+static bool differentiate(const tg_backward *backward) {
+    const role made = made_by(backward->op);
+    tg_var parts[ROLE_COUNT];
+    parts[made] = backward->cotangents[0];
+    for (int i = 0; i < 2; i++)
+        parts[role_of_input(made, i)] = backward->inputs[i];
+    tg_attr attrs[TGI_WINDOW_ATTR_COUNT];
+    memcpy(attrs, backward->attrs, sizeof attrs);
+    for (int i = 0; i < 2; i++) {
+        const role own = role_of_input(made, i);
+        const tg_var inputs[] = {parts[role_of_input(own, 0)], parts[role_of_input(own, 1)]};
+        for (int axis = 0; axis < 2; axis++)
+            attrs[TGI_WINDOW_SIZE].dims.dims[axis] = tg_var_dim(parts[own], 2 + axis);
+        if (backward->wanted[i])
+            backward->gradients[i] = tgi_apply(makers[own], attrs, inputs, 2);
+    }
+    return true;
+}
+
+/* Examples that share a weight join the batch. Otherwise each has groups of its own. */
+static bool map_examples(const tg_batching *batching) {
+    const role made = made_by(batching->op);
+    const bool shares_weight = made != WEIGHT && !batching->mapped[1];
+    tg_attr attrs[TGI_WINDOW_ATTR_COUNT];
+    memcpy(attrs, batching->attrs, sizeof attrs);
+    tg_dim *groups = attrs[TGI_WINDOW_GROUPS].dims.dims;
+    tg_var inputs[] = {batching->inputs[0], batching->inputs[1]};
+    /* The result's size, for one example, along the axis that the examples join. */
+    tg_dim each =
+        shares_weight ? tg_var_dim(inputs[0], 1) : tg_var_dim(inputs[1], made == Y ? -4 : -3);
+    if (!shares_weight && made == X)
+        each = tg_dim_mul(each, *groups);
+    for (int i = 0; i < 2 - shares_weight; i++) {
+        const int axis = !shares_weight && role_of_input(made, i) != WEIGHT;
+        const tg_var stack = tgi_stacked(inputs[i], batching->mapped[i], batching->size);
+        inputs[i] = tg_flatten(tgi_move_axis(stack, 0, axis), axis, axis + 1);
+    }
+    if (!shares_weight)
+        *groups = tg_dim_mul(*groups, batching->size);
+    const int axis = !shares_weight && made != WEIGHT;
+    const tg_var joined = tg_expand_dims(tgi_apply(batching->op, attrs, inputs, 2), axis);
+    tg_shape shape = tg_var_shape(joined);
+    shape.dims[axis] = batching->size;
+    shape.dims[axis + 1] = each;
+    batching->outputs[0] = tgi_move_axis(tg_reshape(joined, shape), axis, 0);
+    return true;
+}
+
+static const tg_attr_spec attr_specs[] = {{"stride", TG_ATTR_DIMS},
+                                          {"dilation", TG_ATTR_DIMS},
+                                          {"padding", TG_ATTR_DIMS},
+                                          {"size", TG_ATTR_DIMS},
+                                          {"groups", TG_ATTR_DIMS}};
+
+#define CONVOLUTION_OP(own_name, decomposition)                                                    \
+    {                                                                                              \
+        .name = (own_name), TGI_ATTRS(attr_specs), TGI_INPUTS(2, 2), .infer = infer,               \
+        .decompose = (decomposition), .gradient = differentiate, .batch = map_examples             \
+    }
+
+const tg_op tgi_op_convolution = CONVOLUTION_OP("convolution", decompose_y);
+const tg_op tgi_op_convolution_transposed = CONVOLUTION_OP("convolution_transposed", decompose_x);
+const tg_op tgi_op_convolution_weight_gradient =
+    CONVOLUTION_OP("convolution_weight_gradient", decompose_weight);
+
+/* Builders. */
+
+tg_shape tgi_window_option(const tgi_window *window, const char *name, const int64_t *values,
+                           int64_t usual) {
+    tg_shape pair = {2, {{usual}, {usual}}};
+    for (int i = 0; i < window->rank - 2; i++) {
+        if (values[i] < 0 || values[i] > LARGEST_OPTION)
+            tg_trace_fail(window->x.trace, TG_ERROR_ARGUMENT, window->op,
+                          "the %s is negative, or over %d", name, LARGEST_OPTION);
+        else if (values[i])
+            pair.dims[i + 4 - window->rank].value = values[i];
+    }
+    return pair;
+}
+
+bool tgi_window_begin(tgi_window *window, const char *op, tg_var x, const int64_t *stride,
+                      const int64_t *dilation, const int64_t *padding) {
+    const tg_fact *fact = tgi_float_operand(op, "x", x, 3, 4);
+    if (!fact)
+        return false;
+    x = tg_cast(x, tgi_wide(fact->dtype));
+    *window = (tgi_window){op, fact->shape.rank, fact->dtype,
+                           fact->shape.rank == 3 ? tg_expand_dims(x, 2) : x};
+    window->attrs[TGI_WINDOW_STRIDE].dims = tgi_window_option(window, "stride", stride, 1);
+    window->attrs[TGI_WINDOW_DILATION].dims = tgi_window_option(window, "dilation", dilation, 1);
+    window->attrs[TGI_WINDOW_PADDING].dims = tgi_window_option(window, "padding", padding, 0);
+    window->attrs[TGI_WINDOW_SIZE].dims.rank = 2;
+    return tgi_operand(op, window->x);
+}
+
+/* From the first tap to the last. */
+static tg_dim reach_of(const tgi_window *window, const tg_dim *taps, int axis) {
+    return tg_dim_mul(tg_dim_sub(taps[axis], tg_dim_of(1)),
+                      window->attrs[TGI_WINDOW_DILATION].dims.dims[axis]);
+}
+
+static void set_size(tgi_window *window, int axis, tg_dim size, const tg_dim *taps) {
+    tg_trace *trace = window->x.trace;
+    if (tgi_operand(window->op, window->x) &&
+        !tgi_guard_at_most(trace, tg_dim_of(1), tg_dim_min(size, taps[axis])))
+        tg_trace_fail(trace, TG_ERROR_SHAPE, window->op,
+                      "the window is empty, or has no place in %s with this padding",
+                      tgi_fact_name(tgi_var_fact(window->x)).text);
+    window->attrs[TGI_WINDOW_SIZE].dims.dims[axis] = size;
+}
+
+void tgi_window_count_places(tgi_window *window, const tg_dim *taps, bool round_up) {
+    for (int axis = 0; axis < 2; axis++) {
+        const tg_dim stride = window->attrs[TGI_WINDOW_STRIDE].dims.dims[axis];
+        const int64_t padding = window->attrs[TGI_WINDOW_PADDING].dims.dims[axis].value;
+        /* A stride past the last start, which is never in the far padding when rounding up. */
+        const tg_dim end =
+            tg_dim_add(tg_var_dim(window->x, 2 + axis), tg_dim_of(padding - 1 + stride.value));
+        const tg_dim spare = tg_dim_sub(tg_dim_of(padding + (round_up ? stride.value - 1 : 0)),
+                                        reach_of(window, taps, axis));
+        const tg_dim last = tg_dim_add(end, round_up ? tg_dim_min(spare, tg_dim_of(0)) : spare);
+        set_size(window, axis, tg_dim_div(last, stride), taps);
+    }
+}
+
+tg_var tgi_window_end(const tgi_window *window, tg_var y) {
+    return tg_cast(window->rank == 3 ? tg_squeeze(y, 2) : y, window->dtype);
+}
+
+static void keep_size(tgi_window *window, const tg_dim *taps, bool transposed) {
+    for (int axis = 0; axis < 2; axis++) {
+        tg_dim *padding = &window->attrs[TGI_WINDOW_PADDING].dims.dims[axis];
+        if (transposed || padding->value ||
+            window->attrs[TGI_WINDOW_STRIDE].dims.dims[axis].value > 1)
+            tg_trace_fail(window->x.trace, TG_ERROR_ARGUMENT, window->op,
+                          "same_size goes with no stride, padding or transposing");
+        *padding = tg_dim_div(reach_of(window, taps, axis), tg_dim_of(2));
+        set_size(window, axis, tg_var_dim(window->x, 2 + axis), taps);
+    }
+}
+
+static void spread_places(tgi_window *window, const tg_dim *taps, const tg_dim *added) {
+    for (int axis = 0; axis < 2; axis++) {
+        const tg_dim stride = window->attrs[TGI_WINDOW_STRIDE].dims.dims[axis];
+        const int64_t padding = window->attrs[TGI_WINDOW_PADDING].dims.dims[axis].value;
+        const tg_dim covered = tg_dim_add(tg_dim_mul(tg_var_dim(window->x, 2 + axis), stride),
+                                          reach_of(window, taps, axis));
+        const int64_t rest = 1 - stride.value - 2 * padding + added[axis].value;
+        set_size(window, axis, tg_dim_add(covered, tg_dim_of(rest)), taps);
+    }
+}
+
+tg_var tg_convolve(tg_var x, tg_var weight, const tg_convolution_options *options) {
+    const char *op = "convolution";
+    const tg_convolution_options chosen = options ? *options : (tg_convolution_options){0};
+    tg_var inputs[] = {x, weight};
+    tgi_window window;
+    if (!tgi_trace_of(op, inputs, 2) ||
+        !tgi_window_begin(&window, op, x, chosen.stride, chosen.dilation, chosen.padding) ||
+        !tgi_float_operand(op, "the weight", weight, window.rank, window.rank))
+        return tgi_failed_var(tgi_any_trace(inputs, 2));
+    inputs[0] = window.x;
+    inputs[1] =
+        tg_cast(window.rank == 3 ? tg_expand_dims(weight, 2) : weight, tgi_wide(window.dtype));
+    const tg_dim taps[] = {tg_var_dim(inputs[1], 2), tg_var_dim(inputs[1], 3)};
+    const tg_shape added = tgi_window_option(&window, "output padding", chosen.output_padding, 0);
+    if (!chosen.transposed && (added.dims[0].value || added.dims[1].value))
+        tg_trace_fail(x.trace, TG_ERROR_ARGUMENT, op, "only a transposed one has output padding");
+    if (chosen.same_size)
+        keep_size(&window, taps, chosen.transposed);
+    else if (chosen.transposed)
+        spread_places(&window, taps, added.dims);
+    else
+        tgi_window_count_places(&window, taps, false);
+    window.attrs[TGI_WINDOW_GROUPS].dims = (tg_shape){1, {{chosen.groups ? chosen.groups : 1}}};
+    return tgi_window_end(&window,
+                          tgi_apply(makers[chosen.transposed ? X : Y], window.attrs, inputs, 2));
+}
