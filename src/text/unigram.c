@@ -135,10 +135,11 @@ static double as_the_package_reads(double score) {
     double scale = 1;
     while (size * scale < 1e14)
         scale *= 10;
-    for (int digits = 15; digits <= 17; digits++, scale *= 10) {
+    for (int digits = 15; digits <= 17; digits++) {
         const double whole = rint(score * scale), rest = fma(score, scale, -whole);
         if (fabs(rest - rint(rest)) < half_gap * scale)
             return (whole + rint(rest)) / scale;
+        scale *= 10;
     }
     return score;
 }
