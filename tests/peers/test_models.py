@@ -205,7 +205,10 @@ def test_chat_formats(template, tmp_path, greedy):
     assert greedy(tmp_path, message, 16) == reference_greedy(model, chat_ids(tmp_path, message), 16)
 
 
-@pytest.mark.parametrize("template", ["[INST] {{ m }} [/INST]", CHATML + "<|im_sep|>", TEMPLATES["chatml that thinks"] + "</think>"])
+@pytest.mark.parametrize(
+    "template",
+    ["[INST] {{ m }} [/INST]", CHATML + "<|im_sep|>", TEMPLATES["chatml that thinks"] + "</think>"],
+)
 def test_an_unknown_chat_template_is_refused(template, tmp_path, generate):
     random_llama(tmp_path)
     edit_json(tmp_path / "tokenizer_config.json", chat_template=template)
