@@ -1,4 +1,5 @@
 core_sources += files(
+  'channels_last.c',
   'emit.c',
   'fold.c',
   'fuse.c',

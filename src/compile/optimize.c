@@ -1,5 +1,5 @@
 /* The order of the passes, and what they share. */
-#include "compile/passes.h"
+#include "compile/channels_last.h"
 
 const tgi_kernel *tgi_choose_kernel(const tgi_target *target, const tg_node *node,
                                     const tg_fact *const *inputs) {
@@ -72,6 +72,8 @@ static tg_graph *then(tg_graph *graph, tgi_pass *pass, const tgi_target *target,
 
 tg_graph *tgi_optimize(const tg_graph *graph, const tgi_target *target, tg_error *err) {
     tg_graph *result = then(tgi_simplify(graph, target, err), optimize_subgraphs, target, err);
+    if (!target->reference)
+        result = then(result, tgi_move_channels_last, target, err);
     if (!target->reference)
         result = then(result, tgi_hoist_slices, target, err);
     if (!target->reference && !target->runs_once)

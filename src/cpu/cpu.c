@@ -1,6 +1,7 @@
 #include "cpu/kernels.h"
 
 #include "base/cores.h"
+#include "cpu/convolution/convolution.h"
 
 #include <stdio.h>
 
@@ -118,11 +119,16 @@ static const tgi_kernel *choose(const tg_device *device, const tg_op *op, const 
     for (size_t i = 0; i < TGI_COUNT(for_f32); i++)
         if (op == for_f32[i].op)
             return inputs[0]->dtype == TG_F32 ? for_f32[i].kernel : NULL;
-    return tgi_gemm_choose(op, attrs, inputs);
+    const tgi_kernel *window = tgi_window_choose(op, attrs, inputs);
+    return window ? window : tgi_gemm_choose(op, attrs, inputs);
 }
 
-const tgi_backend tgi_cpu_backend = {
-    .name = "cpu", .open = open_cpu, .close = close_cpu, .choose = choose, .map = &tgi_cpu_map};
+const tgi_backend tgi_cpu_backend = {.name = "cpu",
+                                     .open = open_cpu,
+                                     .close = close_cpu,
+                                     .choose = choose,
+                                     .merge_steps = tgi_merge_epilogues,
+                                     .map = &tgi_cpu_map};
 
 typedef struct ranges {
     tgi_range_task *task;

@@ -31,6 +31,7 @@ elif host_machine.cpu_family() == 'aarch64'
   tier_flags += {'neon': neon_flags + '-DTGI_BUILD_NEON'}
 endif
 
+subdir('convolution')
 subdir('gemm')
 
 foreach tier, flags : tier_flags

@@ -223,15 +223,15 @@ static bool map_examples(const tg_batching *batching) {
     return true;
 }
 
-static const tg_attr_spec attr_specs[] = {{"stride", TG_ATTR_DIMS},
-                                          {"dilation", TG_ATTR_DIMS},
-                                          {"padding", TG_ATTR_DIMS},
-                                          {"size", TG_ATTR_DIMS},
-                                          {"groups", TG_ATTR_DIMS}};
+const tg_attr_spec tgi_convolution_attrs[] = {{"stride", TG_ATTR_DIMS},
+                                              {"dilation", TG_ATTR_DIMS},
+                                              {"padding", TG_ATTR_DIMS},
+                                              {"size", TG_ATTR_DIMS},
+                                              {"groups", TG_ATTR_DIMS}};
 
 #define CONVOLUTION_OP(own_name, decomposition)                                                    \
     {                                                                                              \
-        .name = (own_name), TGI_ATTRS(attr_specs), TGI_INPUTS(2, 2), .infer = infer,               \
+        .name = (own_name), TGI_ATTRS(tgi_convolution_attrs), TGI_INPUTS(2, 2), .infer = infer,    \
         .decompose = (decomposition), .gradient = differentiate, .batch = map_examples             \
     }
 

@@ -28,6 +28,8 @@ enum {
     TGI_WINDOW_ATTR_COUNT
 };
 
+extern const tg_attr_spec tgi_convolution_attrs[TGI_WINDOW_ATTR_COUNT];
+
 /* x and the weight give y. */
 extern const tg_op tgi_op_convolution;
 /* y and the weight give x. It is also the gradient of a convolution's input. */

@@ -1,0 +1,192 @@
+/* Compiled once per tier. */
+#include "cpu/convolution/loops.h"
+
+#include "cpu/gemm/panel.h"
+#include "cpu/vector/math.h"
+
+VEC_INLINE vec plus_multiple(vec sum, float factor, vec x) {
+    return vec_fma(vec_broadcast(factor), x, sum);
+}
+
+/* The points are 0, 1, -1, for m = 4 also 2 and -2, and infinity; filters.c has the third matrix.
+ */
+VEC_INLINE void spread(int m, const vec *d, float *to, int64_t stride) {
+    if (m == 2) {
+        vec_store(to, d[0] - d[2]);
+        vec_store(to + stride, d[1] + d[2]);
+        vec_store(to + 2 * stride, d[2] - d[1]);
+        vec_store(to + 3 * stride, d[1] - d[3]);
+        return;
+    }
+    const vec even = plus_multiple(d[4], -4, d[2]), odd = plus_multiple(d[3], -4, d[1]);
+    const vec near = d[4] - d[2], far = d[3] - d[1];
+    vec_store(to, plus_multiple(near, 4, d[0] - d[2]));
+    vec_store(to + stride, even + odd);
+    vec_store(to + 2 * stride, even - odd);
+    vec_store(to + 3 * stride, plus_multiple(near, 2, far));
+    vec_store(to + 4 * stride, plus_multiple(near, -2, far));
+    vec_store(to + 5 * stride, plus_multiple(d[5] - d[3], -4, far));
+}
+
+VEC_INLINE void collect(int m, const float *from, int64_t from_stride, float *to, int64_t stride) {
+    const vec first = vec_load(from), last = vec_load(from + (m + 1) * from_stride);
+    const vec one = vec_load(from + from_stride), minus_one = vec_load(from + 2 * from_stride);
+    const vec even = one + minus_one, odd = one - minus_one;
+    if (m == 2) {
+        vec_store(to, first + even);
+        vec_store(to + stride, odd - last);
+        return;
+    }
+    const vec two = vec_load(from + 3 * from_stride), minus_two = vec_load(from + 4 * from_stride);
+    const vec far_even = two + minus_two, far_odd = two - minus_two;
+    vec_store(to, first + even + far_even);
+    vec_store(to + stride, plus_multiple(odd, 2, far_odd));
+    vec_store(to + 2 * stride, plus_multiple(even, 4, far_even));
+    vec_store(to + 3 * stride, plus_multiple(odd, 8, far_odd) + last);
+}
+
+VEC_INLINE void spread_tile(int m, const float *const *pixels, int64_t channel, float *points,
+                            int64_t point_stride) {
+    const int64_t side = m + 2;
+    _Alignas(vec) float half[TGI_MAX_WINOGRAD_POINTS * VEC_LANES];
+    vec line[6];
+    KEEP_LOOP
+    for (int64_t column = 0; column < side; column++) {
+        VEC_UNROLL
+        for (int64_t row = 0; row < side; row++)
+            line[row] = vec_load(pixels[row * side + column] + channel);
+        spread(m, line, half + column * VEC_LANES, side * VEC_LANES);
+    }
+    KEEP_LOOP
+    for (int64_t row = 0; row < side; row++) {
+        VEC_UNROLL
+        for (int64_t column = 0; column < side; column++)
+            line[column] = vec_load(half + (row * side + column) * VEC_LANES);
+        spread(m, line, points + row * side * point_stride + channel, point_stride);
+    }
+}
+
+static void to_points(int m, const float *const *pixels, int64_t channels, float *points,
+                      int64_t point_stride) {
+    for (int64_t next = 0; next < channels; next += VEC_LANES) {
+        /* A ragged last vector overlaps the one before. */
+        const int64_t channel = tgi_min(next, channels - VEC_LANES);
+        if (m == 2)
+            spread_tile(2, pixels, channel, points, point_stride);
+        else
+            spread_tile(4, pixels, channel, points, point_stride);
+    }
+}
+
+static void from_points(int m, const float *points, int64_t point_stride, int64_t channels,
+                        float *pixels, int64_t row_stride) {
+    enum { HALF_STRIDE = 6 * VEC_LANES };
+    const int64_t side = m + 2;
+    _Alignas(vec) float half[4 * HALF_STRIDE];
+    for (int64_t channel = 0; channel < channels; channel += VEC_LANES) {
+        for (int64_t column = 0; column < side; column++)
+            collect(m, points + column * point_stride + channel, side * point_stride,
+                    half + column * VEC_LANES, HALF_STRIDE);
+        for (int64_t row = 0; row < m; row++)
+            collect(m, half + row * HALF_STRIDE, VEC_LANES, pixels + row * row_stride + channel,
+                    channels);
+    }
+}
+
+enum { SLIDING_PLACES = 4 };
+
+/* Out of line where a part of a vector takes more than a mask. */
+#if defined(TGI_BUILD_AVX512)
+#define PART_FUNCTION VEC_INLINE
+#else
+#define PART_FUNCTION static __attribute__((noinline))
+#endif
+
+PART_FUNCTION vec load_part(const float *from, int64_t count) {
+    return vec_load_part(from, count);
+}
+
+PART_FUNCTION void store_part(float *to, vec x, int64_t count) {
+    vec_store_part(to, x, count);
+}
+
+/* `places` places from `place` on, of which any past the last repeat it. */
+VEC_INLINE void slide_vector(const tgi_slide *at, int64_t place, int64_t channel, int places,
+                             bool is_whole, vec *results) {
+    const int64_t count = tgi_min(at->channels - channel, VEC_LANES);
+    const float *x[SLIDING_PLACES];
+    VEC_UNROLL
+    for (int i = 0; i < places; i++) {
+        x[i] = at->x + tgi_min(place + i, at->places - 1) * at->place_stride + channel;
+        results[i] = vec_broadcast(at->weights ? 0 : -INFINITY);
+    }
+    const int64_t lane = channel / TGI_PANEL * at->panel_stride + channel % TGI_PANEL;
+    for (int64_t row = 0; row < at->taps[0]; row++) {
+        int64_t tap = row * at->tap_strides[0], weight = lane + row * at->weight_strides[0];
+        for (int64_t left = at->taps[1]; left > 0; left--) {
+            vec values[SLIDING_PLACES];
+            VEC_UNROLL
+            for (int i = 0; i < places; i++)
+                values[i] = is_whole ? vec_load(x[i] + tap) : load_part(x[i] + tap, count);
+            if (at->weights) {
+                const float *from = at->weights + weight;
+                const vec factor = is_whole ? vec_load(from) : load_part(from, count);
+                VEC_UNROLL
+                for (int i = 0; i < places; i++)
+                    results[i] = vec_fma(values[i], factor, results[i]);
+            } else {
+                VEC_UNROLL
+                for (int i = 0; i < places; i++)
+                    results[i] = vec_maximum(results[i], values[i]);
+            }
+            tap += at->tap_strides[1];
+            weight += at->weight_strides[1];
+        }
+    }
+}
+
+static __attribute__((noinline)) vec slide_one(const tgi_slide *at, int64_t place,
+                                               int64_t channel) {
+    vec result;
+    slide_vector(at, place, channel, 1, false, &result);
+    return result;
+}
+
+static void slide(const tgi_slide *at) {
+    const int64_t whole = at->channels & -VEC_LANES;
+    for (int64_t place = 0; place < at->places; place += SLIDING_PLACES) {
+        for (int64_t channel = 0; channel < whole; channel += VEC_LANES) {
+            vec results[SLIDING_PLACES];
+            slide_vector(at, place, channel, SLIDING_PLACES, true, results);
+            VEC_UNROLL
+            for (int i = 0; i < SLIDING_PLACES; i++)
+                vec_store(at->y + tgi_min(place + i, at->places - 1) * at->y_stride + channel,
+                          results[i]);
+        }
+    }
+    for (int64_t place = 0; whole < at->channels && place < at->places; place++)
+        store_part(at->y + place * at->y_stride + whole, slide_one(at, place, whole),
+                   at->channels - whole);
+}
+
+static void route(const tgi_slide *at, float *gradient) {
+    for (int64_t place = 0; place < at->places; place++) {
+        for (int64_t channel = 0; channel < at->channels; channel += VEC_LANES) {
+            const int64_t count = tgi_min(at->channels - channel, VEC_LANES);
+            const vec peak = slide_one(at, place, channel);
+            vec pending = load_part(at->y + place * at->y_stride + channel, count);
+            for (int64_t row = 0; row < at->taps[0]; row++) {
+                int64_t tap = place * at->place_stride + channel + row * at->tap_strides[0];
+                for (int64_t left = at->taps[1]; left > 0; left--, tap += at->tap_strides[1]) {
+                    const vec x = load_part(at->x + tap, count);
+                    const vec_mask is_peak = vec_either(vec_equal(x, peak), vec_is_nan(x));
+                    const vec share = vec_select(is_peak, pending, vec_zero());
+                    store_part(gradient + tap, load_part(gradient + tap, count) + share, count);
+                    pending = vec_select(is_peak, vec_zero(), pending);
+                }
+            }
+        }
+    }
+}
+
+const tgi_window_loops TGI_TIERED(tgi_window_loops) = {to_points, from_points, slide, route};

@@ -1,0 +1,38 @@
+/* What each tier gives convolution besides the GEMM's tiles. Vectors lie along the channels. */
+#ifndef TGI_CPU_CONVOLUTION_LOOPS_H
+#define TGI_CPU_CONVOLUTION_LOOPS_H
+
+#include "cpu/gemm/layout.h"
+
+/* Winograd's F(m x m, 3 x 3), for m of 2 or 4, makes a tile of m x m from (m + 2)^2 products. */
+enum { TGI_MAX_WINOGRAD_POINTS = 36, TGI_LEAST_WINOGRAD_CHANNELS = 16 };
+
+/* Adjacent places in a row of y, whose windows have the same taps within x. Strides count floats.
+ */
+typedef struct tgi_slide {
+    int64_t places, channels, taps[2];
+    const float *x;
+    int64_t place_stride, tap_strides[2];
+    const float *weights; /* NULL for a maximum */
+    int64_t panel_stride, weight_strides[2];
+    float *y;
+    int64_t y_stride;
+} tgi_slide;
+
+typedef struct tgi_window_loops {
+    /* From the pixels that a tile reads, row by row, to its points. */
+    void (*to_points)(int m, const float *const *pixels, int64_t channels, float *points,
+                      int64_t point_stride);
+    /* From points to the tile's pixels. `channels` are whole panels, and also a pixel's stride. */
+    void (*from_points)(int m, const float *points, int64_t point_stride, int64_t channels,
+                        float *pixels, int64_t row_stride);
+    /* Writes y: each channel's sum of products, or its maximum. */
+    void (*slide)(const tgi_slide *slide);
+    /* Reads y, and adds it to `gradient`, which is laid out like x, at each window's maximum. */
+    void (*route)(const tgi_slide *slide, float *gradient);
+} tgi_window_loops;
+
+extern const tgi_window_loops tgi_window_loops_portable, tgi_window_loops_neon,
+    tgi_window_loops_avx2, tgi_window_loops_avx512;
+
+#endif

@@ -1,0 +1,100 @@
+/* What the files of this folder share. */
+#ifndef TGI_CPU_CONVOLUTION_SWEEP_H
+#define TGI_CPU_CONVOLUTION_SWEEP_H
+
+#include "cpu/convolution/convolution.h"
+#include "cpu/convolution/loops.h"
+#include "cpu/gemm/driver.h"
+
+/* How a window moves along one spatial axis, in the terms of ops/convolution.h. */
+typedef struct tgi_sweep_axis {
+    int64_t length; /* of x */
+    int64_t places, taps, stride, dilation, padding;
+    int64_t origin, spacing;     /* place i is element origin + i * spacing of the result */
+    int64_t first_tap, tap_step; /* likewise, in the plain weight */
+} tgi_sweep_axis;
+
+/*
+ * A plain convolution, or a pooling. A transposed convolution is several: one for each phase of its
+ * strides, with the taps that meet that phase.
+ */
+typedef struct tgi_sweep {
+    const tgi_cpu *cpu;
+    const tgi_window_loops *loops;
+    tgi_sweep_axis axes[2];
+    int64_t batch, groups;
+    int64_t inputs, outputs; /* of a group */
+    int64_t channels;        /* of a pixel of x */
+    bool is_transposed;
+    bool is_depthwise; /* it then counts as one group with one input */
+    int tile;          /* Winograd's m, or 0 */
+    const float *x;
+    /*
+     * Panels as in gemm/layout.h, of each group in turn. A panel has a line for each tap and input,
+     * or for each of Winograd's points and input. NULL for a pooling.
+     */
+    const float *filters;
+    const tgi_formula *formula;
+    const tg_view *views[TGI_MAX_FORMULA_INPUTS]; /* the result, then the formula's other inputs */
+    bool is_flat; /* in each of those, all places are one stride apart */
+    char *workspaces;
+    int64_t workspace_size;
+} tgi_sweep;
+
+static inline int64_t tgi_place_count(const tgi_sweep *sweep) {
+    return sweep->batch * sweep->axes[0].places * sweep->axes[1].places;
+}
+
+static inline int64_t tgi_tap_count(const tgi_sweep *sweep) {
+    return sweep->axes[0].taps * sweep->axes[1].taps;
+}
+
+static inline int64_t tgi_point_count(const tgi_sweep *sweep) {
+    return sweep->tile ? (int64_t)(sweep->tile + 2) * (sweep->tile + 2) : 1;
+}
+
+/* In floats. */
+static inline int64_t tgi_filter_panel_size(const tgi_sweep *sweep) {
+    return (sweep->tile ? tgi_point_count(sweep) : tgi_tap_count(sweep)) * sweep->inputs *
+           TGI_PANEL;
+}
+
+/* windows.c */
+
+/* Runs tasks on the device's threads, if `products` multiplications are worth sharing. */
+void tgi_sweep_share(const tgi_sweep *sweep, double products, int64_t count, tgi_task *task,
+                     const void *context);
+/* The part of `view` from a place, counted through the batch, and a channel on. */
+tgi_tile tgi_sweep_tile(const tgi_sweep *sweep, const tg_view *view, int64_t place,
+                        int64_t channel);
+/* Takes `sums [places, channels]` through the formula to the result. */
+void tgi_sweep_finish(const tgi_sweep *sweep, tgi_tile sums, int64_t place, int64_t places,
+                      int64_t channel, int64_t channels);
+
+/* filters.c */
+
+/* In floats. */
+int64_t tgi_filters_size(const tgi_sweep *sweep);
+size_t tgi_filters_workspace_size(const tgi_sweep *sweep);
+void tgi_filters_arrange(const tgi_sweep *sweep, const tg_view *weight, float *filters);
+
+/* patches.c */
+
+/* A block of f32, whose fields the caller completes. Any depth and number of panels will do. */
+void tgi_sweep_multiply(const tgi_sweep *sweep, tgi_gemm_block block);
+size_t tgi_patches_workspace_size(const tgi_sweep *sweep);
+void tgi_patches_convolve(const tgi_sweep *sweep);
+size_t tgi_patches_gradient_workspace_size(const tgi_sweep *sweep);
+/* Both weight gradients take y in `views[1]`. */
+void tgi_patches_weight_gradient(const tgi_sweep *sweep);
+
+/* depthwise.c */
+
+size_t tgi_depthwise_workspace_size(const tgi_sweep *sweep);
+/* A depthwise convolution, or a pooling. */
+void tgi_depthwise_slide(const tgi_sweep *sweep);
+void tgi_depthwise_weight_gradient(const tgi_sweep *sweep);
+/* It takes the cotangent in `views[1]`. */
+void tgi_depthwise_pool_gradient(const tgi_sweep *sweep);
+
+#endif

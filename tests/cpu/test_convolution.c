@@ -1,0 +1,201 @@
+/* The kernels of convolution and pooling, against their decompositions. */
+#include "harness.h"
+
+#include <math.h>
+
+typedef struct layer {
+    int64_t x[4], weight[4]; /* a length has a last size of 0 */
+    tg_convolution_options options;
+    const char *kernel;
+} layer;
+
+static const layer layers[] = {
+    {{2, 3, 17, 15}, {40, 3, 7, 7}, {{2, 2}, {3, 3}}, "patches"},
+    {{2, 70, 5, 6}, {97, 70, 1, 1}, .kernel = "patches"},
+    {{1, 600, 3, 3}, {5, 600, 1, 1}, {{2, 2}}, "patches"},
+    {{3, 6, 9, 8}, {9, 2, 2, 3}, {{1, 2}, {4, 0}, {3, 2}, 3}, "patches"},
+    {{1, 8, 3, 3}, {6, 4, 1, 1}, {.groups = 2}, "patches"},
+    {{2, 5, 7, 6}, {3, 5, 4, 2}, {.same_size = true}, "patches"},
+    {{2, 4, 150}, {8, 1, 5}, {{3}, {2}, {2}, 4}, "patches"},
+    {{2, 19, 10, 37}, {70, 19, 3, 3}, {.padding = {1, 1}}, "winograd 4x4"},
+    {{3, 32, 9, 7}, {34, 16, 3, 3}, {.padding = {0, 1}, .groups = 2}, "winograd 2x2"},
+    {{1, 16, 9, 9}, {16, 17, 3, 3}, {.transposed = true}, "winograd 4x4"},
+    {{2, 51, 9, 12}, {51, 1, 3, 3}, {.padding = {1, 1}, .groups = 51}, "depthwise"},
+    {{2, 5, 6, 9}, {5, 1, 2, 3}, {{2, 3}, {5, 7}, {2, 1}, 5}, "depthwise"},
+    {{2, 6, 4, 5}, {6, 4, 3, 4}, {{2, 3}, {1, 2}, .groups = 2, .transposed = true}, "patches"},
+    {{1, 3, 4, 3}, {3, 2, 5, 1}, {{4, 2}, {3}, {6}, .transposed = true, .output_padding = {3, 1}}},
+    {{2, 20, 7}, {20, 1, 4}, {{2}, {1}, .groups = 20, .transposed = true}, "depthwise"},
+};
+
+static tg_view random_floats(tg_arena *arena, const int64_t *shape, uint64_t seed) {
+    return random_view(arena, &seed, tg_view_of(NULL, TG_F32, shape[3] ? 4 : 3, shape));
+}
+
+typedef struct variant {
+    const layer *layer;
+    tg_view constant; /* the weight, unless it is an input */
+} variant;
+
+static void convolve(tg_trace *trace, const tg_var *inputs, const void *context, tg_var *outputs) {
+    const variant *own = context;
+    const tg_var x = inputs[0];
+    const tg_var weight = own->constant.dtype ? tg_constant(trace, own->constant) : inputs[1];
+    const tg_var y = outputs[0] = tg_convolve(x, weight, &own->layer->options);
+    if (own->constant.dtype)
+        return;
+    const tg_var loss = tg_mul(tg_sum(tg_square(y), TG_ALL_AXES), tg_number(1.0 / 128));
+    outputs[1] = tg_grad_var(loss, x);
+    outputs[2] = tg_grad_var(loss, weight);
+}
+
+static void results_and_gradients_match_the_reference(void **state) {
+    for (const layer *own = layers; own < layers + COUNT(layers); own++) {
+        const tg_view x = random_floats(*state, own->x, 1);
+        const tg_view weight = random_floats(*state, own->weight, 2);
+        assert_matches_reference(
+            *state, &(kernel_case){convolve, &(variant){own}, {x, weight}, own->kernel, 1e-4});
+        assert_matches_reference(
+            *state, &(kernel_case){convolve, &(variant){own, weight}, {x}, own->kernel, 1e-4});
+    }
+}
+
+static void an_image_has_the_same_bits_in_any_batch(void **state) {
+    for (const layer *own = layers; own < layers + COUNT(layers); own++) {
+        const variant fixed = {own, random_floats(*state, own->weight, 2)};
+        kernel_case test = {convolve, &fixed, {random_floats(*state, own->x, 1)}};
+        const tg_view all = run_case(*state, &test, tier_at(0), 2).views[0];
+        test.inputs[0] = narrow_view(test.inputs[0], 0, own->x[0] - 1, 1);
+        assert_same_bits(run_case(*state, &test, tier_at(0), 2).views[0],
+                         narrow_view(all, 0, own->x[0] - 1, 1));
+    }
+}
+
+static void exact_precision_keeps_an_infinity_within_its_windows(void **state) {
+    const layer wide = {{1, 16, 12, 12}, {16, 16, 3, 3}};
+    kernel_case test = {convolve,
+                        &(variant){&wide, random_floats(*state, wide.weight, 2)},
+                        {random_floats(*state, wide.x, 1)},
+                        "patches",
+                        1e-5,
+                        TG_PRECISION_EXACT};
+    ((float *)test.inputs[0].data)[40] = INFINITY;
+    assert_matches_reference(*state, &test);
+}
+
+static void pool(tg_trace *trace, const tg_var *inputs, const void *options, tg_var *outputs) {
+    (void)trace;
+    /* Rounding makes ties. */
+    const tg_var x = tg_round(tg_mul(inputs[0], tg_number(3)));
+    outputs[0] = tg_neg(tg_max_pool(x, options));
+    outputs[1] = tg_average_pool(x, options);
+    for (int i = 0; i < 2; i++)
+        outputs[2 + i] = tg_grad_var(tg_sum(tg_square(outputs[i]), TG_ALL_AXES), x);
+}
+
+static void pooling_matches_the_reference(void **state) {
+    static const tg_pool_options options[] = {
+        {{2, 2}},
+        {{3, 3}, {2, 2}, {1, 1}, .round_up = true},
+        {{4, 3}, {1, 1}, {2, 1}, .exclude_padding = true},
+    };
+    for (size_t i = 0; i < COUNT(options); i++) {
+        const tg_view x = random_floats(*state, (const int64_t[]){2, i ? 37 : 1, 8, 13}, i);
+        ((float *)x.data)[30] = NAN;
+        assert_matches_reference(*state, &(kernel_case){pool, &options[i], {x}, "window", 1e-5});
+    }
+}
+
+static tg_var convolve_alike(tg_var x, tg_var weight) {
+    return tg_convolve(x, weight, &(tg_convolution_options){.same_size = true});
+}
+
+/* Between its convolutions is each kind of node that follows their layout. */
+static void network(tg_trace *trace, const tg_var *inputs, const void *context, tg_var *outputs) {
+    (void)trace, (void)context;
+    const tg_var x = inputs[0], weight = inputs[1], by_channel = inputs[2], by_row = inputs[3];
+    tg_var y = tg_relu(tg_add(x, tg_mul(by_channel, convolve_alike(x, weight))));
+    y = tg_sub(tg_sub(by_row, convolve_alike(y, weight)), convolve_alike(tg_neg(y), weight));
+    y = tg_sub(y, tg_mean(y, TG_KEEP_AXES(0, 2, 3)));
+    y = tg_concat((tg_var[]){tg_slice(y, 1, 2, TG_END, 1), tg_slice(x, 1, 0, 2, 1)}, 2, 1);
+    outputs[0] = tg_max(tg_flatten(tg_flip(y, 3), 2, 3), TG_AXES(1));
+    outputs[1] = tg_greater(convolve_alike(y, weight), tg_number(100));
+    outputs[2] = tg_grad_var(tg_mean(tg_square(y), TG_ALL_AXES), weight);
+}
+
+static void nodes_between_convolutions_follow_their_layout(void **state) {
+    uint64_t seed = 1;
+    assert_matches_reference(
+        *state, &(kernel_case){network,
+                               NULL,
+                               {random_view(*state, &seed, TG_VIEW(NULL, TG_F32, 2, 5, 6, 7)),
+                                random_view(*state, &seed, TG_VIEW(NULL, TG_F32, 5, 5, 3, 3)),
+                                random_view(*state, &seed, TG_VIEW(NULL, TG_F32, 5, 1, 1)),
+                                random_view(*state, &seed, TG_VIEW(NULL, TG_F32, 6, 1))},
+                               "patches",
+                               1e-4});
+}
+
+static void convolve_turn(tg_trace *trace, void *weight, const tg_var *in, tg_var *out) {
+    (void)trace;
+    out[0] = convolve_alike(tg_tanh(convolve_alike(tg_add(in[0], in[1]), *(const tg_var *)weight)),
+                            *(const tg_var *)weight);
+}
+
+static void recur(tg_trace *trace, const tg_var *inputs, const void *context, tg_var *outputs) {
+    (void)trace, (void)context;
+    const tg_var start[] = {tg_relu(convolve_alike(inputs[0], inputs[1])), inputs[2]};
+    tg_scan(convolve_turn, (void *)&inputs[1], start, 2, outputs, 1, &(tg_scan_options){1});
+}
+
+static void joined_steps_keep_a_loop_whole(void **state) {
+    uint64_t seed = 1;
+    assert_matches_reference(
+        *state, &(kernel_case){recur,
+                               NULL,
+                               {random_view(*state, &seed, TG_VIEW(NULL, TG_F32, 1, 2, 4, 4)),
+                                random_view(*state, &seed, TG_VIEW(NULL, TG_F32, 2, 2, 3, 3)),
+                                random_view(*state, &seed, TG_VIEW(NULL, TG_F32, 3))},
+                               "patches",
+                               1e-4});
+}
+
+static tg_graph *trace_unit(tg_allocator allocator, const tg_tensor *weight, tg_error *err) {
+    tg_trace *trace = tg_trace_new_with(&(tg_trace_options){allocator}, err);
+    const tg_var x = tg_input(trace, "x", TG_F32, TG_SHAPE(tg_batch(trace), 16, 12, 12));
+    const tg_var filters = tg_param(trace, weight);
+    const tg_var y = tg_relu(tg_convolve(x, filters, NULL));
+    tg_output(trace, "y", tg_convolve(y, filters, &(tg_convolution_options){{2, 2}}));
+    return tg_trace_finish(trace, err);
+}
+
+static void compile_unit(tg_allocator allocator, void *values, tg_error *err) {
+    tg_arena *arena = tg_arena_new(&(tg_arena_options){.allocator = allocator}, err);
+    const tg_tensor *weight = tg_tensor_constant(arena, *(const tg_view *)values, err);
+    tg_graph *graph = trace_unit(allocator, weight, err);
+    tg_plan *plan = tg_compile(graph, NULL, err);
+    /* The filters now stand in for the weight. */
+    const tg_view again = tg_tensor_view(weight, err);
+    if (!err->code)
+        assert_same_bits(again, *(const tg_view *)values);
+    tg_plan_free(plan);
+    tg_graph_free(graph);
+    tg_arena_free(arena);
+}
+
+static void each_allocation_may_fail(void **state) {
+    tg_view weight = random_floats(*state, (const int64_t[]){16, 16, 3, 3}, 1);
+    assert_true(fail_each_allocation(compile_unit, &weight) > 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        arena_test(results_and_gradients_match_the_reference),
+        arena_test(an_image_has_the_same_bits_in_any_batch),
+        arena_test(exact_precision_keeps_an_infinity_within_its_windows),
+        arena_test(pooling_matches_the_reference),
+        arena_test(nodes_between_convolutions_follow_their_layout),
+        arena_test(joined_steps_keep_a_loop_whole),
+        arena_test(each_allocation_may_fail),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
