@@ -21,6 +21,7 @@ models = static_library('models',
   'models/llama_open.c',
   'models/perplexity.c',
   'models/pooling.c',
+  'models/resnet.c',
   'models/rope.c',
   'models/sequence.c',
   dependencies: [tgraph_dep, jansson, libm, dependency('iconv')])

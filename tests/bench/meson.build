@@ -6,7 +6,8 @@ if get_option('examples')
     'architectures.c', 'mixture.c', 'peaks.c', 'profile.c', 'timing.c', 'weights.c',
     dependencies: bench_deps)
   bench_programs = []
-  foreach name : ['bert', 'limits', 'llama', 'mlp', 'mlp_ggml', 'mlp_onnxruntime', 'train', 'tree']
+  foreach name : ['bert', 'limits', 'llama', 'mlp', 'mlp_ggml', 'mlp_onnxruntime', 'resnet',
+    'train', 'tree']
     program = executable('bench_' + name, name + '.c',
       link_with: bench,
       dependencies: bench_deps)
