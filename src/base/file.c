@@ -1,5 +1,9 @@
 #undef _GNU_SOURCE              /* for the POSIX strerror_r */
 #define _POSIX_C_SOURCE 200809L // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+#ifdef __APPLE__
+#define _DARWIN_C_SOURCE // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+#define st_mtim st_mtimespec
+#endif
 
 #include "base/file.h"
 

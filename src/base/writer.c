@@ -7,6 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef __APPLE__
+#include <xlocale.h>
+#endif
+
 tgi_writer tgi_writer_on(char *buffer, size_t size) {
     if (buffer && size)
         buffer[0] = '\0';
