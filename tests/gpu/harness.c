@@ -1,8 +1,15 @@
 #include "gpu/harness.h"
 
+#include "gpu/gpu.h"
 #include "tensor/view.h"
 
 #include <stdlib.h>
+
+#ifdef __APPLE__
+#define NATIVE_DEVICE "metal"
+#else
+#define NATIVE_DEVICE "cuda"
+#endif
 
 tg_device *gpu;
 const char *gpu_name;
@@ -25,6 +32,10 @@ const char *__asan_default_options(void) {
     return "protect_shadow_gap=0";
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+tg_dtype widest_dtype(void) {
+    return tgi_gpu_of(gpu)->has_f64 ? TG_F64 : TG_F32;
+}
 
 void only_if_thorough(void) {
     if (is_thorough)
@@ -66,7 +77,7 @@ static int run_on_each(const struct CMUnitTest *tests, size_t count, CMFixtureFu
             kept[kept_count++] = tests[i];
 
     const char *chosen = getenv("TGRAPH_TEST_DEVICE");
-    const char *const names[] = {chosen ? chosen : "opencl", chosen ? NULL : "cuda", NULL};
+    const char *const names[] = {chosen ? chosen : "opencl", chosen ? NULL : NATIVE_DEVICE, NULL};
     int failures = 0;
     for (const char *const *name = names; *name; name++) {
         tg_error err = {0};

@@ -14,6 +14,9 @@ extern tg_device *gpu;
 extern const char *gpu_name;
 extern bool is_thorough;
 
+/* TG_F64, or TG_F32 if the device has no f64. It computes in every dtype up to this. */
+tg_dtype widest_dtype(void);
+
 /* Skips the test that calls it, unless `is_thorough`. */
 void only_if_thorough(void);
 

@@ -88,7 +88,7 @@ static void check_every_op(tg_arena *arena, tg_dtype dtype) {
 }
 
 static void every_op_matches_on_every_dtype(void **state) {
-    for (tg_dtype dtype = TG_BOOL; dtype <= TG_F64; dtype++)
+    for (tg_dtype dtype = TG_BOOL; dtype <= widest_dtype(); dtype++)
         check_every_op(*state, dtype);
 }
 
@@ -98,10 +98,10 @@ static void build_casts(tg_trace *trace, const tg_var *inputs, const void *conte
     (void)trace, (void)context;
     tg_var wholes[CHOICES], fractions[CHOICES];
     int whole_count = 0, fraction_count = 0;
-    for (tg_dtype dtype = TG_BOOL; dtype <= TG_F64; dtype++) {
+    for (tg_dtype dtype = TG_BOOL; dtype <= widest_dtype(); dtype++) {
         const tg_var cast = tg_cast(widened(inputs, 0), dtype);
         if (tg_dtype_is_float(dtype) || dtype == TG_BOOL)
-            fractions[fraction_count++] = tg_cast(cast, TG_F64);
+            fractions[fraction_count++] = tg_cast(cast, widest_dtype());
         else
             wholes[whole_count++] = tg_cast(cast, TG_I64);
     }
@@ -133,7 +133,7 @@ static void casts_saturate_and_round_once(void **state) {
                                    -1 - 0x1p-8 - 0x1p-40};
     static const int64_t wide[] = {0,         -1,        2049,       16777217,
                                    INT64_MIN, INT64_MAX, 0x40400001, -0x4040000000000001};
-    for (tg_dtype dtype = TG_BOOL; dtype <= TG_F64; dtype++) {
+    for (tg_dtype dtype = TG_BOOL; dtype <= widest_dtype(); dtype++) {
         const tg_view x = tg_dtype_is_float(dtype) ? TG_VIEW(edges, TG_F64, COUNT(edges), 1)
                                                    : TG_VIEW(wide, TG_I64, COUNT(wide), 1);
         kernel_case test = {

@@ -58,7 +58,7 @@ static void build_reductions(tg_trace *trace, const tg_var *inputs, const void *
 
 static void reductions_take_other_dtypes(void **state) {
     uint64_t seed = 2;
-    for (tg_dtype dtype = TG_BOOL; dtype <= TG_F64; dtype++) {
+    for (tg_dtype dtype = TG_BOOL; dtype <= widest_dtype(); dtype++) {
         const tg_view x = scaled_view(*state, &seed, TG_VIEW(NULL, dtype, 3, 20011), 3);
         const double tolerance = dtype == TG_F64 ? 1e-12 : dtype == TG_F32 ? 1e-4 : 0x1p-7;
         assert_gpu_matches(*state, &(kernel_case){build_reductions, NULL, {x}, NULL, tolerance});
