@@ -140,6 +140,6 @@ const tgi_step *tgi_gpu_prepare_fallback(const tgi_preparation *preparation, con
                                          const tgi_kernel *shared, tg_error *err);
 bool tgi_gpu_run_fallback(const tgi_step *fallback, const tgi_call *call, tg_error *err);
 
-extern const tgi_backend tgi_cuda_backend, tgi_opencl_backend;
+extern const tgi_backend tgi_cuda_backend, tgi_metal_backend, tgi_opencl_backend;
 
 #endif

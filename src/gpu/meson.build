@@ -1,7 +1,7 @@
 # A driver adds to `core_sources` and `kernel_sources`, and sets TGI_HAS_<NAME> in `gpu_config`.
 gpu_config = configuration_data()
 kernel_sources = []
-foreach driver : ['cuda', 'opencl']
+foreach driver : ['cuda', 'metal', 'opencl']
   wanted = get_option(driver).require(cc.sizeof('void *') == 8,
     error_message: 'device addresses need 64-bit pointers')
   if wanted.allowed()

@@ -13,6 +13,9 @@ static const tgi_backend *const backends[] = {
 #ifdef TGI_HAS_CUDA
     &tgi_cuda_backend,
 #endif
+#ifdef TGI_HAS_METAL
+    &tgi_metal_backend,
+#endif
 #ifdef TGI_HAS_OPENCL
     &tgi_opencl_backend,
 #endif

@@ -52,3 +52,17 @@ if gpu_config.has('TGI_HAS_CUDA')
     test('cuda_' + name, program, suite: 'gpu', timeout: 600)
   endforeach
 endif
+
+if gpu_config.has('TGI_HAS_METAL') and host_machine.system() == 'linux'
+  # Sanitizers do not follow the coroutines that it runs kernels on.
+  metal_mock = shared_library('tgraph-metal-mock', 'metal_mock.c', 'metal_mock_kernels.c',
+    c_args: [
+      '-fno-sanitize=all',
+      '-DMOCK_CLANG="@0@"'.format(find_program('clang').full_path()),
+      '-DMOCK_INCLUDE="@0@"'.format(meson.current_source_dir() / 'metal_include'),
+    ],
+    include_directories: [private_include, '..'], dependencies: core_dependencies)
+  program = executable('test_gpu_metal', 'test_metal.c',
+    link_with: metal_mock, dependencies: gpu_harness_dep)
+  test('metal', program, suite: 'gpu', timeout: 600)
+endif
