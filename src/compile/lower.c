@@ -126,30 +126,12 @@ static void lower_with_kernel(tgi_lowering *self, int index) {
                                       .ops = node->op->name});
 }
 
-/* Whether the group is one cast from f32, which the kernel of its only reader can do on the way. */
-static bool is_cast_by_reader(const tgi_lowering *self, const tgi_group *group) {
-    const tg_node *nodes = self->graph->program->nodes, *cast = &nodes[group->root];
-    if (group->member_count != 1 || group->product_count ||
-        cast->op != tgi_elementwise_op(TGI_CAST) || self->exported[group->root] ||
-        cast->outputs[0].successor_count != 1 ||
-        tgi_lowered(self, cast->inputs[0])->dtype != TG_F32)
-        return false;
-    const tg_inlet reader = cast->outputs[0].successors[0];
-    const tgi_kernel *kernel =
-        self->groups[reader.node]
-            ? NULL
-            : tgi_graph_kernel(self->graph, self->emitter->target, &nodes[reader.node]);
-    return kernel && reader.slot < 64 && kernel->cast_operands >> reader.slot & 1;
-}
-
 static void lower_node(tgi_lowering *self, int index) {
     const tg_node *node = &self->graph->program->nodes[index];
     const tgi_group *group = self->groups[index];
     self->emitter->name = node->name;
     if (group) {
-        if (group->root == index && is_cast_by_reader(self, group))
-            self->values[index][0] = tgi_lowered(self, node->inputs[0]);
-        else if (group->root == index)
+        if (group->root == index)
             tgi_lower_group(self, group);
         return;
     }

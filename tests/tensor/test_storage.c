@@ -149,12 +149,45 @@ static void failed_allocations_leak_nothing(void **state) {
     assert_true(fail_each_allocation(load_and_prepare, NULL) >= 10);
 }
 
+enum { LARGE = (5 << 20) + 3 };
+
+/* Its bytes count megabytes as well, and the last is missing while it is broken. */
+static bool read_large(tgi_source *source, uint64_t offset, void *to, size_t size, tg_error *err) {
+    for (size_t i = 0; i < size; i++)
+        ((uint8_t *)to)[i] = (uint8_t)(offset + i + ((offset + i) >> 20));
+    return !((counter *)source)->broken || offset + size <= LARGE ||
+           tg_fail(err, TG_ERROR_IO, "broken");
+}
+
+static void threads_share_a_large_read_and_report_its_failure(void **state) {
+    static const tgi_source_type large = {read_large, destroy_counter};
+    static counter source = {{&large}, .broken = true};
+    tg_error err = {0};
+    const tg_allocator allocator = {0};
+    const tg_view info = TG_VIEW(NULL, TG_U8, LARGE);
+    tgi_threads *threads = tgi_threads_new(&allocator, 3, &err);
+    tg_tensor *tensor =
+        tgi_tensor_from_source(tgi_arena_heap(*state), &info, &source.base, 1, &err);
+    const size_t before = used(*state);
+    assert_null(tgi_tensor_pin_with(tensor, threads, &err));
+    assert_error(&err, TG_ERROR_IO, "broken");
+    assert_int_equal(used(*state), before);
+
+    source.broken = false;
+    void *expected = tg_arena_alloc(*state, LARGE, &err);
+    read_large(&source.base, 1, expected, LARGE, &err);
+    assert_memory_equal(tgi_tensor_pin_with(tensor, threads, &err), expected, LARGE);
+    tgi_tensor_release(tensor);
+    tgi_threads_free(threads);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(a_source_is_read_when_needed_and_can_be_tried_again),
         arena_test(a_mapping_is_used_in_place_if_aligned_and_stays_while_pinned),
         arena_test(a_readable_form_replaces_the_plain_bytes),
         arena_test(a_one_way_form_leaves_the_plain_bytes),
+        arena_test(threads_share_a_large_read_and_report_its_failure),
         cmocka_unit_test(failed_allocations_leak_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

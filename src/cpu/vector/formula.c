@@ -347,7 +347,7 @@ static int64_t capacity_of(const tgi_formula *formula, const sharing *shared,
 
 static void run_blocks(const tgi_formula *formula, const tgi_tile *inputs, const tgi_tile *result,
                        int64_t rows, int64_t columns) {
-    sharing places;
+    sharing places = {0};
     const sharing *shared = share_tiles(formula, &places) ? &places : NULL;
     const int64_t capacity = capacity_of(formula, shared, inputs, columns) & -TRANSPOSED_COLUMNS;
     int64_t widest = capacity;
