@@ -1,6 +1,7 @@
 /* Local rules, applied to each node as it is traced again. What a rule emits meets them too. */
 #include "compile/passes.h"
 #include "compile/transposed.h"
+#include "ops/backward.h"
 
 typedef struct simplifier {
     const tgi_target *target;
@@ -78,6 +79,11 @@ static bool matmul_to_projection(const simplifier *self, const tg_node *node, co
     const tg_dtype stored = tg_var_dtype(before_cast(inputs[1]));
     const bool stays_narrow =
         (stored == TG_BF16 || stored == TG_F16) && tg_var_dtype(before_cast(inputs[0])) == stored;
+    /* A projection would copy a transposed x, as in a weight's gradient, and have nothing to pack.
+     */
+    if (made_by(inputs[0], &tgi_op_transpose) && !tgi_constant_of(inputs[1]) && !stays_narrow &&
+        self->target->precision != TG_PRECISION_FAST)
+        return false;
     const tg_var operands[] = {
         inputs[0], tg_transpose(stays_narrow ? before_cast(inputs[1]) : inputs[1], TG_ALL_AXES)};
     const tg_fact *facts[] = {tgi_var_fact(operands[0]), tgi_var_fact(operands[1])};
@@ -107,6 +113,16 @@ static bool share_transposed_weight(const simplifier *self, const tg_node *node,
     return true;
 }
 
+/* A dense weight that is not packed serves a projection either way round, which takes epilogues. */
+static bool transpose_live_weight(const simplifier *self, const tg_node *node, const tg_var *inputs,
+                                  tg_var *output) {
+    (void)self;
+    if (tg_var_dtype(inputs[1]) != TG_F32 || node->input_count != 2 || tgi_constant_of(inputs[1]))
+        return false;
+    node->op->decompose(inputs, node->input_count, node->attrs, output);
+    return true;
+}
+
 static const struct {
     const tg_op *op;
     bool (*apply)(const simplifier *self, const tg_node *node, const tg_var *inputs,
@@ -114,7 +130,7 @@ static const struct {
 } rules[] = {
     {&tgi_op_reshape, merge_reshapes},          {&tgi_op_reshape, unflatten_projection},
     {&tgi_op_transpose, merge_transposes},      {&tgi_op_matmul, matmul_to_projection},
-    {&tgi_op_project, share_transposed_weight},
+    {&tgi_op_project, share_transposed_weight}, {&tgi_op_project_transposed, transpose_live_weight},
 };
 
 static bool has_kernel(const simplifier *self, const tg_node *node, const tg_var *inputs) {

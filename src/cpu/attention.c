@@ -31,7 +31,7 @@ static bool can_pair(const tg_view *entries) {
            size <= TGI_MAX_PAIRED_SIZE;
 }
 
-static tgi_attention attention_of(const tgi_call *call) {
+tgi_attention tgi_attention_of(const tgi_call *call) {
     const tg_view *const *next = call->operands;
     tgi_attention attention = {
         .queries = next[0],
@@ -67,7 +67,7 @@ static int64_t partial_room(const tgi_attention *attention, int threads) {
 }
 
 static size_t scratch_size(const tgi_call *call) {
-    const tgi_attention attention = attention_of(call);
+    const tgi_attention attention = tgi_attention_of(call);
     const int threads = tgi_threads_count(call->device->threads);
     const int64_t each = tgi_attention_layout_of(&attention).end;
     return (size_t)(threads * each + partial_room(&attention, threads)) * sizeof(float);
@@ -132,7 +132,7 @@ static void cut(attention_job *job, int64_t heads, int64_t keys, int threads) {
 static bool run_attention(const tgi_call *call, tg_error *err) {
     const tgi_cpu *cpu = tgi_cpu_of(call->device);
     (void)err;
-    attention_job job = {.attention = attention_of(call), .vector = cpu->vector};
+    attention_job job = {.attention = tgi_attention_of(call), .vector = cpu->vector};
     const tgi_attention *attention = &job.attention;
     const int64_t heads = attention->keys->shape[0] * attention->keys->shape[1];
     const int64_t keys = longest_reach(attention);

@@ -1,7 +1,12 @@
 #include "cpu/kernels.h"
 
 #include "base/cores.h"
+<<<<<<< HEAD
 #include "cpu/convolution/convolution.h"
+=======
+#include "ops/backward.h"
+#include "ops/cross_entropy.h"
+>>>>>>> eb2e36f (Give the CPU kernels for gradients and updates)
 
 #include <stdio.h>
 
@@ -105,16 +110,26 @@ static const tgi_kernel *choose(const tg_device *device, const tg_op *op, const 
         const tg_op *op;
         const tgi_kernel *kernel;
     } for_f32[] = {
-        {&tgi_op_rms_norm, &tgi_cpu_rms_norm}, {&tgi_op_layer_norm, &tgi_cpu_layer_norm},
-        {&tgi_op_softmax, &tgi_cpu_softmax},   {&tgi_op_rope, &tgi_cpu_rope},
-        {&tgi_op_sum, &tgi_cpu_reduce},        {&tgi_op_max, &tgi_cpu_reduce},
-        {&tgi_op_min, &tgi_cpu_reduce},        {&tgi_op_argmax, &tgi_cpu_arg_reduce},
-        {&tgi_op_argmin, &tgi_cpu_arg_reduce}, {&tgi_op_attention, &tgi_cpu_attention},
+        {&tgi_op_rms_norm, &tgi_cpu_rms_norm},
+        {&tgi_op_layer_norm, &tgi_cpu_layer_norm},
+        {&tgi_op_softmax, &tgi_cpu_softmax},
+        {&tgi_op_rope, &tgi_cpu_rope},
+        {&tgi_op_sum, &tgi_cpu_reduce},
+        {&tgi_op_max, &tgi_cpu_reduce},
+        {&tgi_op_min, &tgi_cpu_reduce},
+        {&tgi_op_argmax, &tgi_cpu_arg_reduce},
+        {&tgi_op_argmin, &tgi_cpu_arg_reduce},
+        {&tgi_op_attention, &tgi_cpu_attention},
+        {&tgi_op_attention_backward, &tgi_cpu_attention_backward},
+        {&tgi_op_norm_backward, &tgi_cpu_norm_backward},
+        {&tgi_op_take_transposed, &tgi_cpu_take_transposed},
+        {&tgi_op_cross_entropy, &tgi_cpu_cross_entropy},
+        {&tgi_op_cross_entropy_gradient, &tgi_cpu_cross_entropy},
     };
     (void)device, (void)input_count;
     if (op == &tgi_op_cache_append)
         return &tgi_cpu_cache_append;
-    if (op == &tgi_op_attention && inputs[1]->dtype == TG_F64)
+    if ((op == &tgi_op_attention || op == &tgi_op_attention_backward) && inputs[1]->dtype == TG_F64)
         return NULL;
     for (size_t i = 0; i < TGI_COUNT(for_f32); i++)
         if (op == for_f32[i].op)
@@ -127,7 +142,11 @@ const tgi_backend tgi_cpu_backend = {.name = "cpu",
                                      .open = open_cpu,
                                      .close = close_cpu,
                                      .choose = choose,
+<<<<<<< HEAD
                                      .merge_steps = tgi_merge_epilogues,
+=======
+                                     .merge_steps = tgi_cpu_merge_updates,
+>>>>>>> eb2e36f (Give the CPU kernels for gradients and updates)
                                      .map = &tgi_cpu_map};
 
 typedef struct ranges {

@@ -3,12 +3,16 @@
 #define TGI_CPU_KERNELS_H
 
 #include "cpu/attention.h"
+#include "cpu/backward.h"
 #include "cpu/cpu.h"
 
 extern const tgi_kernel tgi_cpu_map;
 extern const tgi_kernel tgi_cpu_rms_norm, tgi_cpu_layer_norm, tgi_cpu_softmax, tgi_cpu_rope;
 extern const tgi_kernel tgi_cpu_reduce, tgi_cpu_arg_reduce;
 extern const tgi_kernel tgi_cpu_attention, tgi_cpu_cache_append;
+
+/* The operands of an attention node, or of its backward node. */
+tgi_attention tgi_attention_of(const tgi_call *call);
 
 typedef void tgi_range_task(void *context, int64_t begin, int64_t end);
 
@@ -47,6 +51,8 @@ typedef struct tgi_vector_kernels {
     void (*attend)(const tgi_attention *attention, const tgi_attention_part *part);
     void (*attend_merge)(const tgi_attention *attention, const tgi_attention_part *part,
                          int64_t chunk_count);
+
+    const tgi_backward_kernels *backward;
 } tgi_vector_kernels;
 
 extern const tgi_vector_kernels tgi_vector_portable, tgi_vector_neon, tgi_vector_avx2,

@@ -1,8 +1,10 @@
 core_sources += files('attention.c', 'cpu.c', 'map.c', 'reduce.c', 'rows.c')
+core_sources += files('attention_backward.c', 'backward.c', 'update.c')
 
 # `tier_sources` are compiled once for each tier; see vector/vector.h.
 tier_sources = files(
   'vector/attention.c',
+  'vector/backward.c',
   'vector/formula.c',
   'vector/pairs.c',
   'vector/product.c',

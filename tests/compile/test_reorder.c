@@ -18,7 +18,7 @@ static void a_chain_of_updates_copies_nothing(void **state) {
     tg_assign(weight, tg_sub(weight, next));
     tg_output(trace, "y", tg_max(weight, TG_KEEP_AXES(0)));
     const char *steps = steps_of(runner_for(finish()));
-    assert_string_equal(steps, "softmax | max | add | sub");
+    assert_string_equal(steps, "softmax | max | add, sub");
 }
 
 static void a_reduction_follows_its_operand(void **state) {

@@ -1,5 +1,7 @@
 /* Which nodes the matrix kernels take, and each tier's table. */
 #include "cpu/gemm/driver.h"
+#include "cpu/gemm/transposed.h"
+#include "ops/backward.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -42,7 +44,8 @@ const tgi_kernel *tgi_gemm_choose(const tg_op *op, const tg_attr *attrs,
     if (op == &tgi_op_matmul)
         return inputs[0]->dtype == TG_F32 ? &tgi_matmul_kernel : NULL;
     const bool is_gathered = op == &tgi_op_project_gathered;
-    if (op != &tgi_op_project && op != &tgi_op_lookup && !is_gathered)
+    if (op != &tgi_op_project && op != &tgi_op_project_transposed && op != &tgi_op_lookup &&
+        !is_gathered)
         return NULL;
     const tg_dtype dtype = inputs[1 + is_gathered]->dtype;
     if (!tgi_weight_quant(attrs).bits && dtype != TG_F32 && dtype != TG_F16 && dtype != TG_BF16)
@@ -51,5 +54,7 @@ const tgi_kernel *tgi_gemm_choose(const tg_op *op, const tg_attr *attrs,
         return &tgi_lookup_kernel;
     if (inputs[0]->dtype != TG_F32)
         return NULL;
+    if (op == &tgi_op_project_transposed)
+        return &tgi_project_transposed_kernel;
     return is_gathered ? &tgi_project_gathered_kernel : &tgi_project_kernel;
 }

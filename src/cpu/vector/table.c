@@ -13,4 +13,5 @@ const tgi_vector_kernels TGI_TIERED(tgi_vector) = {
     .find_in_columns = tgi_find_in_columns,
     .attend = tgi_attend,
     .attend_merge = tgi_attend_merge,
+    .backward = &TGI_TIERED(tgi_backward),
 };

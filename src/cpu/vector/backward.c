@@ -1,0 +1,145 @@
+/* The loops of the kernels for training; see cpu/backward.h. */
+#include "cpu/vector/math.h"
+#include "cpu/vector/tier.h"
+
+/* Calls, where a tier without masks would need much code for each ragged end. */
+#if defined(TGI_BUILD_AVX512) || defined(TGI_BUILD_AVX2)
+#define RAGGED VEC_INLINE
+#else
+#define RAGGED static __attribute__((noinline))
+#endif
+
+RAGGED vec load_part(const float *from, int64_t count) {
+    return vec_load_part(from, count);
+}
+
+RAGGED void store_part(float *to, vec x, int64_t count) {
+    vec_store_part(to, x, count);
+}
+
+VEC_INLINE vec load(const float *from, int64_t count) {
+    return count >= VEC_LANES ? vec_load(from) : load_part(from, count);
+}
+
+VEC_INLINE void store(float *to, vec x, int64_t count) {
+    if (count >= VEC_LANES)
+        vec_store(to, x);
+    else
+        store_part(to, x, count);
+}
+
+VEC_INLINE vec first_lanes(vec x, int64_t count, float rest) {
+    return count >= VEC_LANES ? x : vec_select(vec_first_lanes(count), x, vec_broadcast(rest));
+}
+
+static void norm(const tgi_norm_row *given) {
+    const tgi_norm_row row = *given;
+    const float share = 1 / (float)row.count;
+    const float mean =
+        row.is_centred ? tgi_reduce_row(TGI_REDUCE_SUM, row.x, row.count) / (float)row.count : 0;
+    vec sums = vec_zero(), squares = sums, slopes = sums, products = sums;
+    for (int64_t i = 0, left = row.count; left > 0; i += VEC_LANES, left -= VEC_LANES) {
+        const vec x = first_lanes(load(row.x + i, left) - mean, left, 0);
+        const vec g = load(row.cotangent + i, left) * load(row.weight + i, left);
+        sums += x;
+        slopes += g;
+        squares = vec_fma(x, x, squares);
+        products = vec_fma(g, x, products);
+    }
+    /* As in the forward kernel, this is the mean's rounding error. */
+    const float error = row.is_centred ? vec_sum_lanes(sums) * share : 0;
+    const float slope = row.is_centred ? vec_sum_lanes(slopes) * share : 0;
+    const float variance = vec_sum_lanes(squares) * share - error * error;
+    const float scale = 1 / sqrtf((variance < 0 ? 0 : variance) + row.epsilon);
+    const float along = (vec_sum_lanes(products) * share - error * slope) * scale;
+    for (int64_t i = 0, left = row.count; left > 0; i += VEC_LANES, left -= VEC_LANES) {
+        const vec normal = (load(row.x + i, left) - mean - error) * scale;
+        const vec g = load(row.cotangent + i, left);
+        store(row.of_x + i, (g * load(row.weight + i, left) - slope - normal * along) * scale,
+              left);
+        if (row.of_weight) {
+            vec_store(row.of_weight + i, vec_fma(g, normal, vec_load(row.of_weight + i)));
+            vec_store(row.of_bias + i, g + vec_load(row.of_bias + i));
+        }
+    }
+}
+
+static float sum_exponentials(const float *x, float shift, int64_t count) {
+    enum { RUN = 64 * VEC_LANES }; /* summed on its own, so that a long row stays accurate */
+    vec total = vec_zero();
+    for (int64_t start = 0; start < count; start += RUN) {
+        vec sum = vec_zero();
+        for (int64_t i = start; i < tgi_min(start + RUN, count); i += VEC_LANES)
+            sum += first_lanes(vec_exp_weight(load(x + i, count - i) - shift), count - i, 0);
+        total += sum;
+    }
+    return vec_sum_lanes(total);
+}
+
+static void scale_row(float *to, const float *x, float factor, const float *addend, int64_t count) {
+    for (int64_t i = 0; i < count; i += VEC_LANES) {
+        const vec product = load(x + i, count - i) * factor;
+        store(to + i, addend ? product + load(addend + i, count - i) : product, count - i);
+    }
+}
+
+static void weigh_keys(float *scores, float *slopes, float scale, int64_t count, int64_t width) {
+    const vec unseen = vec_broadcast(-INFINITY);
+    vec largest = unseen, sum = vec_zero(), products = vec_zero();
+    for (int64_t i = 0; i < width; i += VEC_LANES) {
+        const vec score =
+            first_lanes(vec_load(scores + i) * scale, tgi_max(count - i, 0), -INFINITY);
+        vec_store(scores + i, score);
+        largest = vec_max(score, largest);
+    }
+    const float peak = vec_max_lanes(largest), shift = peak == -INFINITY ? 0 : peak;
+    for (int64_t i = 0; i < width; i += VEC_LANES) {
+        const vec score = vec_load(scores + i), weight = vec_exp_weight(score - shift);
+        const vec slope = vec_select(vec_equal(score, unseen), vec_zero(), vec_load(slopes + i));
+        vec_store(scores + i, weight);
+        vec_store(slopes + i, slope);
+        sum += weight;
+        products = vec_fma(weight, slope, products);
+    }
+    const float total = vec_sum_lanes(sum), share = total == 0 ? 0 : 1 / total;
+    const float mean = vec_sum_lanes(products) * share;
+    for (int64_t i = 0; i < width; i += VEC_LANES) {
+        const vec weight = vec_load(scores + i) * share;
+        vec_store(scores + i, weight);
+        vec_store(slopes + i, weight * (vec_load(slopes + i) - mean));
+    }
+}
+
+enum { HELD = 8 };
+
+#define FOR_HELD(statement)                                                                        \
+    VEC_UNROLL                                                                                     \
+    for (int64_t i = 0; i < HELD; i++)                                                             \
+        statement;                                                                                 \
+    break
+
+static void update(const tgi_instruction *program, int count, int64_t begin, int64_t end) {
+    vec a[HELD] = {0};
+    for (int64_t offset = begin; offset < end; offset += (int64_t)HELD * VEC_LANES) {
+        for (const tgi_instruction *next = program; next < program + count; next++) {
+            vec_unaligned *b = (vec_unaligned *)(next->operand + (offset & next->mask));
+            /* clang-format off */
+            switch (next->opcode) {
+            case TGI_DO_LOAD: FOR_HELD(a[i] = b[i]);
+            case TGI_DO_STORE: FOR_HELD(b[i] = a[i]);
+            case TGI_DO_ADD: FOR_HELD(a[i] += b[i]);
+            case TGI_DO_MUL: FOR_HELD(a[i] *= b[i]);
+            case TGI_DO_SUB: FOR_HELD(a[i] -= b[i]);
+            case TGI_DO_SUB_FROM: FOR_HELD(a[i] = b[i] - a[i]);
+            case TGI_DO_DIV: FOR_HELD(a[i] /= b[i]);
+            case TGI_DO_DIV_INTO: FOR_HELD(a[i] = b[i] / a[i]);
+            case TGI_DO_SQUARE: FOR_HELD(a[i] *= a[i]);
+            case TGI_DO_SQRT: FOR_HELD(a[i] = vec_sqrt(a[i]));
+            }
+            /* clang-format on */
+        }
+    }
+}
+
+const tgi_backward_kernels TGI_TIERED(tgi_backward) = {norm, sum_exponentials, scale_row,
+                                                       weigh_keys, update};

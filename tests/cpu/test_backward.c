@@ -1,0 +1,247 @@
+/* The kernels of gradients, against their decompositions. */
+#include "harness.h"
+
+#include "ops/backward.h"
+#include "support/weights.h"
+
+#include <math.h>
+
+static tg_view floats(tg_arena *arena, tg_view info) {
+    static uint64_t seed = 1;
+    return random_view(arena, &seed, info);
+}
+
+static tg_view indices(tg_arena *arena, tg_view info, int64_t low, int64_t high) {
+    uint64_t seed = 2;
+    const tg_view view = random_view(arena, &seed, info);
+    for (int64_t i = 0; i < tg_view_count(view); i++)
+        ((int64_t *)view.data)[i] = random_between(&seed, low, high);
+    return view;
+}
+
+/* The gradients of the first `count` inputs, for the cotangent `g` of `y`. */
+static void pull_back(tg_var y, tg_var g, const tg_var *inputs, int count, tg_var *outputs) {
+    const tg_var total = tg_sum(tg_mul(y, g), TG_ALL_AXES);
+    for (int i = 0; i < count; i++)
+        outputs[i] = tg_grad_var(total, inputs[i]);
+}
+
+enum { IS_CENTRED = 1, OF_PARAMETERS = 2 };
+
+static void build_norm(tg_trace *trace, const tg_var *in, const void *context, tg_var *outputs) {
+    (void)trace;
+    const int kind = *(const int *)context;
+    const tg_var y = kind & IS_CENTRED ? tg_normalize_layer(in[0], in[1], in[2], 1e-5)
+                                       : tg_normalize_rms(in[0], in[1], 1e-5);
+    pull_back(y, in[3], in, kind & OF_PARAMETERS ? 2 + (kind & IS_CENTRED) : 1, outputs);
+}
+
+static void norms(void **state) {
+    static const int64_t shapes[][2] = {{1, 1}, {3, 7}, {0, 5}, {33, 64}, {70, 211}};
+    for (size_t i = 0; i < COUNT(shapes); i++) {
+        for (int kind = 0; kind < 4; kind++) {
+            const tg_view x = TG_VIEW(NULL, TG_F32, 2, shapes[i][0], shapes[i][1]);
+            const tg_view row = TG_VIEW(NULL, TG_F32, shapes[i][1]);
+            assert_matches_reference(*state,
+                                     &(kernel_case){build_norm,
+                                                    &kind,
+                                                    {floats(*state, x), floats(*state, row),
+                                                     floats(*state, row), floats(*state, x)},
+                                                    "norm_backward",
+                                                    2e-5});
+        }
+    }
+}
+
+static void build_loss(tg_trace *trace, const tg_var *in, const void *context, tg_var *outputs) {
+    (void)trace, (void)context;
+    const tg_var logits = tg_mul(in[0], tg_number(30));
+    outputs[0] = tg_cross_entropy(logits, in[1], &(tg_loss_options){.reduction = TG_REDUCE_NONE});
+    pull_back(outputs[0], in[2], &logits, 1, outputs + 1);
+    outputs[2] = tg_grad_var(tg_cross_entropy(logits, in[1], NULL), logits);
+}
+
+static void cross_entropy(void **state) {
+    static const int64_t sizes[] = {1, 10, 64, 2500};
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        const tg_view logits = floats(*state, TG_VIEW(NULL, TG_F32, 3, 7, sizes[i]));
+        const tg_view labels = indices(*state, TG_VIEW(NULL, TG_I64, 3, 7), 0, sizes[i] - 1);
+        ((int64_t *)labels.data)[0] = TG_IGNORED_LABEL;
+        ((float *)logits.data)[0] = NAN;
+        ((float *)logits.data)[sizes[i]] = -INFINITY;
+        ((float *)logits.data)[2 * sizes[i]] = NAN;
+        assert_matches_reference(
+            *state, &(kernel_case){build_loss,
+                                   NULL,
+                                   {logits, labels, floats(*state, TG_VIEW(NULL, TG_F32, 3, 7))},
+                                   "cross_entropy",
+                                   1e-5});
+    }
+}
+
+static void build_take(tg_trace *trace, const tg_var *in, const void *axis, tg_var *outputs) {
+    (void)trace;
+    pull_back(tg_take(in[0], in[1], *(const int *)axis), in[2], in, 1, outputs);
+}
+
+static void take(void **state) {
+    for (int axis = 0; axis < 3; axis++) {
+        const tg_view x = floats(*state, TG_VIEW(NULL, TG_F32, 9, 50, 75));
+        int64_t shape[] = {9, 50, 75};
+        shape[axis] = 40;
+        const tg_view places =
+            indices(*state, TG_VIEW(NULL, TG_I64, 40), -x.shape[axis], x.shape[axis] - 1);
+        assert_matches_reference(
+            *state, &(kernel_case){build_take,
+                                   &axis,
+                                   {x, places, floats(*state, tg_view_of(NULL, TG_F32, 3, shape))},
+                                   "take_transposed",
+                                   1e-6});
+    }
+}
+
+typedef struct attention_case {
+    int64_t heads, kv_heads, tokens, keys, size, value_size;
+    bool has_positions, has_mask, has_bias;
+    tg_dtype dtype;
+} attention_case;
+
+static void build_attention(tg_trace *trace, const tg_var *in, const void *context,
+                            tg_var *outputs) {
+    const attention_case *own = context;
+    tg_var inputs[8] = {in[0], in[1], in[2]};
+    int count = 3;
+    const bool has[] = {own->has_positions, own->has_mask, own->has_bias};
+    for (int i = 0; i < 3; i++)
+        if (has[i])
+            inputs[count++] = in[4 + i];
+    const tg_attr attrs[] = {
+        {.real = 0.3},       {.integer = has[0]}, {.integer = has[1]},
+        {.integer = has[2]}, {.integer = has[2]},
+    };
+    tg_apply(trace, &tgi_op_attention, attrs, inputs, count, &inputs[count], 1);
+    inputs[count + 1] = in[3];
+    tg_apply(trace, &tgi_op_attention_backward, attrs, inputs, count + 2, outputs, 3 + has[2]);
+}
+
+static kernel_case attention_inputs(tg_arena *arena, const attention_case *own) {
+    const int64_t heads = own->heads, tokens = own->tokens, keys = own->keys;
+    return (kernel_case){
+        build_attention,
+        own,
+        {floats(arena, TG_VIEW(NULL, TG_F32, 2, heads, tokens, own->size)),
+         floats(arena, TG_VIEW(NULL, own->dtype, 2, own->kv_heads, keys, own->size)),
+         floats(arena, TG_VIEW(NULL, own->dtype, 2, own->kv_heads, keys, own->value_size)),
+         floats(arena, TG_VIEW(NULL, TG_F32, 2, heads, tokens, own->value_size)),
+         indices(arena, TG_VIEW(NULL, TG_I64, 2, tokens), -2, keys + 1),
+         floats(arena, TG_VIEW(NULL, TG_BOOL, 2, heads, tokens, keys)),
+         floats(arena, TG_VIEW(NULL, TG_F32, 2, heads, tokens, keys))},
+        "attention_backward",
+        2e-5};
+}
+
+static void attention(void **state) {
+    static const attention_case cases[] = {
+        {1, 1, 1, 1, 1, 1, false, false, false, TG_F32},
+        {2, 2, 64, 64, 32, 32, true, false, false, TG_F32},
+        {6, 2, 37, 70, 24, 40, false, false, false, TG_F32},
+        {4, 1, 33, 45, 80, 5, true, true, true, TG_F32},
+        {2, 2, 5, 3, 8, 8, false, true, false, TG_F32},
+        {2, 1, 9, 100, 7, 9, false, false, true, TG_BF16},
+        {2, 2, 40, 33, 16, 16, true, false, true, TG_F16},
+        {2, 1, 0, 4, 8, 8, true, false, false, TG_F32},
+        {2, 1, 3, 0, 8, 8, false, false, false, TG_F32},
+        {0, 1, 3, 4, 8, 8, false, false, false, TG_F32},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        const kernel_case test = attention_inputs(*state, &cases[i]);
+        assert_matches_reference(*state, &test);
+    }
+}
+
+static void a_key_that_is_not_seen_spreads_nothing(void **state) {
+    const attention_case own = {1, 1, 4, 6, 3, 3, true, true, false, TG_F32};
+    const kernel_case test = attention_inputs(*state, &own);
+    for (int64_t row = 0; row < 8; row++)
+        ((bool *)test.inputs[5].data)[row * 6 + 1] = false;
+    ((float *)test.inputs[1].data)[3] = INFINITY;
+    ((float *)test.inputs[2].data)[4] = NAN;
+    assert_matches_reference(*state, &test);
+    const case_outputs outputs = run_case(*state, &test, tier_at(0), 1);
+    for (int i = 0; i < outputs.count; i++)
+        for (int64_t j = 0; j < tg_view_count(outputs.views[i]); j++)
+            assert_true(isfinite(tg_view_get(outputs.views[i], j)));
+}
+
+typedef struct weight_case {
+    tg_quant quant;
+    const tg_tensor *parts[3];
+} weight_case;
+
+static void build_projection(tg_trace *trace, const tg_var *in, const void *context,
+                             tg_var *outputs) {
+    const weight_case *own = context;
+    tg_var parts[3] = {0};
+    for (int i = 0; i < 3 && own->parts[i]; i++)
+        parts[i] = tg_param(trace, own->parts[i]);
+    const tg_var y = tg_project(in[0], (tg_weight){parts[0], parts[1], parts[2], own->quant});
+    pull_back(y, tg_mul(in[1], tg_number(0.05)), in, 1, outputs);
+}
+
+static void check_projection(tg_arena *arena, weight_case own, int64_t rows, int64_t n, int64_t k) {
+    kernel_case test = {build_projection,
+                        &own,
+                        {floats(arena, TG_VIEW(NULL, TG_F32, rows, k)),
+                         floats(arena, TG_VIEW(NULL, TG_F32, rows, n))},
+                        "gemm transposed",
+                        1e-5,
+                        TG_PRECISION_EXACT};
+    assert_matches_reference(arena, &test);
+    test.precision = TG_PRECISION_DEFAULT;
+    test.tolerance = 1e-2;
+    assert_matches_reference(arena, &test);
+}
+
+static void frozen_dense_weights(void **state) {
+    static const tg_dtype dtypes[] = {TG_F32, TG_BF16, TG_F16};
+    static const int64_t shapes[][3] = {{1, 1, 1}, {3, 0, 5}, {7, 291, 301}, {270, 33, 65}};
+    for (size_t i = 0; i < COUNT(dtypes) * COUNT(shapes); i++) {
+        const int64_t *shape = shapes[i / COUNT(dtypes)];
+        const tg_view values =
+            floats(*state, TG_VIEW(NULL, dtypes[i % COUNT(dtypes)], shape[1], shape[2]));
+        check_projection(*state, (weight_case){.parts = {tg_tensor_constant(*state, values, NULL)}},
+                         shape[0], shape[1], shape[2]);
+    }
+}
+
+static void weights_of_every_format(void **state) {
+    static const char *const names[] = {"weight", "scales", "biases"};
+    static const int affine_bits[] = {2, 3, 4, 5, 6, 8};
+    uint64_t seed = 3;
+    for (int i = -(int)COUNT(affine_bits); i <= TG_QUANT_Q6_K; i += 1 + (i == -1)) {
+        const int64_t n = i % 3 ? 45 : 270, k = i < 0 ? 320 : 512;
+        weight_case own = {i < 0 ? (tg_quant){TG_QUANT_AFFINE, affine_bits[-1 - i], 64}
+                                 : (tg_quant){(tg_quant_mode)i}};
+        const tg_tree *layer =
+            random_quantized(*state, &seed, own.quant, TG_VIEW(NULL, TG_F16, n, k));
+        for (int part = 0; part < 3; part++)
+            own.parts[part] = tg_tree_tensor(layer, names[part], NULL);
+        check_projection(*state, own, 3, n, k);
+        /* Mutable parts are packed on the way. */
+        own.parts[0] = tg_tensor_mutable(*state, tg_tensor_view(own.parts[0], NULL), NULL);
+        check_projection(*state, own, 1, n, k);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        arena_test(norms),
+        arena_test(cross_entropy),
+        arena_test(take),
+        arena_test(attention),
+        arena_test(a_key_that_is_not_seen_spreads_nothing),
+        arena_test(frozen_dense_weights),
+        arena_test(weights_of_every_format),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
