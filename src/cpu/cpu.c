@@ -1,12 +1,9 @@
 #include "cpu/kernels.h"
 
 #include "base/cores.h"
-<<<<<<< HEAD
 #include "cpu/convolution/convolution.h"
-=======
 #include "ops/backward.h"
 #include "ops/cross_entropy.h"
->>>>>>> eb2e36f (Give the CPU kernels for gradients and updates)
 
 #include <stdio.h>
 
@@ -138,15 +135,17 @@ static const tgi_kernel *choose(const tg_device *device, const tg_op *op, const 
     return window ? window : tgi_gemm_choose(op, attrs, inputs);
 }
 
+static bool merge_steps(struct tgi_schedule *schedule, const struct tgi_target *target,
+                        tg_error *err) {
+    return tgi_merge_epilogues(schedule, target, err) &&
+           tgi_cpu_merge_updates(schedule, target, err);
+}
+
 const tgi_backend tgi_cpu_backend = {.name = "cpu",
                                      .open = open_cpu,
                                      .close = close_cpu,
                                      .choose = choose,
-<<<<<<< HEAD
-                                     .merge_steps = tgi_merge_epilogues,
-=======
-                                     .merge_steps = tgi_cpu_merge_updates,
->>>>>>> eb2e36f (Give the CPU kernels for gradients and updates)
+                                     .merge_steps = merge_steps,
                                      .map = &tgi_cpu_map};
 
 typedef struct ranges {

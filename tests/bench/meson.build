@@ -6,12 +6,8 @@ if get_option('examples')
     'architectures.c', 'mixture.c', 'peaks.c', 'profile.c', 'timing.c', 'weights.c',
     dependencies: bench_deps)
   bench_programs = []
-<<<<<<< HEAD
-  foreach name : ['bert', 'limits', 'llama', 'mlp', 'mlp_ggml', 'mlp_onnxruntime', 'resnet',
+  foreach name : ['bert', 'limits', 'llama', 'lora', 'mlp', 'mlp_ggml', 'mlp_onnxruntime', 'resnet',
     'train', 'tree']
-=======
-  foreach name : ['bert', 'limits', 'llama', 'lora', 'mlp', 'mlp_ggml', 'mlp_onnxruntime', 'train', 'tree']
->>>>>>> eb2e36f (Give the CPU kernels for gradients and updates)
     program = executable('bench_' + name, name + '.c',
       link_with: bench,
       dependencies: bench_deps)
