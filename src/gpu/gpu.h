@@ -3,7 +3,7 @@
  *
  * A driver defines a `tgi_backend`. Its device starts with a `tgi_gpu` and its queue with a
  * `tgi_queue`. Its `map` is `tgi_gpu_map`, and its `choose` offers any tuned kernels of its own and
- * otherwise returns `tgi_gpu_choose`.
+ * otherwise returns `tgi_gpu_choose`. Its `merge_steps` is, or starts with, `tgi_gpu_pack_weights`.
  *
  * Every source is compiled after the driver's prelude, kernels/abi.h and kernels/common.cl. The
  * dialect is what C, CUDA C++, OpenCL C 1.2 and Metal share, with the usual maths functions for
@@ -35,6 +35,7 @@
 #include "base/table.h"
 #include "compile/backend.h"
 #include "gpu/kernels/abi.h"
+#include "gpu/weights.h"
 
 typedef struct tgi_gpu tgi_gpu;
 /* A driver's compiled source, and one kernel in it. */
@@ -125,7 +126,7 @@ enum { TGI_GPU_TEXT_SIZE = 16384 };
  */
 void tgi_gpu_write_formula(tgi_writer *writer, const char *name, const tgi_formula *formula);
 
-/* The shared kernels. They pack nothing. */
+/* The shared kernels. */
 extern const tgi_kernel tgi_gpu_map;
 const tgi_kernel *tgi_gpu_choose(const tg_device *device, const tg_op *op, const tg_attr *attrs,
                                  const tg_fact *const *inputs, int input_count);
@@ -133,7 +134,7 @@ const tgi_kernel *tgi_gpu_choose(const tg_device *device, const tg_op *op, const
 /*
  * For a tuned kernel that leaves some calls to a shared one, whose layouts it must then keep to.
  * The first, called from its `prepare`, gives a copy of `step` that `shared` has prepared. It lies
- * in the plan's pool and needs no release. Shared kernels for project, lookup, matmul, norms,
+ * in the plan's pool and needs no release. Shared kernels for projections, lookup, matmul, norms,
  * softmax, rope, cache_append and attention use no scratch.
  */
 const tgi_step *tgi_gpu_prepare_fallback(const tgi_preparation *preparation, const tgi_step *step,

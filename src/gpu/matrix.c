@@ -1,4 +1,4 @@
-/* Project steps, matmul and lookup. Weights are read as they lie. */
+/* Project steps, gathered projections, matmul, lookup and dequantize. */
 #include "gpu/shared.h"
 
 _Static_assert((int)TGI_PRODUCT_WEIGHTS == TGI_MAX_PRODUCTS &&
@@ -15,22 +15,6 @@ typedef struct multipliers {
     tgi_gpu_function *by_rows, *by_tiles;
 } multipliers;
 
-static void define_format(tgi_writer *writer, int index, tg_quant quant,
-                          const tgi_value *const *parts) {
-    const tg_dtype dtype = parts[quant.bits ? 1 : 0]->dtype;
-    tgi_write(writer, "#define FORMAT_%d %d, %d, %d\n", index, quant.bits,
-              quant.bits ? quant.group_size : 0,
-              dtype == TG_F32   ? TGI_REAL_F32
-              : dtype == TG_F16 ? TGI_REAL_F16
-                                : TGI_REAL_BF16);
-}
-
-static tgi_weight_parts parts_of(tg_quant quant, const tg_view *const *parts) {
-    return (tgi_weight_parts){tgi_address_of(parts[0]->data),
-                              quant.bits ? tgi_address_of(parts[1]->data) : 0,
-                              quant.bits ? tgi_address_of(parts[2]->data) : 0};
-}
-
 /* Of the last two axes. */
 static tgi_matrix_strides strides_of(const tg_view *view) {
     return (tgi_matrix_strides){view->strides[view->rank - 2], view->strides[view->rank - 1]};
@@ -41,10 +25,13 @@ static bool compile_projection(const tgi_preparation *preparation, const tgi_ste
                                tg_error *err) {
     char text[TGI_GPU_TEXT_SIZE];
     tgi_writer writer = tgi_writer_on(text, sizeof text);
-    tgi_write(&writer, "#define PRODUCT_COUNT %d\n", projection->product_count);
+    tgi_write(&writer, "#define PRODUCT_COUNT %d\n#define IS_GATHERED %d\n",
+              projection->product_count, step->op == &tgi_op_project_gathered);
     for (int i = 0; i < TGI_MAX_PRODUCTS; i++) {
         const tgi_product *product = &projection->products[i < projection->product_count ? i : 0];
-        define_format(&writer, i, product->quant, step->operands + product->operand);
+        tgi_define_slab_format(
+            &writer, i ? "FORMAT_1" : "FORMAT_0",
+            tgi_slab_format_at(product->quant, step->operands + product->operand));
     }
     tgi_gpu_define_formula(&writer, tgi_gpu_of(preparation->device), &projection->formula,
                            projection->product_count, err);
@@ -94,7 +81,7 @@ static bool run_project(const tgi_call *call, tg_error *err) {
         tgi_product_arguments arguments = product_of(call->operands[0], call->results[i]);
         for (int j = 0; j < projection->product_count; j++) {
             const tg_view *const *parts = call->operands + projection->products[j].operand;
-            arguments.weights[j] = parts_of(projection->products[j].quant, parts);
+            arguments.weights[j] = tgi_address_of(parts[0]->data);
             arguments.weight_strides[j] = strides_of(parts[0]);
         }
         for (int j = 0; j < projection->formula.input_count - projection->product_count; j++) {
@@ -108,19 +95,23 @@ static bool run_project(const tgi_call *call, tg_error *err) {
     return true;
 }
 
-static bool prepare_matmul(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
-    static const tgi_projection plain = {.product_count = 1,
-                                         .products = {{.operand = 1}},
-                                         .formula = {.input_count = 1, .input_dtypes = {TG_F32}}};
+/* For a node that is one product, with the weight from `operand` on. */
+static bool prepare_product(const tgi_preparation *preparation, tgi_step *step, tg_quant quant,
+                            int operand, tg_error *err) {
+    const tgi_projection plain = tgi_plain_projection(quant, operand);
     step->prepared = tgi_pool_alloc(preparation->pool, 1, sizeof(multipliers), err);
     return step->prepared && compile_projection(preparation, step, &plain, step->prepared, err);
+}
+
+static bool prepare_matmul(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
+    return prepare_product(preparation, step, (tg_quant){0}, 1, err);
 }
 
 static bool run_matmul(const tgi_call *call, tg_error *err) {
     tg_view views[] = {*call->results[0], *call->operands[0], *call->operands[1]};
     tgi_product_arguments arguments = product_of(&views[1], &views[0]);
     const tgi_matrix_strides of_b = strides_of(&views[2]);
-    arguments.weights[0].values = tgi_address_of(views[2].data);
+    arguments.weights[0] = tgi_address_of(views[2].data);
     arguments.weight_strides[0] = (tgi_matrix_strides){of_b.column, of_b.row};
     for (size_t i = 0; i < TGI_COUNT(views); i++)
         views[i].rank -= 2;
@@ -128,31 +119,60 @@ static bool run_matmul(const tgi_call *call, tg_error *err) {
     return multiply(call, call->step->prepared, &arguments, err);
 }
 
+static bool prepare_gathered(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
+    return prepare_product(preparation, step, tgi_weight_quant(step->attrs), 2, err);
+}
+
+/* Each chosen expert of each row is a product of one row. */
+static bool run_gathered(const tgi_call *call, tg_error *err) {
+    const tg_view *stack = call->operands[2];
+    tg_view views[] = {*call->results[0], *call->operands[0], *call->operands[1]};
+    tgi_product_arguments arguments = product_of(&views[1], &views[0]);
+    arguments.m = 1;
+    arguments.weights[0] = tgi_address_of(stack->data);
+    arguments.weight_strides[0] = strides_of(stack);
+    arguments.indices = tgi_address_of(views[2].data);
+    arguments.fault = tgi_address_of(call->queue->fault);
+    arguments.step = call->index;
+    arguments.experts = stack->shape[0];
+    arguments.expert_size = tgi_expert_size(call);
+    views[0].rank = views[1].rank = 2;
+    views[1] = tgi_view_broadcast(&views[1], &views[0]);
+    tgi_describe_walk(views, TGI_COUNT(views), &arguments.batch, arguments.batch_strides);
+    return multiply(call, call->step->prepared, &arguments, err);
+}
+
 static bool prepare_lookup(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
-    char text[64];
+    const bool has_indices = step->op == &tgi_op_lookup;
+    char text[160];
     tgi_writer writer = tgi_writer_on(text, sizeof text);
-    define_format(&writer, 0, tgi_weight_quant(step->attrs), step->operands + 1);
+    tgi_write(&writer, "#define HAS_INDICES %d\n", has_indices);
+    tgi_define_slab_format(
+        &writer, "FORMAT_0",
+        tgi_slab_format_at(tgi_weight_quant(step->attrs), step->operands + has_indices));
     step->prepared = tgi_gpu_compile_shared(preparation, text, tgi_source_matrix, tgi_source_lookup,
                                             "lookup", err);
     return step->prepared;
 }
 
 static bool run_lookup(const tgi_call *call, tg_error *err) {
-    const tg_view *result = call->results[0], *table = call->operands[1];
-    const tgi_lookup_arguments arguments = {
-        .result = tgi_address_of(result->data),
-        .indices = tgi_address_of(call->operands[0]->data),
-        .fault = tgi_address_of(call->queue->fault),
-        .table = parts_of(tgi_weight_quant(call->attrs), call->operands + 1),
-        .step = call->index,
-        .count = tgi_view_count(result),
-        .rows = table->shape[0],
-        .columns = result->shape[result->rank - 1],
-        .strides = strides_of(table)};
+    const tg_view *result = call->results[0];
+    const tg_view *table = call->operands[call->step->op == &tgi_op_lookup];
+    const tgi_lookup_arguments arguments = {.result = tgi_address_of(result->data),
+                                            .indices = tgi_address_of(call->operands[0]->data),
+                                            .fault = tgi_address_of(call->queue->fault),
+                                            .table = tgi_address_of(table->data),
+                                            .step = call->index,
+                                            .count = tgi_view_count(result),
+                                            .rows = table->shape[0],
+                                            .columns = result->shape[result->rank - 1],
+                                            .strides = strides_of(table)};
     return TGI_LAUNCH(call, call->step->prepared, tgi_groups_for(arguments.count), arguments, step,
                       err);
 }
 
+const tgi_kernel tgi_gpu_gathered = {
+    .name = "gathered", .prepare = prepare_gathered, .run = run_gathered};
 const tgi_kernel tgi_gpu_project = {.name = "project",
                                     .operand_layout = TGI_STRIDED,
                                     .result_layout = TGI_ROWS,

@@ -23,12 +23,14 @@ core_sources += files(
   'reduce.c',
   'rows.c',
   'shared.c',
+  'weights.c',
 )
 kernel_sources += files(
   'kernels/abi.h',
   'kernels/arguments.h',
   'kernels/attention.cl',
   'kernels/common.cl',
+  'kernels/decode.cl',
   'kernels/index.cl',
   'kernels/lookup.cl',
   'kernels/map.cl',
@@ -36,6 +38,7 @@ kernel_sources += files(
   'kernels/product.cl',
   'kernels/reduce.cl',
   'kernels/rows.cl',
+  'kernels/slab.h',
   'kernels/walk.cl',
 )
 

@@ -11,12 +11,6 @@ static bool is_narrow_float(tg_dtype dtype) {
     return dtype == TG_F32 || dtype == TG_F16 || dtype == TG_BF16;
 }
 
-static bool can_read_weight(const tg_attr *attrs, const tg_fact *const *parts) {
-    const tg_quant quant = tgi_weight_quant(attrs);
-    return quant.bits ? quant.mode == TG_QUANT_AFFINE && is_narrow_float(parts[1]->dtype)
-                      : is_narrow_float(parts[0]->dtype);
-}
-
 const tgi_kernel *tgi_gpu_choose(const tg_device *device, const tg_op *op, const tg_attr *attrs,
                                  const tg_fact *const *inputs, int input_count) {
     typedef enum takes { ANY, COMPUTABLE, ONLY_F32 } takes; /* the first operand's dtypes */
@@ -30,6 +24,7 @@ const tgi_kernel *tgi_gpu_choose(const tg_device *device, const tg_op *op, const
         {&tgi_op_gather, &tgi_gpu_gather, ANY},
         {&tgi_op_cache_append, &tgi_gpu_cache_append, ANY},
         {&tgi_op_lookup, &tgi_gpu_lookup, ANY},
+        {&tgi_op_dequantize, &tgi_gpu_lookup, ANY},
         {&tgi_op_sum, &tgi_gpu_reduce, COMPUTABLE},
         {&tgi_op_max, &tgi_gpu_reduce, COMPUTABLE},
         {&tgi_op_min, &tgi_gpu_reduce, COMPUTABLE},
@@ -40,10 +35,14 @@ const tgi_kernel *tgi_gpu_choose(const tg_device *device, const tg_op *op, const
         {&tgi_op_layer_norm, &tgi_gpu_rows, ONLY_F32},
         {&tgi_op_rope, &tgi_gpu_rope, ONLY_F32},
         {&tgi_op_project, &tgi_gpu_project, ONLY_F32},
+        {&tgi_op_project_gathered, &tgi_gpu_gathered, ONLY_F32},
         {&tgi_op_matmul, &tgi_gpu_matmul, ONLY_F32},
         {&tgi_op_attention, &tgi_gpu_attention, ONLY_F32},
     };
-    if ((op == &tgi_op_project || op == &tgi_op_lookup) && !can_read_weight(attrs, inputs + 1))
+    const bool has_weight = op == &tgi_op_project || op == &tgi_op_project_gathered ||
+                            op == &tgi_op_lookup || op == &tgi_op_dequantize;
+    if (has_weight &&
+        !tgi_slab_format_of(tgi_weight_quant(attrs), inputs[input_count - 1]->dtype).codes)
         return NULL;
     if (op == &tgi_op_attention && !is_narrow_float(inputs[1]->dtype))
         return NULL;
@@ -61,7 +60,8 @@ tgi_gpu_function *tgi_gpu_compile_shared(const tgi_preparation *preparation,
                                          const char *definitions, const char *helpers,
                                          const char *source, const char *name, tg_error *err) {
     const char *const parts[] = {
-        tgi_source_arguments, tgi_source_walk, definitions, helpers, source, NULL};
+        tgi_source_arguments, tgi_source_walk, tgi_source_slab, tgi_source_decode,
+        definitions,          helpers,         source,          NULL};
     return tgi_gpu_compile(preparation->device, parts, name, err);
 }
 

@@ -7,7 +7,8 @@
 #include "gpu/kernels/arguments.h"
 
 extern const tgi_kernel tgi_gpu_iota, tgi_gpu_gather, tgi_gpu_cache_append, tgi_gpu_reduce,
-    tgi_gpu_rows, tgi_gpu_rope, tgi_gpu_lookup, tgi_gpu_project, tgi_gpu_matmul, tgi_gpu_attention;
+    tgi_gpu_rows, tgi_gpu_rope, tgi_gpu_lookup, tgi_gpu_project, tgi_gpu_gathered, tgi_gpu_matmul,
+    tgi_gpu_attention;
 
 /* Compiles `name` from `definitions`, then the files `helpers`, which may be "", and `source`. */
 tgi_gpu_function *tgi_gpu_compile_shared(const tgi_preparation *preparation,

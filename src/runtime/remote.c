@@ -161,22 +161,30 @@ static bool refresh_states(tg_runner *runner, tg_error *err) {
     return true;
 }
 
-/* Shapes and addresses that come twice in a row tend to come again, so the second run is recorded.
+/*
+ * The run goes on if this fails. It does when another thread of the program synchronises the whole
+ * device meanwhile, or there is no room for the recording.
  */
+static void record(tg_runner *runner, tg_error *err) {
+    tgi_remote_run *own = &runner->on_device;
+    tg_error failure = {0};
+    if (!runner->remote->begin_recording(own->queue, &failure))
+        return;
+    tgi_run_steps(runner, 0, runner->schedule->first_commit, &failure);
+    own->recording = runner->remote->end_recording(own->queue, &failure);
+    if (failure.code == TG_ERROR_CANCELLED)
+        *err = failure;
+}
+
+/* Shapes and addresses that come twice in a row tend to come again, so that run is recorded. */
 static void compute(tg_runner *runner, tg_error *err) {
     tgi_remote_run *own = &runner->on_device;
-    const size_t end = runner->schedule->first_commit;
-    if (own->can_record && own->has_run && !own->recording &&
-        runner->remote->begin_recording(own->queue, err)) {
-        tgi_run_steps(runner, 0, end, err);
-        own->recording = runner->remote->end_recording(own->queue, err);
-    }
-    if (err->code)
-        tgi_remote_forget_recording(runner);
-    else if (own->recording)
+    if (own->can_record && own->has_run && !own->recording)
+        record(runner, err);
+    if (own->recording)
         runner->remote->replay(own->queue, own->recording, err);
     else
-        own->has_run = tgi_run_steps(runner, 0, end, err);
+        own->has_run = tgi_run_steps(runner, 0, runner->schedule->first_commit, err);
 }
 
 static bool has_port_on_device(const tg_runner *runner) {

@@ -13,7 +13,26 @@ LAYERS, WIDTH, INNER, HEADS, KV_HEADS, VOCABULARY = 16, 2048, 8192, 32, 8, 12825
 KV_WIDTH = WIDTH // HEADS * KV_HEADS
 WEIGHTS = LAYERS * WIDTH * (2 * WIDTH + 2 * KV_WIDTH + 3 * INNER) + VOCABULARY * WIDTH
 PROMPT = 512
-BITS_PER_WEIGHT = {16: 16, 8: 8.5, 4: 4.5}
+# As files store them.
+BITS_PER_WEIGHT = {
+    "bf16": 16,
+    "affine8": 8.5,
+    "affine4": 4.5,
+    "mxfp8": 8.25,
+    "mxfp4": 4.25,
+    "nvfp4": 4.5,
+    "q8_0": 8.5,
+    "q5_1": 6,
+    "q5_0": 5.5,
+    "q4_1": 5,
+    "q4_0": 4.5,
+    "q6_k": 6.5625,
+    "q5_k": 5.5,
+    "q4_k": 4.5,
+    "q3_k": 3.4375,
+    "q2_k": 2.625,
+}
+BATCHES = (2, 4, 8, 16)
 
 
 def median_seconds(work: Callable[[], object]) -> float:
@@ -96,9 +115,10 @@ def pytorch_prompts(mode: str) -> dict[str, float]:
     return times
 
 
-def ours(program: str, bits: int) -> dict[str, float]:
+def ours(program: str, name: str, *options: str) -> dict[str, float]:
     """Tokens a second, for "prompt" and "decode"."""
-    command = [program, "--device", "cuda", "--bits", str(bits), "--repetitions", "15", "1B"]
+    command = [program, "--device", "cuda", "--format", name, "--repetitions", "9"]
+    command += [*options, "1B"]
     lines = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     rows = (line.split() for line in lines.splitlines())
     return {name: statistics.median(map(float, rates)) for name, *rates in rows}
@@ -117,14 +137,19 @@ def main() -> None:
     peers = pytorch_prompts(arguments.compile)
     for name, seconds in peers.items():
         print(f"prompt, PyTorch {torch.__version__} bf16, {name}: {seconds * 1e3:.2f} ms")
-    for bits, stored in BITS_PER_WEIGHT.items():
-        rates = ours(arguments.bench_llama, bits)
-        name = "bf16" if bits == 16 else f"{bits}-bit"
+    for name, stored in BITS_PER_WEIGHT.items():
+        rates = ours(arguments.bench_llama, name)
         seconds = PROMPT / rates["prompt"]
         ratio = min(peers.values()) / seconds
         share = rates["decode"] * WEIGHTS * stored / 8 / limit
-        print(f"prompt, {name}: {seconds * 1e3:.2f} ms, {ratio:.2f}x PyTorch's best")
-        print(f"decode, {name}: {rates['decode']:.0f} tokens/s, {share:.0%} of the bandwidth")
+        print(
+            f"{name}: prompt {seconds * 1e3:.2f} ms, {ratio:.2f}x PyTorch's best; "
+            f"decode {rates['decode']:.0f} tokens/s, {share:.0%} of the bandwidth",
+            flush=True,
+        )
+    for batch in BATCHES:
+        rates = ours(arguments.bench_llama, "affine4", "--batch", str(batch), "--prompt", "0")
+        print(f"affine4, {batch} sequences: {batch / rates['decode'] * 1e3:.2f} ms a step")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/formulas.h"
+#include "support/weights.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -41,6 +42,9 @@ int count_steps(const tg_runner *runner, const char *text) {
 }
 
 tg_tree *random_layer(tg_arena *arena, uint64_t *seed, weight_format format, int64_t n, int64_t k) {
+    if (format.mode)
+        return random_quantized(arena, seed, (tg_quant){format.mode},
+                                TG_VIEW(NULL, format.dtype, n, k));
     tg_error err = {0};
     const tg_view wide = random_view(arena, seed, TG_VIEW(NULL, TG_F32, n, k));
     const float scale = 3 / sqrtf((float)k);
@@ -84,6 +88,29 @@ tg_graph *block_graph(tg_arena *arena, weight_format format, int64_t width, int6
     h = tg_normalize_rms(x, vectors[2], 0.25);
     h = tg_mul(tg_silu(tg_linear(h, model, "gate")), tg_linear(h, model, "up"));
     tg_output(trace, "y", tg_add(tg_linear(h, model, "down"), x));
+    return finish_graph(arena, trace);
+}
+
+static tg_tree *random_stack(tg_arena *arena, uint64_t *seed, weight_format format, tg_view info) {
+    if (format.bits)
+        return random_quantized(arena, seed, (tg_quant){format.mode}, info);
+    tg_tree *layer = tg_record(arena, NULL);
+    tg_tensor *values = tg_tensor_constant(arena, random_view(arena, seed, info), NULL);
+    tg_tree_set(layer, "weight", tg_parameter(arena, values, NULL), NULL);
+    return layer;
+}
+
+tg_graph *experts_graph(tg_arena *arena, weight_format format, int64_t n, int64_t k) {
+    uint64_t seed = 1;
+    tg_tree *layer = random_stack(arena, &seed, format, TG_VIEW(NULL, format.dtype, 5, n, k));
+    tg_trace *trace = tg_trace_new(NULL);
+    tg_use(trace, "experts", layer);
+    const tg_weight weight = tg_weight_at(trace, layer, "");
+    const tg_var x = tg_input(trace, "x", TG_F32, TG_SHAPE(tg_batch(trace), 3, k));
+    const tg_var indices = tg_input(trace, "indices", TG_I64, TG_SHAPE(tg_batch(trace), 3));
+    const tg_var first = tg_reshape(tg_slice(x, 1, 0, 1, 1), TG_SHAPE(tg_batch(trace), k));
+    tg_output(trace, "shared", tg_project_gathered(first, weight, indices));
+    tg_output(trace, "own", tg_project_gathered(x, weight, indices));
     return finish_graph(arena, trace);
 }
 

@@ -7,7 +7,12 @@
 typedef struct weight_format {
     tg_dtype dtype;
     int bits, group_size;
+    tg_quant_mode mode; /* if it is not affine, `bits` is only a mark of that */
 } weight_format;
+
+static inline weight_format format_of_mode(tg_quant_mode mode) {
+    return (weight_format){TG_BF16, 1, .mode = mode};
+}
 
 /* Finishes the trace. */
 tg_graph *finish_graph(tg_arena *arena, tg_trace *trace);
@@ -25,6 +30,9 @@ tg_tree *random_layer(tg_arena *arena, uint64_t *seed, weight_format format, int
  * and a cast, then SwiGLU after another norm, and a residual.
  */
 tg_graph *block_graph(tg_arena *arena, weight_format format, int64_t width, int64_t inner);
+
+/* From x [rows, 3, k] and indices [rows, 3] into 5 experts: with x shared, and with x for each. */
+tg_graph *experts_graph(tg_arena *arena, weight_format format, int64_t n, int64_t k);
 
 typedef struct head_shape {
     tg_dtype dtype;

@@ -163,7 +163,7 @@ unsigned cuStreamBeginCapture_v2(tgi_cu_stream stream, unsigned mode) {
 unsigned cuStreamEndCapture(tgi_cu_stream stream, tgi_cu_graph *graph) {
     mock.misuses += !*(char *)stream;
     *(char *)stream = 0;
-    return make(graph, 1);
+    return mock.spoils_captures ? 901 : make(graph, 1);
 }
 
 unsigned cuGraphInstantiateWithFlags(tgi_cu_executable *executable, tgi_cu_graph graph,

@@ -14,6 +14,7 @@ typedef struct cuda_mock {
     int64_t calls, fail_at; /* the call numbered `fail_at` that can fail runs out of memory */
     int64_t live;           /* contexts, memory, streams, modules, graphs and handles */
     int context_depth;
+    int spoils_captures; /* as when another thread synchronises the context during one */
     int misuses; /* calls with no context, launches past a limit, binaries that are not ELF */
     int launches, overlapped_launches, graph_launches;
     int shared_bytes; /* the limit of the device last asked about */

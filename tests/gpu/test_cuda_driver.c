@@ -20,6 +20,7 @@ static tg_device *need_device(const char *name) {
         skip();
     }
     assert_ok(&err);
+    tgi_cuda_of(device)->uses_gemm = tgi_cuda_of(device)->has_warpgroups;
     return device;
 }
 
@@ -72,6 +73,9 @@ static void compile_every_kernel(tg_arena *arena, const char *name) {
         {block_graph(arena, (weight_format){TG_F16}, 64, 64)},
         {block_graph(arena, (weight_format){TG_BF16, 4, 64}, 64, 64)},
         {block_graph(arena, (weight_format){TG_F16, 3, 32}, 64, 64)},
+        {experts_graph(arena, format_of_mode(TG_QUANT_MXFP8), 8, 64)},
+        {experts_graph(arena, format_of_mode(TG_QUANT_NVFP4), 8, 64)},
+        {experts_graph(arena, format_of_mode(TG_QUANT_Q2_K), 8, 256)},
         {block_graph(arena, (weight_format){TG_F32, 8, 64}, 64, 64), TG_PRECISION_EXACT},
     };
     tg_device *device = need_device(name);
@@ -115,6 +119,49 @@ static void a_block_is_three_launches_and_then_a_graph(void **state) {
         assert_int_equal(mock.graph_launches, 4);
         assert_int_equal(mock.overlapped_launches, index ? 2 * 2 : 0);
     }
+}
+
+static void a_run_survives_a_spoilt_recording(void **state) {
+    tg_device *device = need_device("cuda:1");
+    tg_error err = {0};
+    const tg_graph *graph = block_graph(*state, (weight_format){TG_BF16}, 64, 128);
+    tg_runner *runner = start_runner(*state, graph, device, 0, &err);
+    tg_device_free(device);
+    for (int run = 0; run < 3; run++) {
+        mock.spoils_captures = run == 1;
+        run_rows(runner, 1, &err);
+    }
+    assert_ok(&err);
+    assert_int_equal(mock.launches, 4 * 3);
+    assert_int_equal(mock.graph_launches, 1);
+}
+
+static void quantized_prompts_need_no_cublaslt_on_sm_90(void **state) {
+    tg_device *device = need_device("cuda:1");
+    tg_error err = {0};
+    const tg_graph *graph = block_graph(*state, (weight_format){TG_BF16, 4, 64}, 64, 64);
+    run_rows(start_runner(*state, graph, device, 0, &err), 20, &err);
+    assert_ok(&err);
+    assert_false(tgi_cuda_of(device)->has_tried_lt);
+    assert_int_equal(mock.launches, 3 + 2); /* only the norms take launches of their own */
+    tg_device_free(device);
+}
+
+static void weights_are_on_the_card_once_and_leave_with_their_last_plan(void **state) {
+    tg_device *device = need_device("cuda:1");
+    tg_error err = {0};
+    const tg_graph *graph = experts_graph(*state, format_of_mode(TG_QUANT_NVFP4), 8, 64);
+    tg_plan *first = tg_compile(graph, &(tg_compile_options){device}, &err);
+    const int64_t with_weights = mock.live;
+    tg_plan *second = tg_compile(graph, &(tg_compile_options){device}, &err);
+    assert_ok(&err);
+    assert_int_equal(mock.live, with_weights);
+    tg_plan_free(first);
+    assert_int_equal(mock.live, with_weights);
+    tg_plan_free(second);
+    assert_int_equal(mock.live, with_weights - 1);
+    tg_device_free(device);
+    assert_int_equal(mock.live, 0);
 }
 
 static void attention_places_a_lone_token_itself(void **state) {
@@ -172,7 +219,7 @@ static void any_driver_call_may_fail(void **state) {
             survived++;
         assert_int_equal(mock.live, 0);
     }
-    assert_int_equal(survived, 1); /* without cuBLASLt */
+    assert_true(survived > 1); /* without cuBLASLt, or without a recording */
 }
 
 static const char kernel_source[] = "KERNEL(store, tgi_fault) { *POINTER(int, index) = 1; }";
@@ -191,6 +238,23 @@ static void any_allocation_may_fail(void **state) {
     assert_true(fail_each_allocation(compile_a_kernel, (void *)kernel_source) > 5);
     setenv("TGRAPH_KERNEL_CACHE", "", 1);
     assert_true(fail_each_allocation(compile_a_kernel, (void *)kernel_source) > 5);
+}
+
+static void compile_experts(tg_allocator allocator, void *context, tg_error *err) {
+    (void)context;
+    tg_arena *arena = tg_arena_new(NULL, NULL);
+    tg_device *device = open_device("cuda:1", allocator, err);
+    const tg_graph *graph = experts_graph(arena, format_of_mode(TG_QUANT_NVFP4), 8, 64);
+    start_runner(arena, graph, device, 0, err);
+    tg_device_free(device);
+    tg_arena_free(arena);
+}
+
+static void any_allocation_for_packing_may_fail(void **state) {
+    (void)state;
+    tg_device_free(need_device("cuda:1"));
+    compile_experts((tg_allocator){0}, NULL, &(tg_error){0});
+    assert_true(fail_each_allocation(compile_experts, NULL) > 5);
 }
 
 static void a_source_that_does_not_compile_is_an_error(void **state) {
@@ -281,9 +345,13 @@ int main(int argc, char **argv) {
         mock_test(every_kernel_compiles_for_sm_90),
         mock_test(every_kernel_compiles_for_sm_80),
         mock_test(a_block_is_three_launches_and_then_a_graph),
+        mock_test(a_run_survives_a_spoilt_recording),
+        mock_test(quantized_prompts_need_no_cublaslt_on_sm_90),
+        mock_test(weights_are_on_the_card_once_and_leave_with_their_last_plan),
         mock_test(attention_places_a_lone_token_itself),
         mock_test(any_driver_call_may_fail),
         mock_test(any_allocation_may_fail),
+        mock_test(any_allocation_for_packing_may_fail),
         mock_test(a_source_that_does_not_compile_is_an_error),
         mock_test(kernels_are_cached_for_their_architecture),
         mock_test(a_damaged_or_unwritable_cache_is_harmless),

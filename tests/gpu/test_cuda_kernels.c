@@ -60,6 +60,7 @@ typedef struct trial {
     const tg_graph *graph;
     tg_runner *tuned, *reference;
     double share;
+    double last_share; /* if the last output's is larger */
 } trial;
 
 static trial start_trial(tg_arena *arena, const tg_graph *graph, tg_device *device,
@@ -100,7 +101,10 @@ static void compare(tg_arena *arena, const trial *self, const tg_view *inputs) {
                 continue;
             }
             first[i] = as_f32(arena, actual);
-            check_rows(arena, actual, tg_get_output_at(self->reference, i, &err), self->share);
+            check_rows(arena, actual, tg_get_output_at(self->reference, i, &err),
+                       i + 1 < tg_graph_output_count(self->graph)
+                           ? self->share
+                           : fmax(self->share, self->last_share));
         }
     }
 }
@@ -119,21 +123,23 @@ static void check_block(tg_arena *arena, tg_device *device, weight_format format
                              rounds ? rounded_error : exact_error);
     assert_int_equal(count_steps(self.tuned, "cuda project"), 3);
     assert_int_equal(count_steps(self.tuned, "rms_norm+"), 2);
+    self.last_share = rounds ? rounded_error : 0; /* its x comes in bf16 */
     if (width > 1024)
         self.reference = start_quick_reference(arena, self.graph);
     for (const int *rows = row_counts; *rows; rows++) {
-        snprintf(label, sizeof label, "%s, %d bits in %d, %d x %d x %d, precision %d",
-                 tg_dtype_name(format.dtype), format.bits, format.group_size, *rows, (int)width,
-                 (int)inner, precision);
-        if (rounds && format.bits)
-            self.share = *rows <= 32 ? integer_error : rounded_error;
+        snprintf(label, sizeof label, "%s, %s, %d bits in %d, %d x %d x %d, precision %d",
+                 tg_quant_mode_name(format.mode), tg_dtype_name(format.dtype), format.bits,
+                 format.group_size, *rows, (int)width, (int)inner, precision);
+        if (rounds && format.bits && format.mode != TG_QUANT_MXFP8)
+            self.share =
+                *rows <= (tgi_cuda_of(device)->uses_gemm ? 8 : 32) ? integer_error : rounded_error;
         const tg_view x = random_floats(arena, TG_VIEW(NULL, TG_F32, *rows, width));
         compare(arena, &self, &x);
     }
     tg_arena_reset(arena);
 }
 
-static const int every_path[] = {1, 2, 7, 8, 9, 19, 32, 33, 131, 1, 0};
+static const int every_path[] = {1, 2, 7, 8, 9, 16, 19, 32, 33, 65, 131, 1, 0};
 
 static void dense_blocks_match(void **state) {
     need_device();
@@ -161,9 +167,92 @@ static void quantized_blocks_match_exactly(void **state) {
                     every_path);
 }
 
+static void check_modes(tg_arena *arena, tg_quant_mode first, tg_quant_mode last,
+                        tg_precision precision) {
+    need_device();
+    for (tg_quant_mode mode = first; mode <= last; mode++) {
+        const bool is_ragged = mode < TG_QUANT_Q2_K;
+        check_block(arena, cuda, format_of_mode(mode), is_ragged ? 288 : 256,
+                    is_ragged ? 1312 : 1280, precision, every_path);
+    }
+}
+
+static void float_formats_match(void **state) {
+    check_modes(*state, TG_QUANT_MXFP4, TG_QUANT_NVFP4, TG_PRECISION_DEFAULT);
+}
+
+static void gguf_formats_match(void **state) {
+    check_modes(*state, TG_QUANT_Q4_0, TG_QUANT_Q8_0, TG_PRECISION_DEFAULT);
+}
+
+static void k_formats_match(void **state) {
+    check_modes(*state, TG_QUANT_Q2_K, TG_QUANT_Q6_K, TG_PRECISION_DEFAULT);
+}
+
+static void other_formats_match_exactly(void **state) {
+    check_modes(*state, TG_QUANT_MXFP8, TG_QUANT_NVFP4, TG_PRECISION_EXACT);
+    check_modes(*state, TG_QUANT_Q2_K, TG_QUANT_Q3_K, TG_PRECISION_EXACT);
+}
+
+static void prompts_match_without_gemm(void **state) {
+    need_device();
+    tg_device *device = tg_device_new(&(tg_device_options){.name = "cuda"}, NULL);
+    assert_non_null(device);
+    tgi_cuda_of(device)->uses_gemm = false;
+    check_block(*state, device, (weight_format){TG_BF16, 4, 64}, 192, 1152, 0, every_path);
+    check_block(*state, device, format_of_mode(TG_QUANT_Q6_K), 256, 1280, 0, every_path);
+    tg_device_free(device);
+}
+
+static void small_layers_match_in_every_format(void **state) {
+    need_device();
+    for (tg_quant_mode mode = 0; tg_quant_mode_name(mode); mode++) {
+        const weight_format format = mode ? format_of_mode(mode) : (weight_format){TG_BF16, 3, 128};
+        tg_tree *layer = random_layer(*state, &(uint64_t){1}, format, 27, 512);
+        tg_trace *trace = tg_trace_new(NULL);
+        tg_use(trace, "layer", layer);
+        const tg_var x = tg_input(trace, "x", TG_F32, TG_SHAPE(tg_batch(trace), 512));
+        tg_output(trace, "y", tg_linear(x, layer, ""));
+        trial self = start_trial(*state, finish_graph(*state, trace), cuda, 0, 0);
+        for (int rows = 1; rows <= 9; rows += 8) {
+            snprintf(label, sizeof label, "%s, %d rows", tg_quant_mode_name(mode), rows);
+            self.share = rows > 1 || mode == TG_QUANT_MXFP8 ? rounded_error : integer_error;
+            const tg_view input = random_floats(*state, TG_VIEW(NULL, TG_F32, rows, 512));
+            compare(*state, &self, &input);
+        }
+    }
+}
+
+static void small_gathered_projections_match(void **state) {
+    need_device();
+    const struct {
+        weight_format format;
+        double share;
+    } cases[] = {{{TG_F32}, exact_error},
+                 {{TG_BF16}, rounded_error},
+                 {format_of_mode(TG_QUANT_MXFP4), integer_error},
+                 {format_of_mode(TG_QUANT_Q4_K), integer_error}};
+    static const int64_t indices[] = {4, 0, -1, 2, 2, -5, 1, 3, 0, 5, 0, 0};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        const trial self = start_trial(*state, experts_graph(*state, cases[i].format, 43, 768),
+                                       cuda, 0, cases[i].share);
+        assert_int_equal(count_steps(self.tuned, "cuda gathered"), 2);
+        for (int rows = 1; rows <= 3; rows += 2) {
+            snprintf(label, sizeof label, "format %zu, %d rows", i, rows);
+            compare(*state, &self,
+                    (const tg_view[]){random_floats(*state, TG_VIEW(NULL, TG_F32, rows, 3, 768)),
+                                      TG_VIEW(indices, TG_I64, rows, 3)});
+        }
+        tg_error err = {0};
+        tg_set_input(self.tuned, "indices", TG_VIEW(indices + 3, TG_I64, 3, 3), &err);
+        tg_run(self.tuned, &err);
+        assert_error(&err, TG_ERROR_INDEX, "5");
+    }
+}
+
 static void blocks_of_a_models_size_match(void **state) {
     need_device();
-    static const int row_counts[] = {1, 3, 8, 24, 512, 0};
+    static const int row_counts[] = {1, 3, 8, 13, 24, 512, 0};
     check_block(*state, cuda, (weight_format){TG_BF16}, 2048, 8192, 0, row_counts);
     check_block(*state, cuda, (weight_format){TG_BF16, 4, 64}, 2048, 8192, 0, row_counts);
     check_block(*state, cuda, (weight_format){TG_F16, 6, 64}, 1088, 17984, 0, row_counts);
@@ -186,6 +275,9 @@ static void small_blocks_match(void **state) {
     static const int row_counts[] = {1, 3, 8, 0};
     check_block(*state, cuda, (weight_format){TG_BF16}, 40, 4104, 0, row_counts);
     check_block(*state, cuda, (weight_format){TG_BF16, 4, 64}, 64, 576, 0, row_counts);
+    if (tgi_cuda_of(cuda)->uses_gemm)
+        check_block(*state, cuda, format_of_mode(TG_QUANT_Q5_K), 256, 4352, 0,
+                    (const int[]){2, 9, 40, 130, 0});
 }
 
 /* The rows of x start off the 16-byte grid. */
@@ -343,6 +435,7 @@ static void cached_attention_matches(void **state) {
                  {{TG_BF16, 3, 1, 128}, 2, {.interleaved = true}},
                  {{TG_F16, 2, 2, 80}, 3, {.dims = 32}},
                  {{TG_BF16, 7, 1, 128}, 1},
+                 {{TG_F16, 4, 2, 32}, 3},
                  {{TG_F16, 3, 3, 48}, 1},
                  {{TG_F16, 20, 1, 16}, 1}};
     static const int turns[][2] = {{0, 1},   {0, 70},  {70, 1},  {127, 2},  {255, 1},
@@ -532,6 +625,13 @@ int main(int argc, char **argv) {
         arena_test(dense_blocks_match),
         arena_test(quantized_blocks_match),
         arena_test(quantized_blocks_match_exactly),
+        arena_test(float_formats_match),
+        arena_test(gguf_formats_match),
+        arena_test(k_formats_match),
+        arena_test(other_formats_match_exactly),
+        arena_test(prompts_match_without_gemm),
+        arena_test(small_layers_match_in_every_format),
+        arena_test(small_gathered_projections_match),
         arena_test(blocks_of_a_models_size_match),
         arena_test(blocks_match_without_cublaslt),
         arena_test(small_blocks_match),
@@ -560,6 +660,8 @@ int main(int argc, char **argv) {
         print_error("%s\n", err.message);
         return 1;
     }
+    if (cuda)
+        tgi_cuda_of(cuda)->uses_gemm = tgi_cuda_of(cuda)->has_warpgroups;
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     tg_device_free(cuda);
     return failures;

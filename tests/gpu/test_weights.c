@@ -1,5 +1,6 @@
 /* Projections, lookups and matmul. */
 #include "gpu/harness.h"
+#include "support/weights.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -164,6 +165,111 @@ static void lookups_are_exact(void **state) {
     }
 }
 
+/* Inputs are x [rows, k], ids, x for each chosen expert, and the chosen. */
+static void build_every_use(tg_trace *trace, const tg_var *inputs, const void *context,
+                            tg_var *outputs) {
+    const tg_weight stack = tg_weight_at(trace, context, "stack");
+    outputs[0] = tg_embedding(inputs[1], context, "matrix");
+    outputs[1] = tg_weight_values(tg_weight_at(trace, context, "matrix"));
+    outputs[2] = tg_linear(inputs[0], context, "matrix");
+    outputs[3] = tg_add(tg_project_gathered(inputs[0], stack, inputs[3]),
+                        tg_project_gathered(inputs[2], stack, inputs[3]));
+}
+
+static void check_every_use(tg_arena *arena, const tg_tree *model, int64_t k, int64_t rows) {
+    static const int64_t ids[] = {0, 18, -1, -19, 9};
+    static const int64_t chosen[] = {2, 0, -1, 1, 1, 1, -3, 2, 0, 0, 1, 2, 2, 1, 0, 2, 0, 1};
+    uint64_t seed = 4;
+    const kernel_case test = {build_every_use,
+                              model,
+                              {scaled_view(arena, &seed, TG_VIEW(NULL, TG_F32, rows, k), 0.05),
+                               TG_VIEW(ids, TG_I64, COUNT(ids)),
+                               scaled_view(arena, &seed, TG_VIEW(NULL, TG_F32, rows, 2, k), 0.05),
+                               TG_VIEW(chosen, TG_I64, rows, 2)},
+                              .precision = TG_PRECISION_EXACT};
+    const case_outputs expected = run_reference(arena, &test);
+    const case_outputs actual = run_on_gpu(arena, &test);
+    assert_int_equal(actual.count, 4);
+    for (int i = 0; i < actual.count; i++)
+        if (i < 2)
+            assert_same_bits(actual.views[i], expected.views[i]);
+        else
+            assert_close(actual.views[i], expected.views[i], 1e-5);
+}
+
+/* Without `is_thorough`, these have every type of code and of field between them. */
+static void every_format_serves_every_op(void **state) {
+    const unsigned few = 1 << TG_QUANT_MXFP8 | 1 << TG_QUANT_NVFP4 | 1 << TG_QUANT_Q5_K;
+    for (tg_quant_mode mode = 0; tg_quant_mode_name(mode); mode++) {
+        if (!is_thorough && !(few >> mode & 1))
+            continue;
+        const int64_t k = mode < TG_QUANT_Q2_K ? 320 : 512;
+        uint64_t seed = mode;
+        tg_tree *model = tg_record(*state, NULL);
+        tg_tree_set(model, "matrix",
+                    random_quantized(*state, &seed, (tg_quant){mode}, TG_VIEW(NULL, TG_F16, 19, k)),
+                    NULL);
+        tg_tree_set(
+            model, "stack",
+            random_quantized(*state, &seed, (tg_quant){mode}, TG_VIEW(NULL, TG_F16, 3, 11, k)),
+            NULL);
+        check_every_use(*state, model, k, 1);
+        check_every_use(*state, model, k, 9);
+    }
+}
+
+static void build_dense_experts(tg_trace *trace, const tg_var *inputs, const void *context,
+                                tg_var *outputs) {
+    (void)trace, (void)context;
+    outputs[0] = tg_project_gathered(inputs[0], (tg_weight){inputs[1]}, inputs[2]);
+}
+
+static void dense_experts_are_gathered(void **state) {
+    uint64_t seed = 5;
+    static const int64_t chosen[] = {2, 0, -2, 1};
+    assert_gpu_matches(*state,
+                       &(kernel_case){build_dense_experts,
+                                      NULL,
+                                      {random_view(*state, &seed, TG_VIEW(NULL, TG_F32, 2, 21)),
+                                       random_view(*state, &seed, TG_VIEW(NULL, TG_F16, 3, 13, 21)),
+                                       TG_VIEW(chosen, TG_I64, 2, 2)},
+                                      .tolerance = 1e-5});
+}
+
+static void project_by_input(tg_trace *trace, void *context, tg_var *results) {
+    const tg_var *inputs = context;
+    (void)trace;
+    results[0] = tg_project(inputs[0], (tg_weight){inputs[1], .quant = {TG_QUANT_Q4_0}});
+}
+
+static void project_the_negative(tg_trace *trace, void *context, tg_var *results) {
+    const tg_var *inputs = context;
+    project_by_input(trace, (tg_var[]){tg_neg(inputs[0]), inputs[1]}, results);
+}
+
+static void build_live_codes(tg_trace *trace, const tg_var *inputs, const void *context,
+                             tg_var *outputs) {
+    (void)trace, (void)context;
+    tg_cond(inputs[2], project_by_input, project_the_negative, (void *)inputs, outputs, 1);
+}
+
+/* The steps that pack them go into each branch. */
+static void quantized_weights_may_be_inputs(void **state) {
+    uint64_t seed = 6;
+    for (uint8_t choice = 0; choice < 2; choice++) {
+        const tg_tree *layer = random_quantized(*state, &seed, (tg_quant){TG_QUANT_Q4_0},
+                                                TG_VIEW(NULL, TG_F16, 13, 96));
+        const kernel_case test = {build_live_codes,
+                                  NULL,
+                                  {random_view(*state, &seed, TG_VIEW(NULL, TG_F32, 2, 96)),
+                                   tg_tensor_view(tg_tree_tensor(layer, "weight", NULL), NULL),
+                                   TG_VIEW(&choice, TG_BOOL, 1)},
+                                  .precision = TG_PRECISION_EXACT};
+        assert_close(run_case_at(*state, &test, tier_at(0), 1, HERE).views[0],
+                     run_reference(*state, &test).views[0], 1e-5);
+    }
+}
+
 static void build_matmuls(tg_trace *trace, const tg_var *inputs, const void *context,
                           tg_var *outputs) {
     (void)trace, (void)context;
@@ -200,6 +306,9 @@ int main(void) {
         arena_test(projections_match_at_the_sizes_of_models),
         arena_test(weights_may_be_inputs_and_epilogues_mix_dtypes),
         arena_test(lookups_are_exact),
+        arena_test(every_format_serves_every_op),
+        arena_test(dense_experts_are_gathered),
+        arena_test(quantized_weights_may_be_inputs),
         arena_test(matmul_takes_any_batch_and_strides),
     };
     return run_gpu_tests(tests);

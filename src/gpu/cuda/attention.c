@@ -106,8 +106,8 @@ static void add_new_token(const tgi_call *call, tgi_flash_args *args) {
     args->queries = tgi_strided_of(call->operands[TGI_NEW_QUERIES]);
     args->new_keys = tgi_strided_of(call->operands[TGI_NEW_KEYS]);
     args->new_values = tgi_strided_of(call->operands[TGI_NEW_VALUES]);
-    args->cosines = tgi_address_of(call->operands[TGI_COSINES]->data);
-    args->sines = tgi_address_of(call->operands[TGI_SINES]->data);
+    args->cosines = tgi_strided_of(call->operands[TGI_COSINES]);
+    args->sines = tgi_strided_of(call->operands[TGI_SINES]);
     args->fault = tgi_address_of(call->queue->fault);
     args->step = call->index;
 }
@@ -120,10 +120,9 @@ static bool run(const tgi_call *call, tg_error *err) {
     const int64_t rows = group * queries[TOKENS];
     if (rows > LONGEST || keys[TOKENS] > LONGEST)
         return tg_fail(err, TG_ERROR_LIMIT, "CUDA takes up to 2^30 keys, and queries for each");
-    const variant *own = may_place(call->step) && tgi_token_count(call->operands[QUERIES]) == 1
-                             ? &variants->one_token
-                         : rows <= TGI_TILE ? &variants->decode
-                                            : &variants->prompt;
+    const variant *own = may_place(call->step) && queries[TOKENS] == 1 ? &variants->one_token
+                         : rows <= TGI_TILE                            ? &variants->decode
+                                                                       : &variants->prompt;
     const int64_t row_blocks = tgi_ceil_div(rows, (int64_t)own->row_warps * TGI_TILE);
     const int64_t blocks = queries[BATCH] * keys[HEADS] * row_blocks;
     const int64_t room = tgi_min(tgi_cuda_of(call->device)->multiprocessors, TGI_CUDA_COUNTERS);
@@ -137,6 +136,7 @@ static bool run(const tgi_call *call, tg_error *err) {
         .partials = tgi_address_of(call->scratch),
         .counters = tgi_address_of(tgi_cuda_queue_of(call->queue)->counters),
         .rows = (int32_t)rows,
+        .batch = (int32_t)queries[BATCH],
         .key_count = (int32_t)keys[TOKENS],
         .kv_heads = (int32_t)keys[HEADS],
         .group = (int32_t)group,

@@ -13,11 +13,19 @@ enum { LEAST_DENSE_ROWS = 9, LEAST_DECODED_ROWS = 33 };
 enum { DECODED_BYTES = 32 << 20 };
 
 static bool decodes(const tgi_project *project) {
-    return project->kind.bits || project->kind.dtype != project->bulk.factor;
+    return project->kind.format.bits || project->kind.dtype != project->bulk.factor;
 }
 
 static bool scales_rows(const tgi_project *project) {
     return project->bulk.factor == TG_F16;
+}
+
+tgi_gpu_function *tgi_bulk_compile(tg_device *device, const tgi_step *step, tg_dtype factor,
+                                   const char *name, tg_error *err) {
+    char settings[64];
+    snprintf(settings, sizeof settings, "#define FACTOR %s\n#define SCALES_ROWS %d\n",
+             tg_dtype_name(factor), factor == TG_F16);
+    return tgi_project_compile(device, step, settings, tgi_source_cuda_bulk, name, err);
 }
 
 bool tgi_bulk_prepare(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
@@ -25,22 +33,16 @@ bool tgi_bulk_prepare(const tgi_preparation *preparation, tgi_step *step, tg_err
     tgi_project *project = step->prepared;
     tgi_bulk *bulk = &project->bulk;
     const tgi_weight_kind kind = project->kind;
-    bulk->factor = kind.is_exact ? TG_F32 : kind.bits ? TG_BF16 : kind.dtype;
+    bulk->factor = kind.is_exact ? TG_F32 : kind.format.bits ? TG_BF16 : kind.dtype;
     bulk->may_use_tf32 = preparation->precision == TG_PRECISION_FAST;
     const int least_rows = decodes(project) ? LEAST_DECODED_ROWS : LEAST_DENSE_ROWS;
     if (!tgi_may_exceed(step->operands[0]->shape.dims[0], least_rows - 1) ||
         !tgi_blas_open(tgi_cuda_of(device)))
         return true;
     bulk->least_rows = least_rows;
-    char settings[64];
-    snprintf(settings, sizeof settings, "#define FACTOR %s\n#define SCALES_ROWS %d\n",
-             tg_dtype_name(bulk->factor), scales_rows(project));
-    const char *source = tgi_source_cuda_bulk;
-    bulk->round_rows = tgi_project_compile(device, step, settings, source, "round_rows", err);
-    bulk->decode_weights =
-        tgi_project_compile(device, step, settings, source, "decode_weights", err);
-    bulk->finish_products =
-        tgi_project_compile(device, step, settings, source, "finish_products", err);
+    bulk->round_rows = tgi_bulk_compile(device, step, bulk->factor, "round_rows", err);
+    bulk->decode_weights = tgi_bulk_compile(device, step, bulk->factor, "decode_weights", err);
+    bulk->finish_products = tgi_bulk_compile(device, step, bulk->factor, "finish_products", err);
     return !err->code;
 }
 
@@ -136,9 +138,7 @@ static void multiply(const bulk_run *self, const tgi_blas_product *request) {
 static void multiply_decoded(const bulk_run *self, const product *own, tgi_blas_product request) {
     const int64_t n = request.n;
     const int64_t columns = decoded_columns(self->project, n);
-    tgi_decode_args args = {.result = tgi_address_of(self->decoded)};
-    for (int part = 0; part < (self->project->kind.bits ? 3 : 1); part++)
-        args.parts[part] = tgi_address_of(own->parts[part]->data);
+    tgi_decode_args args = {tgi_address_of(own->parts[0]->data), tgi_address_of(self->decoded)};
     request.b.data = self->decoded;
     for (int64_t first = 0; first < n; first += columns) {
         tgi_blas_product slice = request;
@@ -256,7 +256,7 @@ bool tgi_bulk_run(const tgi_call *call, tg_error *err) {
         for (int j = 0; j < step->projections[i].product_count; j++)
             products[count++] =
                 (product){i, call->operands + step->projections[i].products[j].operand,
-                          &self.args.projections[i].parts[j][0]};
+                          &self.args.projections[i].weights[j]};
     for (int i = 0; i < count; i++) {
         if (i + 1 < count && multiply_pair(&self, &products[i], &products[i + 1]))
             i++;

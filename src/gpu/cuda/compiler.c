@@ -52,7 +52,8 @@ static char *build(const tgi_cuda *cuda, const char *source, const char *const *
 /* For the caller to free, even after a failure. */
 static char *find_or_build(const tgi_cuda *cuda, const char *source, tg_error *err) {
     char architecture[32];
-    snprintf(architecture, sizeof architecture, "-arch=sm_%d", cuda->architecture);
+    snprintf(architecture, sizeof architecture, "-arch=sm_%d%s", cuda->architecture,
+             cuda->has_warpgroups ? "a" : "");
     int major = 0;
     int minor = 0;
     cuda->nvrtc.version(&major, &minor);

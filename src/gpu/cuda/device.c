@@ -78,6 +78,7 @@ static bool find_device(tgi_cuda *cuda, int index, tg_error *err) {
     cuda->architecture =
         10 * attribute(cuda, TGI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, err) +
         attribute(cuda, TGI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, err);
+    cuda->has_warpgroups = cuda->architecture == 90;
     cuda->multiprocessors = attribute(cuda, TGI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, err);
     cuda->shared_bytes =
         attribute(cuda, TGI_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, err);
@@ -173,6 +174,7 @@ static const tgi_kernel *choose(const tg_device *device, const tg_op *op, const 
         tgi_cuda_offer *offer;
     } tuned[] = {
         {&tgi_op_project, tgi_cuda_offer_project},
+        {&tgi_op_project_gathered, tgi_cuda_offer_gathered},
         {&tgi_op_matmul, tgi_cuda_offer_matmul},
         {&tgi_op_attention, tgi_cuda_offer_attention},
     };

@@ -18,7 +18,9 @@ typedef struct tgi_cuda {
 
     int driver_version; /* 12030 is 12.3 */
     int handle;
-    int architecture; /* 90 is sm_90 */
+    int architecture;    /* 90 is sm_90 */
+    bool has_warpgroups; /* the products of sm_90a, which no later architecture has */
+    bool uses_gemm;      /* only tests set it, until that kernel has passed them on a card */
     int multiprocessors;
     int shared_bytes; /* the most that one block can have */
     tgi_cu_context context;
@@ -63,6 +65,7 @@ typedef struct tgi_cuda_launch {
     int threads;
     size_t shared_bytes;
     const void *arguments; /* the kernel's one struct */
+    int cluster;           /* blocks in each; 0 for none */
 } tgi_cuda_launch;
 
 /* The kernel may start while the one before it runs, so it must call `await_inputs`. */

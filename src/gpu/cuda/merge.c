@@ -288,6 +288,8 @@ static void drop_merged_steps(tgi_schedule *schedule) {
 }
 
 bool tgi_cuda_merge_steps(tgi_schedule *schedule, const tgi_target *target, tg_error *err) {
+    if (!tgi_gpu_pack_weights(schedule, target, err))
+        return false;
     /* Branches name their targets by index. */
     bool may_merge = !target->reference && tgi_cuda_is_tuned_for(tgi_cuda_of(target->device));
     for (size_t at = 0; at < schedule->steps.count; at++)

@@ -31,10 +31,10 @@ static int32_t type_of(const tg_view *view) {
 
 static bool run(const tgi_call *call, tg_error *err) {
     const tgi_place *place = call->step->prepared;
-    if (place->leaves_lone_token && tgi_token_count(call->operands[0]) == 1)
+    if (place->leaves_lone_token && call->operands[0]->shape[2] == 1)
         return true;
     tgi_place_args args = {.fault = tgi_address_of(call->queue->fault), .step = call->index};
-    const bool is_few = tgi_token_count(call->operands[0]) <= FEW_TOKENS;
+    const bool is_few = call->operands[0]->shape[0] * call->operands[0]->shape[2] <= FEW_TOKENS;
     int64_t blocks = 0;
     for (int i = 0; i < call->step->result_count; i++) {
         const tgi_placing *placing = &place->placings[i];

@@ -3,42 +3,56 @@
 #include "compile/layout.h"
 #include "gpu/shared.h"
 
-extern const char tgi_source_cuda_project[];
+extern const char tgi_source_arguments[], tgi_source_walk[], tgi_source_cuda_project[],
+    tgi_source_cuda_slab[];
 
 enum { LONGEST_K = 1 << 20, WIDEST_N = 1 << 28 };
 
 static bool is_tuned_kernel(const tgi_kernel *kernel);
 
-static bool is_streamable(const tgi_value *part) {
-    return !part->offset.form && part->offset.value * tg_dtype_size(part->dtype) % 16 == 0 &&
-           !part->shape.dims[0].form && part->shape.dims[0].value > 0 &&
-           part->shape.dims[0].value <= WIDEST_N && tgi_value_has_layout(part, TGI_DENSE);
+static tg_dim size_from_end(const tgi_value *value, int axis) {
+    return value->shape.dims[value->shape.rank - axis];
+}
+
+static bool is_streamable(const tgi_value *weight) {
+    const tg_dim n = size_from_end(weight, 2);
+    return !weight->offset.form && weight->offset.value * tg_dtype_size(weight->dtype) % 16 == 0 &&
+           !n.form && n.value > 0 && n.value <= WIDEST_N && tgi_value_has_layout(weight, TGI_DENSE);
+}
+
+static tg_dtype last_dtype(const tgi_step *step, const tgi_product *product) {
+    return step->operands[product->operand + tgi_quant_part_count(product->quant) - 1]->dtype;
 }
 
 /* False if the step is one for the shared kernel. */
 static bool find_kind(const tgi_step *step, tg_precision precision, tgi_weight_kind *kind) {
-    const tg_dim k = step->operands[0]->shape.dims[1];
+    const tg_dim k = size_from_end(step->operands[0], 1);
     const tgi_product *first = &step->projections[0].products[0];
-    const int last_part = first->quant.bits ? 2 : 0;
+    const tg_dtype dtype = last_dtype(step, first);
     if (k.form || k.value < 8 || k.value > LONGEST_K || k.value % 8)
         return false;
-    *kind = (tgi_weight_kind){
-        (int)k.value, first->quant.bits, first->quant.bits ? first->quant.group_size : 0,
-        step->operands[first->operand + last_part]->dtype, precision == TG_PRECISION_EXACT};
+    *kind = (tgi_weight_kind){(int)k.value, tgi_slab_format_of(first->quant, dtype), dtype,
+                              precision == TG_PRECISION_EXACT};
     int extras = 0;
     for (int i = 0; i < step->result_count; i++) {
         const tgi_projection *projection = &step->projections[i];
         extras += tgi_extra_count(projection);
-        for (int j = 0; j < projection->product_count; j++) {
-            const tgi_value *const *parts = step->operands + projection->products[j].operand;
-            for (int part = 0; part <= last_part; part++)
-                if (!is_streamable(parts[part]))
-                    return false;
-            if (parts[last_part]->dtype != kind->dtype)
+        for (int j = 0; j < projection->product_count; j++)
+            if (!is_streamable(step->operands[projection->products[j].operand]) ||
+                last_dtype(step, &projection->products[j]) != dtype)
                 return false;
-        }
     }
-    return extras <= TGI_MAX_EXTRAS && kind->dtype != TG_F64;
+    return extras <= TGI_MAX_EXTRAS;
+}
+
+int64_t tgi_project_tiles(const tgi_step *step, int end) {
+    int64_t tiles = 0;
+    for (int i = 0; i < end; i++) {
+        const tgi_projection *own = &step->projections[i];
+        tiles += tgi_ceil_div(size_from_end(step->operands[own->products[0].operand], 2).value,
+                              TGI_TILE / own->product_count);
+    }
+    return tiles;
 }
 
 bool tgi_cuda_runs_project(const tg_device *device, tg_precision precision, const tgi_step *step) {
@@ -50,7 +64,8 @@ bool tgi_cuda_runs_project(const tg_device *device, tg_precision precision, cons
 bool tgi_cuda_takes_bf16(const tg_device *device, tg_precision precision, const tgi_step *step) {
     tgi_weight_kind kind;
     return tgi_cuda_runs_project(device, precision, step) && find_kind(step, precision, &kind) &&
-           !kind.bits && kind.dtype == TG_BF16 && !kind.is_exact && !tgi_project_has_norm(step);
+           (kind.format.bits || kind.dtype == TG_BF16) && !kind.is_exact &&
+           !tgi_project_has_norm(step);
 }
 
 static void write_extras(tgi_writer *writer, const tgi_step *step) {
@@ -105,6 +120,15 @@ static void write_finish(tgi_writer *writer, const tgi_step *step) {
     tgi_write(writer, "}\n");
 }
 
+/* Only then may they be read before the kernels ahead have finished. */
+static bool are_weights_constant(const tgi_step *step) {
+    for (int i = 0; i < step->result_count; i++)
+        for (int j = 0; j < step->projections[i].product_count; j++)
+            if (!step->operands[step->projections[i].products[j].operand]->constant)
+                return false;
+    return true;
+}
+
 tgi_gpu_function *tgi_project_compile(tg_device *device, const tgi_step *step, const char *settings,
                                       const char *source, const char *name, tg_error *err) {
     enum { SIZE = (TGI_MAX_PROJECTIONS + 1) * TGI_GPU_TEXT_SIZE };
@@ -114,15 +138,26 @@ tgi_gpu_function *tgi_project_compile(tg_device *device, const tgi_step *step, c
         return NULL;
     tgi_writer writer = tgi_writer_on(text, SIZE);
     tgi_write(&writer,
-              "#define K %d\n#define BITS %d\n#define GROUP %d\n#define WEIGHT %s\n#define X %s\n"
-              "#define HAS_NORM %d\n#define PROJECTIONS %d\n%s",
-              kind->k, kind->bits, kind->group, tg_dtype_name(kind->dtype),
+              "#define K %d\n#define BITS %d\n#define WEIGHT %s\n#define X %s\n"
+              "#define HAS_NORM %d\n#define IS_CONSTANT %d\n#define PROJECTIONS %d\n",
+              kind->k, kind->format.bits, tg_dtype_name(kind->dtype),
               tg_dtype_name(step->operands[0]->dtype), tgi_project_has_norm(step),
-              step->result_count, settings);
+              are_weights_constant(step), step->result_count);
+    tgi_define_slab_format(&writer, "FORMAT", kind->format);
     write_extras(&writer, step);
     write_finish(&writer, step);
-    const char *const parts[] = {
-        tgi_source_cuda_abi, tgi_source_cuda_warp, text, tgi_source_cuda_project, source, NULL};
+    const char *const parts[] = {tgi_source_arguments,
+                                 tgi_source_walk,
+                                 tgi_source_slab,
+                                 tgi_source_decode,
+                                 tgi_source_cuda_abi,
+                                 tgi_source_cuda_warp,
+                                 text,
+                                 tgi_source_cuda_project,
+                                 tgi_source_cuda_slab,
+                                 settings,
+                                 source,
+                                 NULL};
     tgi_gpu_function *function = tgi_gpu_compile(device, parts, name, err);
     tgi_free(&device->allocator, text);
     return function;
@@ -137,18 +172,27 @@ tgi_project_args tgi_project_arguments(const tgi_call *call) {
         args.norm = tgi_address_of(call->operands[step->operand_count - 1]->data);
         args.epsilon = (float)step->attrs[0].real;
     }
+    if (tgi_project_is_gathered(step)) {
+        const tg_view *indices = call->operands[1];
+        args.rows = tgi_view_count(indices);
+        args.x_stride = x->shape[2];
+        args.x_sharers = (int32_t)(indices->shape[1] / x->shape[1]);
+        args.indices = tgi_address_of(indices->data);
+        args.fault = tgi_address_of(call->queue->fault);
+        args.step = call->index;
+        args.experts = call->operands[2]->shape[0];
+        args.expert_size = tgi_expert_size(call);
+    }
     tgi_extra_args *extra = args.extras;
     for (int i = 0; i < step->result_count; i++) {
         const tgi_projection *projection = &step->projections[i];
         tgi_projection_args *own = &args.projections[i];
         own->result = tgi_address_of(call->results[i]->data);
-        own->n = (int32_t)call->results[i]->shape[1];
+        own->n = (int32_t)call->results[i]->shape[call->results[i]->rank - 1];
+        own->end = (int32_t)tgi_project_tiles(step, i + 1);
         own->product_count = projection->product_count;
-        for (int j = 0; j < projection->product_count; j++) {
-            const tgi_product *product = &projection->products[j];
-            for (int part = 0; part < (product->quant.bits ? 3 : 1); part++)
-                own->parts[j][part] = tgi_address_of(call->operands[product->operand + part]->data);
-        }
+        for (int j = 0; j < projection->product_count; j++)
+            own->weights[j] = tgi_address_of(call->operands[projection->products[j].operand]->data);
         for (int j = 0; j < tgi_extra_count(projection); j++) {
             const tg_view *view = call->operands[projection->first_extra + j];
             *extra++ =
@@ -166,21 +210,29 @@ static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error
         return false;
     step->prepared = project;
     find_kind(step, preparation->precision, &project->kind);
-    return tgi_bulk_prepare(preparation, step, err) &&
-           tgi_gemv_prepare(preparation->device, step, err);
+    tg_device *device = preparation->device;
+    return (tgi_cuda_gemm_suits(tgi_cuda_of(device), project->kind)
+                ? tgi_cuda_gemm_prepare(device, step, err)
+                : tgi_bulk_prepare(preparation, step, err)) &&
+           tgi_gemv_prepare(device, step, err);
 }
 
-static bool is_bulk(const tgi_call *call) {
-    const tgi_bulk *bulk = &((const tgi_project *)call->step->prepared)->bulk;
-    return bulk->least_rows && call->operands[0]->shape[0] >= bulk->least_rows;
+static bool reaches(const tgi_call *call, int64_t least_rows) {
+    return least_rows && call->operands[0]->shape[0] >= least_rows;
 }
 
 static size_t scratch_size(const tgi_call *call) {
-    return is_bulk(call) ? tgi_bulk_scratch_size(call) : 0;
+    const tgi_project *project = call->step->prepared;
+    return reaches(call, project->gemm.least_rows)   ? tgi_cuda_gemm_scratch_size(call)
+           : reaches(call, project->bulk.least_rows) ? tgi_bulk_scratch_size(call)
+                                                     : 0;
 }
 
 static bool run(const tgi_call *call, tg_error *err) {
-    return is_bulk(call) ? tgi_bulk_run(call, err) : tgi_gemv_run(call, err);
+    const tgi_project *project = call->step->prepared;
+    return reaches(call, project->gemm.least_rows)   ? tgi_cuda_gemm_run(call, err)
+           : reaches(call, project->bulk.least_rows) ? tgi_bulk_run(call, err)
+                                                     : tgi_gemv_run(call, err);
 }
 
 /* The compiler puts in one step only products that have one kernel, so each format has its own. */
@@ -189,11 +241,10 @@ static bool run(const tgi_call *call, tg_error *err) {
         .name = "cuda project", .operand_layout = TGI_ROWS, .strided_operands = ~UINT64_C(1),      \
         .result_layout = TGI_ROWS, .prepare = prepare, .scratch_size = scratch_size, .run = run    \
     }
-#define THREE KERNEL, KERNEL, KERNEL
-enum { WIDTHS = 9 };
-/* By bits, and then by group size or, if dense, by dtype. */
-static const tgi_kernel kernels[WIDTHS][3] = {{THREE}, {THREE}, {THREE}, {THREE}, {THREE},
-                                              {THREE}, {THREE}, {THREE}, {THREE}};
+#define NINE KERNEL, KERNEL, KERNEL, KERNEL, KERNEL, KERNEL, KERNEL, KERNEL, KERNEL
+/* Three for each width, by group size or, if dense, by dtype. Then one for each other mode. */
+static const tgi_kernel kernels[] = {NINE, NINE, NINE, NINE, NINE, NINE};
+enum { AFFINE_KERNELS = 3 * 9 };
 
 static bool is_tuned_kernel(const tgi_kernel *kernel) {
     return kernel && kernel->prepare == prepare;
@@ -202,9 +253,29 @@ static bool is_tuned_kernel(const tgi_kernel *kernel) {
 const tgi_kernel *tgi_cuda_offer_project(const tg_attr *attrs, const tg_fact *const *inputs) {
     const tg_quant quant = tgi_weight_quant(attrs);
     const tg_dtype dtype = inputs[1]->dtype;
-    if (inputs[0]->dtype != TG_F32)
-        return NULL;
-    if (!quant.bits)
-        return dtype == TG_F64 ? NULL : &kernels[0][dtype == TG_F32 ? 0 : dtype == TG_F16 ? 1 : 2];
-    return quant.mode == TG_QUANT_AFFINE ? &kernels[quant.bits][quant.group_size / 64] : NULL;
+    const size_t dense = dtype == TG_F32 ? 0 : dtype == TG_F16 ? 1 : 2;
+    const size_t index = !quant.bits                     ? dense
+                         : quant.mode == TG_QUANT_AFFINE ? 3U * quant.bits + quant.group_size / 64U
+                                                         : AFFINE_KERNELS + quant.mode;
+    return index < TGI_COUNT(kernels) ? &kernels[index] : NULL;
+}
+
+static bool prepare_gathered(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
+    const tgi_projection plain = tgi_plain_projection(tgi_weight_quant(step->attrs), 2);
+    step->projections = tgi_pool_copy(preparation->pool, &plain, 1, sizeof plain, err);
+    tgi_project *project = tgi_pool_alloc(preparation->pool, 1, sizeof *project, err);
+    if (!project)
+        return false;
+    if (!find_kind(step, preparation->precision, &project->kind) ||
+        !tgi_gemv_fits(tgi_cuda_of(preparation->device), step, project->kind))
+        return tgi_cuda_hand_over(preparation, step, &tgi_gpu_gathered, err);
+    step->prepared = project;
+    return tgi_gemv_prepare(preparation->device, step, err);
+}
+
+const tgi_kernel *tgi_cuda_offer_gathered(const tg_attr *attrs, const tg_fact *const *inputs) {
+    static const tgi_kernel kernel = {
+        .name = "cuda gathered", .prepare = prepare_gathered, .run = tgi_gemv_run};
+    (void)attrs, (void)inputs;
+    return &kernel;
 }

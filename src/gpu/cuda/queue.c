@@ -164,16 +164,22 @@ bool tgi_cuda_run(tgi_queue *shared, tgi_cuda_launch launch, tg_error *err) {
                        (long long)launch.blocks, (long long)cuda->gpu.max_groups);
     if (!launch.blocks)
         return true;
-    tgi_cu_launch_attribute overlap = {TGI_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                                       {1}};
+    tgi_cu_launch_attribute attributes[2];
+    unsigned count = 0;
+    if (queue->follows_kernel && cuda->architecture >= OVERLAP_ARCHITECTURE &&
+        cuda->driver_version >= OVERLAP_DRIVER)
+        attributes[count++] = (tgi_cu_launch_attribute){
+            TGI_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+    if (launch.cluster)
+        attributes[count++] = (tgi_cu_launch_attribute){TGI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                                        {launch.cluster, 1, 1}};
     const tgi_cu_launch how = {
         .grid = {(unsigned)launch.blocks, 1, 1},
         .block = {(unsigned)launch.threads, 1, 1},
         .shared_bytes = (unsigned)launch.shared_bytes,
         .stream = queue->stream,
-        .attributes = &overlap,
-        .attribute_count = queue->follows_kernel && cuda->architecture >= OVERLAP_ARCHITECTURE &&
-                           cuda->driver_version >= OVERLAP_DRIVER,
+        .attributes = attributes,
+        .attribute_count = count,
     };
     void *parameters[] = {(void *)launch.arguments};
     queue->follows_kernel = true;

@@ -14,7 +14,8 @@ static inline bool tgi_cuda_is_tuned_for(const tgi_cuda *cuda) {
 
 /* For a node that has a shared kernel. NULL leaves it to that. */
 typedef const tgi_kernel *tgi_cuda_offer(const tg_attr *attrs, const tg_fact *const *inputs);
-tgi_cuda_offer tgi_cuda_offer_project, tgi_cuda_offer_matmul, tgi_cuda_offer_attention;
+tgi_cuda_offer tgi_cuda_offer_project, tgi_cuda_offer_gathered, tgi_cuda_offer_matmul,
+    tgi_cuda_offer_attention;
 
 /* Prepares `step` for the shared kernel that it would have had, and hands it over to that. */
 bool tgi_cuda_hand_over(const tgi_preparation *preparation, tgi_step *step,
@@ -43,7 +44,7 @@ bool tgi_cuda_merge_steps(tgi_schedule *schedule, const tgi_target *target, tg_e
  * norm: the step gets the norm's attributes, and its weight as a last operand.
  */
 bool tgi_cuda_runs_project(const tg_device *device, tg_precision precision, const tgi_step *step);
-/* Whether it also always rounds x to bf16, so that x may come as that. */
+/* Whether it also rounds x to bf16, at least for many rows, so that x may come as that. */
 bool tgi_cuda_takes_bf16(const tg_device *device, tg_precision precision, const tgi_step *step);
 /* Whether the tuned kernel will run an attention step. Both kernels can give f32 results as bf16.
  */
@@ -56,8 +57,9 @@ typedef struct tgi_placing {
 } tgi_placing;
 
 /*
- * An attention step may get these operands after its positions. For a lone token it then does the
- * work of the place step before it: f32 rows, a rope of whole heads by halves, and both appends.
+ * An attention step may get these operands after its positions. For one token a row it then does
+ * the work of the place step before it: f32 rows, a rope of whole heads by halves, and both
+ * appends.
  */
 enum {
     TGI_NEW_QUERIES = 4,
@@ -67,10 +69,6 @@ enum {
     TGI_SINES,
     TGI_PLACING_OPERANDS
 };
-
-static inline int64_t tgi_token_count(const tg_view *heads) {
-    return heads->shape[0] * heads->shape[2];
-}
 
 /* Whoever makes a place step sets its `prepared` to this. */
 typedef struct tgi_place {

@@ -74,20 +74,12 @@ typedef struct tgi_rope_arguments {
     tgi_strides4 result_strides, x_strides, cosine_strides, sine_strides;
 } tgi_rope_arguments;
 
-enum { TGI_REAL_F32, TGI_REAL_F16, TGI_REAL_BF16 };
-
 typedef struct tgi_matrix_strides {
     int64_t row, column;
 } tgi_matrix_strides;
 
-/* A dense matrix has only `values`. Each part of a quantized one is row-major. */
-typedef struct tgi_weight_parts {
-    tgi_address values, scales, biases;
-} tgi_weight_parts;
-
 typedef struct tgi_lookup_arguments {
-    tgi_address result, indices, fault;
-    tgi_weight_parts table;
+    tgi_address result, indices, fault, table;
     int64_t step, count, rows, columns;
     tgi_matrix_strides strides;
 } tgi_lookup_arguments;
@@ -101,14 +93,15 @@ enum {
 
 /* x [m, k] times the transposes of weights [n, k], for each index of the batch. */
 typedef struct tgi_product_arguments {
-    tgi_address result, x;
-    tgi_weight_parts weights[TGI_PRODUCT_WEIGHTS];
+    tgi_address result, x, weights[TGI_PRODUCT_WEIGHTS], indices, fault;
     tgi_address extras[TGI_PRODUCT_EXTRAS];
     int64_t m, n, k, result_stride;
+    int64_t step, experts, expert_size; /* if gathered; the size is in bytes */
     tgi_matrix_strides x_strides, weight_strides[TGI_PRODUCT_WEIGHTS];
     tgi_matrix_strides extra_strides[TGI_PRODUCT_EXTRAS];
     tgi_walk batch;
-    tgi_strides batch_strides[3]; /* of the result, x and the first weight, which is then f32 */
+    /* Of the result, x, and the indices if gathered or else the first weight, which is then f32. */
+    tgi_strides batch_strides[3];
 } tgi_product_arguments;
 
 /* A group takes this many queries of one key head, and this many features of their results. */

@@ -1,4 +1,4 @@
-/* Needs FORMAT_0. */
+/* Needs FORMAT_0. Without HAS_INDICES it gives every row. */
 
 KERNEL(lookup, tgi_lookup_arguments) {
     const int64_t index = GLOBAL_INDEX;
@@ -7,7 +7,8 @@ KERNEL(lookup, tgi_lookup_arguments) {
     const matrix table = MATRIX(table, FORMAT_0, args.columns, args.strides);
     int64_t which = index;
     const int64_t column = split_off(&which, args.columns);
-    const int64_t row = checked_index(POINTER(const int64_t, indices)[which], args.rows,
-                                      POINTER(tgi_fault, fault), args.step);
+    const int64_t row = HAS_INDICES ? checked_index(POINTER(const int64_t, indices)[which],
+                                                    args.rows, POINTER(tgi_fault, fault), args.step)
+                                    : which;
     POINTER(float, result)[index] = row < 0 ? 0 : read_one(table, row, column);
 }

@@ -1,4 +1,5 @@
-/* Matrix products in f32. Needs `formula`, RESULT, INPUTS, PRODUCT_COUNT, FORMAT_0 and FORMAT_1. */
+/* Matrix products in f32. Needs `formula`, RESULT, INPUTS, PRODUCT_COUNT, FORMAT_0, FORMAT_1 and
+ * IS_GATHERED. */
 
 #define WEIGHT(i) MATRIX(weights[i], FORMAT_##i, args.k, args.weight_strides[i])
 #define INPUT(type, i)                                                                             \
@@ -13,25 +14,25 @@
     const matrix x = dense_f32(POINTER(const float, x) + offsets[1], args.k, args.x_strides);      \
     matrix first = WEIGHT(0);                                                                      \
     const matrix second = WEIGHT(1);                                                               \
-    first.values += offsets[2] * 4
+    first.values += IS_GATHERED ? 0 : offsets[2] * 4
 
 FUNCTION matrix dense_f32(GLOBAL const float *values, int64_t columns, tgi_matrix_strides strides) {
-    const matrix m = {(GLOBAL const uint8_t *)values, 0, 0, 0, 0, TGI_REAL_F32, columns, strides};
+    const matrix m = {(GLOBAL const uint8_t *)values, {TGI_AS_F32}, columns, strides};
     return m;
 }
 
 /* If so, neighbouring threads take neighbouring rows. */
 FUNCTION bool is_transposed(matrix m) {
-    return !m.bits && m.strides.column != 1;
+    return !m.format.bits && m.strides.column != 1;
 }
 
 enum { LANES = TGI_GROUP_SIZE / TGI_PRODUCT_COLUMNS };
 
 /* One lane's part of the product of two rows. */
 FUNCTION float partial_dot(matrix x, int64_t x_row, matrix weight, int64_t weight_row, int lane) {
-    const int step = weight.bits ? 1 : LANES;
+    const int step = weight.format.bits ? 1 : LANES;
     float sum = 0;
-    for (int64_t k = weight.bits ? lane * OCTET : lane; k < x.columns; k += LANES * OCTET) {
+    for (int64_t k = weight.format.bits ? lane * OCTET : lane; k < x.columns; k += LANES * OCTET) {
         float a[OCTET], b[OCTET];
         read_octet(x, x_row, k, step, a);
         read_octet(weight, weight_row, k, step, b);
@@ -60,14 +61,21 @@ KERNEL(multiply_rows, tgi_product_arguments) {
     const int slot = is_transposed(first) ? worker % TGI_PRODUCT_COLUMNS : worker / LANES;
     const int lane = is_transposed(first) ? worker / TGI_PRODUCT_COLUMNS : worker % LANES;
     const int64_t column = block * TGI_PRODUCT_COLUMNS + slot;
-    if (column < args.n) {
+    int64_t expert = 0;
+    if (IS_GATHERED) {
+        expert = checked_index(POINTER(const int64_t, indices)[offsets[2]], args.experts,
+                               POINTER(tgi_fault, fault), args.step);
+        first.values += expert * args.expert_size;
+    }
+    const bool is_wanted = column < args.n && expert >= 0;
+    if (is_wanted) {
         parts[0][slot][lane] = partial_dot(x, row, first, column, lane);
         if (PRODUCT_COUNT > 1)
             parts[PRODUCT_COUNT - 1][slot][lane] = partial_dot(x, row, second, column, lane);
     }
     BARRIER();
 #define PRODUCT(i) sum_lanes(parts[i][slot])
-    if (column < args.n && lane == 0)
+    if (is_wanted && lane == 0)
         result[row * args.result_stride + column] = formula(INPUTS);
 #undef PRODUCT
 }

@@ -104,5 +104,6 @@ const tgi_backend tgi_metal_backend = {.name = "metal",
                                        .open = open_metal,
                                        .close = close_metal,
                                        .choose = tgi_gpu_choose,
+                                       .merge_steps = tgi_gpu_pack_weights,
                                        .map = &tgi_gpu_map,
                                        .remote = &tgi_metal_remote};

@@ -137,5 +137,6 @@ const tgi_backend tgi_opencl_backend = {.name = "opencl",
                                         .open = open_opencl,
                                         .close = close_opencl,
                                         .choose = tgi_gpu_choose,
+                                        .merge_steps = tgi_gpu_pack_weights,
                                         .map = &tgi_gpu_map,
                                         .remote = &tgi_opencl_remote};

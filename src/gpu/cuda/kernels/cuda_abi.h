@@ -7,8 +7,7 @@ enum { TGI_WARP = 32, TGI_TILE = 16, TGI_ROW_PADDING = 16 };
 enum { TGI_MAX_EXTRAS = 12, TGI_FINISH_ROWS = 8 };
 
 typedef struct tgi_projection_args {
-    /* For each product: the values, scales and biases. `finish_products` has the product here. */
-    tgi_address parts[2][3];
+    tgi_address weights[2]; /* `finish_products` has the products here */
     tgi_address result;
     int32_t n, product_count;
     int32_t end; /* of its tiles, which follow those of the projection before */
@@ -25,13 +24,26 @@ typedef struct tgi_project_args {
     int64_t x_stride, rows;
     float epsilon;
     int32_t block_rows, row_blocks;
+    /* Only for a gathered projection, whose rows are one for each index. */
+    tgi_address indices, fault;
+    int64_t step, experts, expert_size;
+    int32_t x_sharers;
     tgi_projection_args projections[4];
     tgi_extra_args extras[TGI_MAX_EXTRAS];
 } tgi_project_args;
 
+/* A block of `gemm` has a tile for each warp, and takes x in chunks along k. */
+enum { TGI_GEMM_WARPS = 8, TGI_CHUNK = 64, TGI_SUM_PITCH = 8 * TGI_GEMM_WARPS + 2 };
+
+typedef struct __attribute__((aligned(64))) tgi_cuda_gemm_args {
+    uint64_t x_map[16];
+    tgi_project_args project;
+    int32_t splits, x_stages;
+} tgi_cuda_gemm_args;
+
 /* Eight weights are an octet. */
 typedef struct tgi_decode_args {
-    tgi_address parts[3], result;
+    tgi_address weight, result;
     int64_t first_octet, octets;
 } tgi_decode_args;
 
@@ -46,12 +58,12 @@ enum { TGI_SPLIT_KEYS = 256 };
 typedef struct tgi_flash_args {
     tgi_strided queries, keys, values, positions, result;
     tgi_address partials, counters;
-    /* Only for a kernel that places its one token. `queries` are then not yet turned. */
-    tgi_strided new_keys, new_values;
-    tgi_address cosines, sines, fault;
+    /* Only for a kernel that places its lone tokens. `queries` are then not yet turned. */
+    tgi_strided new_keys, new_values, cosines, sines;
+    tgi_address fault;
     int64_t step;
     int32_t rows; /* for one head of keys: tokens times `group` */
-    int32_t key_count, kv_heads, group, row_blocks, splits;
+    int32_t batch, key_count, kv_heads, group, row_blocks, splits;
     float scale;
 } tgi_flash_args;
 

@@ -49,12 +49,11 @@ KERNEL(decode_weights, tgi_decode_args) {
     if (own >= args.octets)
         return;
 #if BITS
-    const int64_t group = index / (GROUP / 8);
-    const octet w = decode_codes(read_codes(POINTER(const char, parts[0]), index * BITS),
-                                 LOAD(WEIGHT)(POINTER(TYPE(WEIGHT), parts[1])[group]),
-                                 LOAD(WEIGHT)(POINTER(TYPE(WEIGHT), parts[2])[group]));
+    octet w;
+    decode_weights_of(SLAB, POINTER(const uint8_t, weight), K, index / (K / 8), index % (K / 8) * 8,
+                      OCTET, w.at);
 #else
-    const octet w = READ_OCTET(WEIGHT)(POINTER(TYPE(WEIGHT), parts[0]) + 8 * index);
+    const octet w = READ_OCTET(WEIGHT)(POINTER(TYPE(WEIGHT), weight) + 8 * index);
 #endif
     WRITE_OCTET(FACTOR)(POINTER(TYPE(FACTOR), result) + 8 * own, w);
 }
@@ -82,7 +81,7 @@ KERNEL(finish_products, tgi_project_args) {
         for (int j = 0; j < 2; j++)
             products[i][j] =
                 j < projection.product_count
-                    ? scale * ((const float *)projection.parts[j][0])[row * projection.n + column]
+                    ? scale * ((const float *)projection.weights[j])[row * projection.n + column]
                     : 0;
         extras[i] = load_extras(args, index, row, column);
     }

@@ -8,7 +8,7 @@
  * at a time, and each of KEY_WARPS takes a part of the tile. Long keys are also split among blocks,
  * by the positions on the device; the last block to finish merges them.
  *
- * With PLACES there is one token, and this also does its rope and appends it to the cache.
+ * With PLACES each sequence has one token, and this also does its rope and appends it to the cache.
  */
 
 constexpr int WARPS = ROW_WARPS * KEY_WARPS;
@@ -48,7 +48,7 @@ FUNCTION block_work find_work(const tgi_flash_args &args) {
 FUNCTION int64_t row_offset(const tgi_flash_args &args, const block_work &work,
                             const tgi_strided &array, uint32_t row) {
     if (PLACES)
-        return (work.kv_head * args.group + row) * array.strides[1];
+        return work.batch * array.strides[0] + (work.kv_head * args.group + row) * array.strides[1];
     return work.batch * array.strides[0] +
            (work.kv_head * args.group + row % args.group) * array.strides[1] +
            row / args.group * array.strides[2];
@@ -57,10 +57,10 @@ FUNCTION int64_t row_offset(const tgi_flash_args &args, const block_work &work,
 /* NULL without positions. Rows past the end repeat the last. */
 FUNCTION const int64_t *position_of(const tgi_flash_args &args, const block_work &work, int row) {
     const int64_t *positions = (const int64_t *)args.positions.data;
-    return positions && !PLACES
-               ? positions + work.batch * args.positions.strides[0] +
-                     (uint32_t)min(row, args.rows - 1) / args.group * args.positions.strides[1]
-               : positions;
+    const uint32_t token = PLACES ? 0 : (uint32_t)min(row, args.rows - 1) / args.group;
+    return PLACES || positions ? positions + work.batch * args.positions.strides[0] +
+                                     token * args.positions.strides[1]
+                               : nullptr;
 }
 
 FUNCTION int keys_seen(const tgi_flash_args &args, const int64_t *position) {
@@ -82,7 +82,7 @@ FUNCTION void start_tile(const tgi_flash_args &args, const block_work &work, int
                                    min(key, end - 1) * (part ? args.values : args.keys).strides[2];
             char *to = tile + part * TILE_BYTES + piece / PIECES * KEY_STRIDE + piece % PIECES * 16;
             if (IS_ALIGNED) {
-                start_copy<16>(to, from, key < end);
+                start_copy(to, from, key < end);
                 continue;
             }
 #pragma unroll 1
@@ -93,9 +93,11 @@ FUNCTION void start_tile(const tgi_flash_args &args, const block_work &work, int
 }
 
 /* Rope, over the two halves of a head. */
-FUNCTION void turn(const tgi_flash_args &args, int pair, float &first, float &second) {
-    const float cosine = POINTER(const float, cosines)[pair],
-                sine = POINTER(const float, sines)[pair];
+FUNCTION void turn(const tgi_flash_args &args, const block_work &work, int pair, float &first,
+                   float &second) {
+    const float cosine =
+        POINTER(const float, cosines.data)[work.batch * args.cosines.strides[0] + pair];
+    const float sine = POINTER(const float, sines.data)[work.batch * args.sines.strides[0] + pair];
     const float turned = first * cosine - second * sine;
     second = second * cosine + first * sine;
     first = turned;
@@ -111,12 +113,23 @@ struct new_pair {
 FUNCTION new_pair read_new_pair(const tgi_flash_args &args, const block_work &work) {
     new_pair own = {threadIdx.x >= SIZE / 2, (int)threadIdx.x % (SIZE / 2)};
     const tgi_strided &source = own.part ? args.new_values : args.new_keys;
-    const float *from = (const float *)source.data + work.kv_head * source.strides[1] + own.pair;
+    const float *from = (const float *)source.data + work.batch * source.strides[0] +
+                        work.kv_head * source.strides[1] + own.pair;
     const float first = from[0], second = from[SIZE / 2];
     float turned[2] = {first, second};
-    turn(args, own.pair, turned[0], turned[1]);
+    turn(args, work, own.pair, turned[0], turned[1]);
     own.bits = own.part ? PACK(first, second) : PACK(turned[0], turned[1]);
     return own;
+}
+
+/* Nothing is appended if any sequence's position is bad. */
+FUNCTION bool are_all_within(const tgi_flash_args &args) {
+    bool is_within = true;
+    for (int i = threadIdx.x % TGI_WARP; i < args.batch; i += TGI_WARP)
+        is_within &=
+            (uint64_t)POINTER(const int64_t, positions.data)[i * args.positions.strides[0]] <
+            args.key_count;
+    return __all_sync(~0U, is_within);
 }
 
 /* Into the cache, and into the tile that was read from it, whose last key is the new one. */
@@ -239,7 +252,7 @@ FUNCTION float attend_exactly(const tgi_flash_args &args, int row, int feature) 
             const uint16_t *pair = work.keys + key * args.keys.strides[2] + i;
             float first = query[i], second = query[i + SIZE / 2];
             if (PLACES)
-                turn(args, i, first, second);
+                turn(args, work, i, first, second);
             score = fma(first, LOAD(KEY)(pair[0]), fma(second, LOAD(KEY)(pair[SIZE / 2]), score));
         }
         score *= args.scale;
@@ -371,8 +384,8 @@ FUNCTION void prefetch_keys(const tgi_flash_args &args, const block_work &work) 
 }
 
 /* This lane's share of the queries, 8 features at a time. */
-FUNCTION void read_queries(const tgi_flash_args &args, const float *const rows[2],
-                           float raw[SIZE / 8][4]) {
+FUNCTION void read_queries(const tgi_flash_args &args, const block_work &work,
+                           const float *const rows[2], float raw[SIZE / 8][4]) {
     const int column = threadIdx.x % 4 * 2;
     UNROLL
     for (int i = 0; i < SIZE / 4; i++) {
@@ -382,7 +395,8 @@ FUNCTION void read_queries(const tgi_flash_args &args, const float *const rows[2
     }
     UNROLL
     for (int i = 0; PLACES && i < SIZE / 4; i++)
-        turn(args, i / 4 * 8 + column + i % 2, raw[i / 4][i % 4], raw[i / 4 + SIZE / 16][i % 4]);
+        turn(args, work, i / 4 * 8 + column + i % 2, raw[i / 4][i % 4],
+             raw[i / 4 + SIZE / 16][i % 4]);
 }
 
 /* The keys of one split, and how many splits have any. */
@@ -434,9 +448,10 @@ ENTRY(flash, tgi_flash_args, THREADS, SIZE <= 64 ? 2 : 1) {
         {}, {keys_seen(args, positions[0]), keys_seen(args, positions[1])}, {-INFINITY, -INFINITY}};
     const new_pair own = PLACES ? read_new_pair(args, work) : new_pair{};
     float raw[SIZE / 8][4];
-    read_queries(args, queries, raw);
-    const bool places = PLACES && (uint64_t)position < args.key_count;
-    if (PLACES && !places && threadIdx.x == 0)
+    read_queries(args, work, queries, raw);
+    const bool is_within = (uint64_t)position < args.key_count;
+    const bool places = PLACES && is_within && (args.batch == 1 || are_all_within(args));
+    if (PLACES && !is_within && threadIdx.x == 0)
         raise_fault(POINTER(tgi_fault, fault), args.step, TGI_FAULT_POSITION, position,
                     args.key_count);
 

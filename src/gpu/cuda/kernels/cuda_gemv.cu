@@ -1,11 +1,10 @@
 /*
- * A whole project step for a few rows of x, in one launch, from the weights as they are stored.
+ * A whole project step for a few rows of x, in one launch.
  *
- * A tile is 16 rows of weights: 16 columns of one product, or the same 8 of two. SPLIT warps share
- * a tile, and take turns along k in steps of STEP_K. Each streams its steps through a ring of
- * STAGES in shared memory, which it fills while earlier kernels still run. The tile is the tensor
- * cores' left factor, and up to ROWS rows of x the right, as ROUNDING says. The norm's factor is
- * applied to the products, so x is read once.
+ * SPLIT warps share a tile, and take turns along k in steps of STEP_K. Each streams its steps
+ * through a ring of STAGES in shared memory, which it fills while earlier kernels still run. The
+ * tile is the tensor cores' left factor, and up to ROWS rows of x the right, as ROUNDING says. The
+ * norm's factor is applied to the products, so x is read once.
  */
 
 #define ROUND_NONE 0
@@ -13,41 +12,15 @@
 #define ROUND_I16 2
 
 constexpr int THREADS = WARPS * TGI_WARP;
-constexpr int WEIGHT_BITS = BITS ? BITS : 8 * sizeof(TYPE(WEIGHT));
-constexpr int ROW_BYTES = K / 8 * WEIGHT_BITS;
-constexpr int STEP_BYTES = STEP_K / 8 * WEIGHT_BITS;
+constexpr bool STARTS_EARLY = IS_CONSTANT && !IS_GATHERED && __CUDA_ARCH__ >= 900;
+constexpr bool HAS_TAIL = STEPS * SPLIT * STEP_K != K;
+
+#if !BITS
+constexpr int ROW_BYTES = K * sizeof(TYPE(WEIGHT));
+constexpr int STEP_BYTES = STEP_K * sizeof(TYPE(WEIGHT));
 constexpr int STAGE_STRIDE = STEP_BYTES + TGI_ROW_PADDING;
 constexpr int STAGE_BYTES = TGI_TILE * STAGE_STRIDE;
-constexpr int COPY_BYTES = ROW_BYTES % 16 == 0 ? 16 : ROW_BYTES % 8 == 0 ? 8 : 4;
-constexpr bool STARTS_EARLY = IS_CONSTANT && __CUDA_ARCH__ >= 900;
-constexpr bool HAS_TAIL = STEPS * SPLIT * STEP_K != K;
-constexpr int STEP_GROUPS = BITS ? STEP_K / GROUP : 0;
-constexpr int WARP_GROUPS = STEPS * STEP_GROUPS;
-
-/* A group's scales and biases, for rows g and g + 8. */
-struct __align__(4 * sizeof(TYPE(WEIGHT))) group_pair {
-    TYPE(WEIGHT) scale[2], bias[2];
-};
-
-struct warp_work {
-    int lane, g, t;
-    int projection, split;
-    int column; /* the tile's first */
-    bool is_live;
-    char *ring;
-    group_pair *groups; /* [WARP_GROUPS][8] */
-};
-
-/* Rows past a weight's end repeat its last. */
-FUNCTION const char *weight_row(const tgi_project_args &args, const warp_work &work, int row,
-                                int part, int64_t bytes) {
-    const tgi_projection_args &projection = args.projections[work.projection];
-    const bool is_paired = projection.product_count == 2;
-    const int column = min(work.column + (is_paired ? row % 8 : row), projection.n - 1);
-    return (const char *)projection.parts[is_paired ? row / 8 : 0][part] + column * bytes;
-}
-
-constexpr int ROW_COPIES = STEP_BYTES / COPY_BYTES;
+constexpr int ROW_COPIES = STEP_BYTES / 16;
 constexpr int LANE_COPIES = TGI_TILE * ROW_COPIES / TGI_WARP;
 
 /* Where this lane's copies for step 0 come from. */
@@ -55,114 +28,77 @@ struct sources {
     const char *at[LANE_COPIES];
 };
 
-FUNCTION sources find_sources(const tgi_project_args &args, const warp_work &work) {
+FUNCTION sources find_sources(const tgi_project_args &args, const warp_work &work, int64_t offset) {
     sources from;
     UNROLL
     for (int i = 0; i < LANE_COPIES; i++) {
-        const int copy = i * TGI_WARP + work.lane;
-        from.at[i] = weight_row(args, work, copy / ROW_COPIES, 0, ROW_BYTES) +
-                     work.split * STEP_BYTES + copy % ROW_COPIES * COPY_BYTES;
+        int row = (i * TGI_WARP + work.lane) / ROW_COPIES;
+        from.at[i] = find_row(args, work, row) + offset + work.lane % ROW_COPIES * 16;
+        from.at[i] += (int64_t)row * ROW_BYTES;
     }
     return from;
 }
+#endif
 
-FUNCTION void start_step(const warp_work &work, const sources &from, int step, int stage) {
-    UNROLL
-    for (int i = 0; i < LANE_COPIES; i++) {
-        const int copy = i * TGI_WARP + work.lane;
-        const int within = copy % ROW_COPIES * COPY_BYTES;
-        const bool is_wanted =
-            !HAS_TAIL || (step * SPLIT + work.split) * STEP_BYTES + within < ROW_BYTES;
-        char *to = work.ring + stage * STAGE_BYTES + copy / ROW_COPIES * STAGE_STRIDE + within;
-        start_copy<COPY_BYTES>(to, from.at[i] + step * SPLIT * STEP_BYTES, is_wanted);
-    }
-}
-
-/* Each lane loads every fourth of the warp's groups, for rows g and g + 8, a batch at a time. */
-constexpr int LANE_GROUPS = ceil_div(WARP_GROUPS, 4);
-constexpr int GROUP_BATCH = LANE_GROUPS < 1 ? 1 : LANE_GROUPS < 4 ? LANE_GROUPS : 4;
-
-struct group_batch {
-    group_pair at[GROUP_BATCH];
+/* A warp's work, and its part in that. */
+struct warp_share : warp_work {
+    int split;
+    char *ring;
 };
 
-FUNCTION group_batch load_groups(const tgi_project_args &args, const warp_work &work, int first) {
-    group_batch batch = {};
+/* `step` counts the warp's own. */
+FUNCTION void start_own_step(const warp_share &work, const sources &from, int step, int stage) {
+    step = step * SPLIT + work.split;
+    char *to = work.ring + stage * STAGE_BYTES;
 #if BITS
-    constexpr int64_t BYTES = K / GROUP * sizeof(TYPE(WEIGHT));
-    const TYPE(WEIGHT) * rows[4];
+    start_step(work, from, step, !HAS_TAIL || step < ROW_SLABS, to);
+#else
+    const int within = work.lane % ROW_COPIES * 16;
+    const bool is_wanted = !HAS_TAIL || step * STEP_BYTES + within < ROW_BYTES;
     UNROLL
-    for (int i = 0; i < 4; i++)
-        rows[i] =
-            (const TYPE(WEIGHT) *)weight_row(args, work, work.g + i % 2 * 8, 1 + i / 2, BYTES);
-    UNROLL
-    for (int i = 0; i < GROUP_BATCH; i++) {
-        const int own = 4 * (first + i) + work.t;
-        const int group =
-            (own / STEP_GROUPS * SPLIT + work.split) * STEP_GROUPS + own % STEP_GROUPS;
-        if (group < K / GROUP)
-            batch.at[i] = {{rows[0][group], rows[1][group]}, {rows[2][group], rows[3][group]}};
-    }
+    for (int i = 0; i < LANE_COPIES; i++)
+        start_copy(to + (i * TGI_WARP + work.lane) / ROW_COPIES * STAGE_STRIDE + within,
+                   from.at[i] + step * STEP_BYTES, is_wanted);
 #endif
-    return batch;
 }
 
-FUNCTION void store_groups(const warp_work &work, int first, const group_batch &batch) {
-    UNROLL
-    for (int i = 0; i < GROUP_BATCH; i++)
-        if (4 * (first + i) + work.t < WARP_GROUPS)
-            work.groups[(4 * (first + i) + work.t) * 8 + work.g] = batch.at[i];
-}
-
-/* A staged row of x holds PADDED_K values, and then for ROUND_I16 a scale and a sum for each group.
- */
+/* It holds PADDED_K values. For ROUND_I16, each group's sum and then each chunk's scale follow. */
 FUNCTION char *staged_row(int row) {
     return shared_memory + X_OFFSET + row * X_STRIDE;
 }
 
 #if ROUNDING == ROUND_I16
-/* Eight bytes of x, in the order in which `load_codes` finds the codes. */
-FUNCTION void stage_bytes(char *plane, int index, uint32_t low, uint32_t high) {
-    if (BITS == 8) {
-        uint32_t *words = (uint32_t *)plane + index % 2 * 4 + index / 2;
-        words[0] = low, words[2] = high;
-    } else if (BITS == 4) {
-        ((uint2 *)plane)[index] = {__byte_perm(low, high, 0x6420), __byte_perm(low, high, 0x7531)};
-    } else {
-        ((uint2 *)plane)[index] = {low, high};
-    }
-}
+constexpr int SUMS_AT = 2 * PADDED_K;
+constexpr int SCALES_AT = SUMS_AT + PADDED_K / TGI_CHUNK * CHUNK_GROUPS * 4;
 
 /*
- * One byte is too coarse for a group with an outlier, so a value is 256 times one signed byte plus
- * another. Each 32 values are a plane of the first bytes and then a plane of the second.
+ * One byte is too coarse for a chunk with an outlier, so a value is 256 times one signed byte plus
+ * another. A step is [run of a chunk][chunk][which byte][quad], as `multiply_step` loads it.
  */
 FUNCTION void stage_octet(char *row, int index, const octet &x) {
     constexpr float LIMIT = 127 * 256;
-    const float peak = f32_from_bits(lanes_max<GROUP / 8>(peak_bits(x)));
+    const float peak = f32_from_bits(lanes_max<TGI_CHUNK / 8>(peak_bits(x)));
     const float inverse = peak > 1e-30F ? __fdividef(LIMIT, fminf(peak, 8e37F)) : 0;
     /* Adding 1.5 * 2^23 leaves an integer in the low bits, and 128 more rounds its high byte. */
     constexpr uint32_t ZERO = 0x4b400080;
-    uint32_t pairs[4];
+    words<4> quads;
     uint32_t sum = -8 * ZERO;
     UNROLL
     for (int i = 0; i < 4; i++) {
         const uint32_t even = f32_bits(fma(x.at[2 * i], inverse, f32_from_bits(ZERO)));
         const uint32_t odd = f32_bits(fma(x.at[2 * i + 1], inverse, f32_from_bits(ZERO)));
-        pairs[i] = __byte_perm(even, odd, 0x4051) ^ 0x80800000;
+        const uint32_t pairs = __byte_perm(even, odd, 0x4051) ^ 0x80800000;
+        /* Of a run's two lanes, the first takes the high bytes and the second the low ones. */
+        quads.at[i] =
+            __byte_perm(pairs, __shfl_xor_sync(~0U, pairs, 1), index & 1 ? 0x3276 : 0x5410);
         sum += even + odd;
     }
-    sum = lanes_sum<GROUP / 8>(sum);
-    UNROLL
-    for (int plane = 0; plane < 2; plane++) {
-        const uint32_t halves = plane ? 0x7632 : 0x5410;
-        stage_bytes(row + index / 4 * 64 + plane * 32, index % 4,
-                    __byte_perm(pairs[0], pairs[1], halves),
-                    __byte_perm(pairs[2], pairs[3], halves));
-    }
-    const float scale = peak > 8e37F ? INFINITY : peak * (1 / LIMIT);
-    if (index % (GROUP / 8) == 0)
-        ((float2 *)(row + 2 * PADDED_K))[index / (GROUP / 8)] = {scale, (float)(int)sum};
+    ((words<4> *)row)[(index & ~31) | (index & 6) << 2 | (index & 24) >> 2 | (index & 1)] = quads;
+    sum = lanes_sum<2 * GROUP_RUNS>(sum);
+    if (index % (2 * GROUP_RUNS) == 0)
+        ((float *)(row + SUMS_AT))[index / (2 * GROUP_RUNS)] = (float)(int)sum;
+    if (index % 8 == 0)
+        ((float *)(row + SCALES_AT))[index / 8] = peak > 8e37F ? INFINITY : peak * (1 / LIMIT);
 }
 #elif ROUNDING == ROUND_BF16
 FUNCTION void stage_octet(char *row, int index, const octet &x) {
@@ -215,109 +151,31 @@ FUNCTION float row_factor(const tgi_project_args &args, const float *squares, in
     return norm_factor(args, sum);
 }
 
-/* For `load_matrices`: 32 bytes of each of the tile's rows, as a left factor. */
-FUNCTION const char *matrix_rows(const warp_work &work, const char *stage) {
-    return stage + work.lane % 16 * STAGE_STRIDE + work.lane / 16 * 16;
-}
-
-#if ROUNDING == ROUND_I16
-struct sums {
-    float at[4];
-};
-
-/* Four codes, one in each byte. */
-FUNCTION uint32_t spread_codes(uint32_t codes) {
-    constexpr uint32_t TWO = (1U << 2 * BITS) - 1, ONE = ((1U << BITS) - 1) * 0x10001U;
-    codes = (codes & TWO) | (codes << (16 - 2 * BITS) & TWO << 16);
-    return (codes & ONE) | (codes << (8 - BITS) & ONE << 8);
-}
-
-/* The eight codes after `skipped` bits. A stage's padding makes the second word safe to read. */
-FUNCTION uint2 spread_octet(const uint32_t *words, int skipped) {
-    const uint32_t second = BITS == 2 ? 0 : words[1];
-    const uint32_t low = __funnelshift_r(words[0], second, skipped);
-    const uint32_t high =
-        BITS <= 4 ? low >> 4 * BITS : __funnelshift_r(low, second >> skipped, 4 * BITS);
-    return make_uint2(spread_codes(low), spread_codes(high));
-}
-
-/* The left factors for 64 codes from `k` on. */
-FUNCTION void load_codes(const warp_work &work, const char *stage, int k, uint4 factors[2]) {
-    constexpr uint32_t LOW = 0x0f0f0f0f;
-    if (BITS == 4) {
-        const uint4 w = load_matrices(matrix_rows(work, stage) + k / 2);
-        factors[0] = make_uint4(w.x & LOW, w.y & LOW, w.x >> 4 & LOW, w.y >> 4 & LOW);
-        factors[1] = make_uint4(w.z & LOW, w.w & LOW, w.z >> 4 & LOW, w.w >> 4 & LOW);
-        return;
-    }
-    UNROLL
-    for (int i = 0; i < 2; i++) {
-        if (BITS == 8) {
-            factors[i] = load_matrices(matrix_rows(work, stage) + k + 32 * i);
-            continue;
-        }
-        const uint32_t *words = (const uint32_t *)(stage + work.g * STAGE_STRIDE) +
-                                (k / 32 + i) * BITS + work.t * BITS / 4;
-        const uint2 top = spread_octet(words, work.t * BITS % 4 * 8);
-        const uint2 bottom = spread_octet(words + 2 * STAGE_STRIDE, work.t * BITS % 4 * 8);
-        factors[i] = make_uint4(top.x, bottom.x, top.y, bottom.y);
-    }
-}
-
-/* Columns 2t and 2t + 1 of right factor j are the two planes of row 2t + j of x. */
-FUNCTION void multiply_step(const warp_work &work, const char *stage, int step, int rows,
-                            sums &total) {
-    constexpr int FACTORS = ROWS == 1 ? 1 : 2;
-    const int first_k = (step * SPLIT + work.split) * STEP_K;
-    int dots[STEP_GROUPS][FACTORS][4] = {};
-    UNROLL
-    for (int k = 0; k < STEP_K; k += 64) {
-        uint4 codes[2];
-        load_codes(work, stage, k, codes);
-        UNROLL
-        for (int i = 0; i < 2 * FACTORS; i++) {
-            const int own_k = k + i % 2 * 32;
-            const char *row = staged_row(min(work.g / 2 * 2 + i / 2, rows - 1));
-            const uint2 b = ((const uint2 *)(row + 2 * (first_k + own_k)))[work.lane % 8];
-            multiply_bytes(dots[own_k / GROUP][i / 2], codes[i % 2], b.x, b.y);
-        }
-    }
-    UNROLL
-    for (int group = 0; group < STEP_GROUPS; group++) {
-        const group_pair w = work.groups[(step * STEP_GROUPS + group) * 8 + work.g];
-        UNROLL
-        for (int j = 0; j < FACTORS; j++) {
-            const char *row = staged_row(min(2 * work.t + j, rows - 1));
-            const float2 x_group = ((const float2 *)(row + 2 * PADDED_K))[first_k / GROUP + group];
-            UNROLL
-            for (int half = 0; half < 2; half++) {
-                const int dot = dots[group][j][2 * half] * 256 + dots[group][j][2 * half + 1];
-                const float sum = fma((float)dot, LOAD(WEIGHT)(w.scale[half]),
-                                      x_group.y * LOAD(WEIGHT)(w.bias[half]));
-                total.at[2 * half + j] = fma(sum, x_group.x, total.at[2 * half + j]);
-            }
-        }
-    }
-}
-
-FUNCTION float product_at(const warp_work &, const sums &total, int i) {
-    return total.at[i];
-}
-
-#elif ROUNDING == ROUND_BF16
+#if ROUNDING == ROUND_BF16
 struct sums {
     float at[2][4];
 };
 
-FUNCTION void multiply_step(const warp_work &work, const char *stage, int step, int rows,
+FUNCTION void multiply_step(const warp_work &work, const char *stage, int first_k, int rows,
                             sums &total) {
-    const char *x = staged_row(min(work.lane % 8, rows - 1)) +
-                    (step * SPLIT + work.split) * STEP_BYTES + work.lane / 8 * 16;
+    const char *x = staged_row(min(work.lane % 8, rows - 1)) + 2 * first_k + work.lane / 8 * 16;
+#if BITS
+    tile_numbers numbers;
+#endif
     UNROLL
-    for (int at = 0; at < STEP_BYTES; at += 64) {
-        const uint4 b = load_matrices(x + at);
-        multiply_bf16(total.at[0], load_matrices(matrix_rows(work, stage) + at), b.x, b.y);
-        multiply_bf16(total.at[1], load_matrices(matrix_rows(work, stage) + at + 32), b.z, b.w);
+    for (int unit = 0; unit < STEP_K / TGI_UNIT; unit++) {
+        uint4 a[2];
+#if BITS
+        if (unit % 2 == 0)
+            numbers = load_tile_numbers(work, stage, unit / 2);
+        load_factors(work, stage, unit, numbers, a);
+#else
+        const char *own = stage + work.lane % 16 * STAGE_STRIDE + work.lane / 16 * 16 + 64 * unit;
+        a[0] = load_matrices(own), a[1] = load_matrices(own + 32);
+#endif
+        const uint4 b = load_matrices(x + 64 * unit);
+        multiply_bf16(total.at[0], a[0], b.x, b.y);
+        multiply_bf16(total.at[1], a[1], b.z, b.w);
     }
 }
 
@@ -331,24 +189,74 @@ struct sums {
     float at[ROWS][2];
 };
 
-FUNCTION octet read_weights(const warp_work &work, const char *stage, int step, int half, int k) {
-    const char *row = stage + (work.g + 8 * half) * STAGE_STRIDE;
-#if BITS
-    const group_pair w = work.groups[(step * STEP_GROUPS + k / GROUP) * 8 + work.g];
-    return decode_codes(read_codes(row + k / 8 * BITS, work.t * BITS), LOAD(WEIGHT)(w.scale[half]),
-                        LOAD(WEIGHT)(w.bias[half]));
+#if ROUNDING == ROUND_I16
+/*
+ * Lane t takes chunk t of the step, so that only it has to decode that chunk's scales. Its codes
+ * meet the two bytes of x in columns 2t and 2t + 1 of the right factor, and zeros in the others.
+ */
+FUNCTION void multiply_step(const warp_work &work, const char *stage, int first_k, int rows,
+                            sums &total) {
+    uint2 codes[2][2][4]; /* by unit and half */
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        load_unit(stage + i % 2 * SLAB_BYTES, work.g, 2 * work.t + i / 2, codes[i / 2][i % 2]);
+    const chunk_numbers numbers[2] = {load_numbers(stage, work.g, work.t, 0),
+                                      load_numbers(stage + SLAB_BYTES, work.g, work.t, 0)};
+    const int chunk = first_k / TGI_CHUNK + work.t;
+    uint4 b[2] = {};
+    UNROLL
+    for (int row = 0; row < ROWS; row++) {
+        if (row >= rows)
+            break;
+        const char *x = staged_row(row);
+        int dots[CHUNK_GROUPS][4] = {};
+        UNROLL
+        for (int run = 0; run < 4; run++) {
+            uint4 &own = b[run % 2];
+            if (work.g / 2 == work.t)
+                own = ((const uint4 *)(x + 2 * first_k))[8 * run + work.g];
+            const auto quad = [&](int half, int t) {
+                return run % 2 ? codes[run / 2][half][t].y : codes[run / 2][half][t].x;
+            };
+            int *dot = dots[run / GROUP_RUNS];
+            multiply_bytes(dot, {quad(0, 0), quad(1, 0), quad(0, 1), quad(1, 1)}, own.x, own.y);
+            multiply_bytes(dot, {quad(0, 2), quad(1, 2), quad(0, 3), quad(1, 3)}, own.z, own.w);
+        }
+        const words<CHUNK_GROUPS> x_sums = ((const words<CHUNK_GROUPS> *)(x + SUMS_AT))[chunk];
+        const float x_scale = ((const float *)(x + SCALES_AT))[chunk];
+        UNROLL
+        for (int half = 0; half < 2; half++) {
+            float sum = -0.0F;
+            UNROLL
+            for (int i = 0; i < CHUNK_GROUPS; i++) {
+                const group_numbers group = numbers[half].of[i];
+                const int dot = dots[i][2 * half] * 256 + dots[i][2 * half + 1];
+                sum =
+                    fma((float)dot, group.scale, fma(f32_from_bits(x_sums.at[i]), group.bias, sum));
+            }
+            total.at[row][half] = fma(sum, x_scale, total.at[row][half]);
+        }
+    }
+}
+
 #else
-    return READ_OCTET(WEIGHT)(row + (k / 8 + work.t) * WEIGHT_BITS);
+FUNCTION octet read_weights(const warp_work &work, const char *stage, int half, int k) {
+#if BITS
+    octet w;
+    decode_weights_at(SLAB, (const uint8_t *)stage + half * SLAB_BYTES, work.g, k, OCTET, w.at);
+    return w;
+#else
+    return READ_OCTET(WEIGHT)((const TYPE(WEIGHT) *)(stage + (work.g + 8 * half) * STAGE_STRIDE) +
+                              k);
 #endif
 }
 
-FUNCTION void multiply_step(const warp_work &work, const char *stage, int step, int rows,
+FUNCTION void multiply_step(const warp_work &work, const char *stage, int first_k, int rows,
                             sums &total) {
-    const int first_k = (step * SPLIT + work.split) * STEP_K + 8 * work.t;
 #pragma unroll 2
-    for (int k = 0; k < STEP_K; k += 32) {
-        const octet w[2] = {read_weights(work, stage, step, 0, k),
-                            read_weights(work, stage, step, 1, k)};
+    for (int unit = 0; unit < STEP_K / TGI_UNIT; unit++) {
+        const int k = unit * TGI_UNIT + 8 * work.t;
+        const octet w[2] = {read_weights(work, stage, 0, k), read_weights(work, stage, 1, k)};
         UNROLL
         for (int row = 0; row < ROWS; row++) {
             if (row >= rows)
@@ -360,6 +268,7 @@ FUNCTION void multiply_step(const warp_work &work, const char *stage, int step, 
         }
     }
 }
+#endif
 
 FUNCTION float product_at(const warp_work &work, const sums &total, int i) {
     float own = 0;
@@ -372,34 +281,18 @@ FUNCTION float product_at(const warp_work &work, const sums &total, int i) {
 }
 #endif
 
-FUNCTION warp_work find_work(const tgi_project_args &args) {
+/* Neighbouring blocks take the same weights, for different rows. */
+constexpr bool HAS_ROW_BLOCKS = ROWS > 1 || IS_GATHERED;
+
+FUNCTION warp_share find_share(const tgi_project_args &args) {
     const int warp = threadIdx.x / TGI_WARP;
-    const int block = ROWS == 1 ? blockIdx.x : blockIdx.x / args.row_blocks;
-    const int tile = block * (WARPS / SPLIT) + warp / SPLIT;
-    warp_work work;
-    work.lane = threadIdx.x % TGI_WARP;
-    work.g = work.lane / 4;
-    work.t = work.lane % 4;
-    work.split = warp % SPLIT;
-    work.projection = 0;
-    int first_tile = 0;
-    UNROLL
-    for (int i = 0; i < PROJECTIONS - 1; i++) {
-        if (tile >= args.projections[i].end) {
-            work.projection = i + 1;
-            first_tile = args.projections[i].end;
-        }
-    }
-    const tgi_projection_args &projection = args.projections[work.projection];
-    work.is_live = tile < projection.end;
-    work.column = (tile - first_tile) * (projection.product_count == 2 ? 8 : TGI_TILE);
-    work.ring = shared_memory + warp * STAGES * STAGE_BYTES;
-    work.groups = (group_pair *)(shared_memory + GROUPS_OFFSET) + warp * WARP_GROUPS * 8;
-    return work;
+    const int block = HAS_ROW_BLOCKS ? blockIdx.x / args.row_blocks : blockIdx.x;
+    return {find_work(args, block * (WARPS / SPLIT) + warp / SPLIT), warp % SPLIT,
+            shared_memory + warp * STAGES * STAGE_BYTES};
 }
 
 /* Whether this lane finishes element `i` of its share of the tile, and where that lies. */
-FUNCTION bool find_output(const tgi_project_args &args, const warp_work &work, int rows, int i,
+FUNCTION bool find_output(const tgi_project_args &args, const warp_share &work, int rows, int i,
                           int &row, int &column) {
     const tgi_projection_args &projection = args.projections[work.projection];
     row = 2 * work.t + i % 2;
@@ -409,7 +302,7 @@ FUNCTION bool find_output(const tgi_project_args &args, const warp_work &work, i
 }
 
 /* Leaves the sums of a tile's warps with the first of them. The rings are free by now. */
-FUNCTION void gather_splits(const warp_work &work, float products[4]) {
+FUNCTION void gather_splits(const warp_share &work, float products[4]) {
     ((float4 *)work.ring)[work.lane] =
         make_float4(products[0], products[1], products[2], products[3]);
     __syncthreads();
@@ -425,24 +318,19 @@ FUNCTION void gather_splits(const warp_work &work, float products[4]) {
  * Starts on the weights. While earlier kernels run, their loads would wait behind a burst of ours,
  * so the stages then come one at a time.
  */
-FUNCTION void fill_ring(const tgi_project_args &args, const warp_work &work, const sources &from) {
+FUNCTION void fill_ring(const tgi_project_args &args, const warp_share &work, const sources &from) {
     for (int at = threadIdx.x * 32; HAS_NORM && at < K; at += THREADS * 32)
         prefetch((const float *)args.norm + at);
-    const group_batch first_groups = load_groups(args, work, 0);
     UNROLL
     for (int stage = 0; stage < STAGES; stage++) {
         if (STARTS_EARLY)
             await_copy_groups<0>();
-        start_step(work, from, stage, stage);
+        start_own_step(work, from, stage, stage);
         close_copy_group();
     }
-    store_groups(work, 0, first_groups);
-#pragma unroll 2
-    for (int first = GROUP_BATCH; first < LANE_GROUPS; first += GROUP_BATCH)
-        store_groups(work, first, load_groups(args, work, first));
 }
 
-FUNCTION void multiply_tile(const warp_work &work, const sources &from, int rows,
+FUNCTION void multiply_tile(const warp_share &work, const sources &from, int rows,
                             float products[4]) {
     sums total = {};
     for (int first = 0; first < STEPS; first += STAGES) {
@@ -453,10 +341,11 @@ FUNCTION void multiply_tile(const warp_work &work, const sources &from, int rows
                 break;
             await_copy_groups<STAGES - 1>();
             __syncwarp();
-            multiply_step(work, work.ring + stage * STAGE_BYTES, step, rows, total);
+            multiply_step(work, work.ring + stage * STAGE_BYTES,
+                          (step * SPLIT + work.split) * STEP_K, rows, total);
             __syncwarp();
             if (step + STAGES < STEPS)
-                start_step(work, from, step + STAGES, stage);
+                start_own_step(work, from, step + STAGES, stage);
             close_copy_group();
         }
     }
@@ -467,10 +356,9 @@ FUNCTION void multiply_tile(const warp_work &work, const sources &from, int rows
 
 ENTRY(gemv, tgi_project_args, THREADS, ROWS == 1 ? 2 : 1) {
     float *squares = (float *)(shared_memory + SQUARES_OFFSET);
-    const warp_work work = find_work(args);
-    const sources from = find_sources(args, work);
+    const warp_share work = find_share(args);
     const int64_t first_row =
-        ROWS == 1 ? 0 : (int64_t)(blockIdx.x % args.row_blocks) * args.block_rows;
+        HAS_ROW_BLOCKS ? (int64_t)(blockIdx.x % args.row_blocks) * args.block_rows : 0;
     const int rows = ROWS == 1 ? 1 : (int)min((int64_t)args.block_rows, args.rows - first_row);
 
     /* Codes mostly fit the ring, so the next kernel's loads are held back until they are in. */
@@ -479,6 +367,14 @@ ENTRY(gemv, tgi_project_args, THREADS, ROWS == 1 ? 2 : 1) {
         start_next_kernel();
     if (!STARTS_EARLY)
         await_inputs();
+    int64_t expert = 0;
+    if (IS_GATHERED) {
+        expert = checked_index(POINTER(const int64_t, indices)[first_row], args.experts,
+                               POINTER(tgi_fault, fault), args.step);
+        if (expert < 0)
+            return;
+    }
+    const sources from = find_sources(args, work, expert * args.expert_size);
     fill_ring(args, work, from);
     if (HOLDS_BACK) {
         await_copy_groups<0>();
@@ -492,7 +388,7 @@ ENTRY(gemv, tgi_project_args, THREADS, ROWS == 1 ? 2 : 1) {
     for (int i = 0; i < 4; i++)
         if (find_output(args, work, rows, i, row, column))
             extras[i] = load_extras(args, work.projection, first_row + row, column);
-    stage_inputs(args, first_row, rows, squares);
+    stage_inputs(args, IS_GATHERED ? (int)first_row / args.x_sharers : first_row, rows, squares);
     __syncthreads();
     float factors[2] = {};
     UNROLL

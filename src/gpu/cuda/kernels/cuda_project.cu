@@ -1,7 +1,7 @@
 /*
- * What both kinds of project kernel use. The host defines K, BITS (0 if dense), GROUP, HAS_NORM and
- * the dtypes X and WEIGHT, which for codes is that of the scales. It also writes `extra_values`,
- * `load_extras` and `finish` from the step's formulas.
+ * What all project kernels use. The host defines K, FORMAT, BITS (0 if dense), HAS_NORM,
+ * IS_CONSTANT and the dtypes X and, if dense, WEIGHT. It also writes `extra_values`, `load_extras`
+ * and `finish` from the step's formulas.
  */
 
 /* Octet `index` of a row of x, times the norm's weight. It adds x's squares to `squares`. */
@@ -39,20 +39,39 @@ FUNCTION uint32_t peak_bits(const octet &x) {
     return peak;
 }
 
-#if BITS
-/* The eight codes that start at `byte`, from the low bits up. */
-FUNCTION uint64_t read_codes(const char *words, int64_t byte) {
-    const uint32_t *word = (const uint32_t *)(words + (byte & ~3));
-    const int skipped = byte & 3;
-    const uint64_t high = skipped + BITS > 4 ? word[1] : 0;
-    return (high << 32 | word[0]) >> 8 * skipped;
+struct warp_work {
+    int lane, g, t;
+    int projection;
+    int column; /* the tile's first */
+    bool is_live;
+};
+
+/* A tile is 16 rows of weights: 16 columns of one product, or the same 8 of two. */
+FUNCTION warp_work find_work(const tgi_project_args &args, int tile) {
+    warp_work work;
+    work.lane = threadIdx.x % TGI_WARP;
+    work.g = work.lane / 4;
+    work.t = work.lane % 4;
+    work.projection = 0;
+    int first_tile = 0;
+    UNROLL
+    for (int i = 0; i < PROJECTIONS - 1; i++) {
+        if (tile >= args.projections[i].end) {
+            work.projection = i + 1;
+            first_tile = args.projections[i].end;
+        }
+    }
+    const tgi_projection_args &projection = args.projections[work.projection];
+    work.is_live = tile < projection.end;
+    work.column = (tile - first_tile) * (projection.product_count == 2 ? 8 : TGI_TILE);
+    return work;
 }
 
-FUNCTION octet decode_codes(uint64_t codes, float scale, float bias) {
-    octet w;
-    UNROLL
-    for (int i = 0; i < 8; i++)
-        w.at[i] = (float)((uint32_t)(codes >> BITS * i) & ((1 << BITS) - 1)) * scale + bias;
-    return w;
+/* The weight of a row of the tile, and that row's number in it. Rows past its end are its last. */
+FUNCTION const char *find_row(const tgi_project_args &args, const warp_work &work, int &row) {
+    const tgi_projection_args &projection = args.projections[work.projection];
+    const bool is_paired = projection.product_count == 2;
+    const tgi_address weight = projection.weights[is_paired ? row / 8 : 0];
+    row = min(work.column + (is_paired ? row % 8 : row), projection.n - 1);
+    return (const char *)weight;
 }
-#endif

@@ -2,7 +2,7 @@
 
 #define UNROLL _Pragma("unroll")
 
-extern __shared__ __align__(128) char shared_memory[];
+extern __shared__ __align__(1024) char shared_memory[];
 
 __device__ constexpr int ceil_div(int a, int b) {
     return (a + b - 1) / b;
@@ -31,17 +31,12 @@ FUNCTION void prefetch(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-/* Starts a copy to shared memory. Unless `is_wanted`, it writes zeros and reads nothing. */
-template <int BYTES> FUNCTION void start_copy(void *to, const void *from, bool is_wanted) {
-    if (BYTES == 16)
-        asm volatile(
-            "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-            "l"(from), "r"(is_wanted ? 16 : 0)
-            : "memory");
-    else
-        asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)),
-                     "l"(from), "n"(BYTES), "r"(is_wanted ? BYTES : 0)
-                     : "memory");
+/* Starts to copy 16 bytes to shared memory. Unless `is_wanted`, it writes zeros and reads nothing.
+ */
+FUNCTION void start_copy(void *to, const void *from, bool is_wanted) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(is_wanted ? 16 : 0)
+                 : "memory");
 }
 
 FUNCTION void close_copy_group() {
