@@ -60,7 +60,8 @@ TG_API void tg_vmap(tg_function *function, void *context, const tg_var *inputs, 
 /**
  * Adds the nodes of `graph` to `trace`, with `inputs` and `outputs` in the graph's order. An input
  * that is none takes its default. The shapes of the inputs give the graph's symbols; any other
- * symbol, and any state, is the trace's of the same name. The graph may be freed afterwards.
+ * symbol, and any state, is the trace's of the same name. Mutable tensors are read as
+ * `tg_assigned` gives them. The graph may be freed afterwards.
  */
 TG_API void tg_call(tg_trace *trace, const tg_graph *graph, const tg_var *inputs, int input_count,
                     tg_var *outputs, int output_count);

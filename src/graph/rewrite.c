@@ -20,7 +20,7 @@ static void retrace_source(const retracing *self, int index, tg_var *output) {
     if (self->is_inline && node->op == &tgi_op_input)
         *output = self->inputs[index]; /* inputs are the first nodes */
     else if (self->is_inline && node->op == &tgi_op_param)
-        *output = tg_param(self->trace, binding);
+        *output = tg_assigned(tg_param(self->trace, binding));
     else if (!self->is_inline || !self->rule || node->op != &tgi_op_state ||
              !self->rule(self->context, self->trace, index, NULL, output))
         *output =
@@ -56,9 +56,12 @@ static tg_var **retrace(const retracing *self) {
     tg_var **vars = tgi_trace_alloc(self->trace, (size_t)program->node_count, sizeof *vars);
     for (int i = 0; tgi_trace_ok(self->trace) && i < program->node_count; i++)
         retrace_node(self, i, vars);
-    for (int i = 0; tgi_trace_ok(self->trace) && i < program->assignment_count; i++)
-        tg_assign(vars[program->assignments[i].state][0],
+    for (int i = 0; tgi_trace_ok(self->trace) && i < program->assignment_count; i++) {
+        const int32_t state = program->assignments[i].state;
+        const bool is_shared = self->is_inline && program->nodes[state].op == &tgi_op_param;
+        tg_assign(is_shared ? tg_param(self->trace, self->graph->bindings[state]) : vars[state][0],
                   var_of(vars, program->assignments[i].value));
+    }
     return tgi_trace_ok(self->trace) ? vars : NULL;
 }
 

@@ -46,12 +46,23 @@ static void activate(sweep *self, tg_outlet outlet) {
         (*slots)[outlet.slot].is_active = true;
 }
 
+/* A barrier's further inputs only say when it runs. */
+int tgi_sloped_inputs(const tg_node *node) {
+    return node->op == &tgi_op_stop_gradient ? 0
+           : node->op == &tgi_op_barrier     ? 1
+                                             : node->input_count;
+}
+
+tg_var tgi_add_gradients(tg_var a, tg_var b) {
+    return tg_is_none(a) ? b : tg_is_none(b) ? a : tg_add(a, b);
+}
+
+tg_var tgi_or_zeros(tg_var gradient, tg_var x) {
+    return tg_is_none(gradient) ? tgi_zeros_like(x) : gradient;
+}
+
 static bool reads_active(const sweep *self, const tg_node *node) {
-    /* A barrier's further inputs only say when it runs. */
-    const int count = node->op == &tgi_op_stop_gradient ? 0
-                      : node->op == &tgi_op_barrier     ? 1
-                                                        : node->input_count;
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < tgi_sloped_inputs(node); i++)
         if (active_at(self, node->inputs[i]))
             return true;
     return false;
@@ -78,7 +89,7 @@ static void accumulate(const sweep *self, tg_outlet outlet, tg_var gradient) {
     if (!own || tg_is_none(gradient) || !tgi_check_operands(self->trace, "grad", &gradient, 1))
         return;
     gradient = fit_to(gradient, tgi_var_fact(tgi_var_at(self->trace, outlet)));
-    own->cotangent = tg_is_none(own->cotangent) ? gradient : tg_add(own->cotangent, gradient);
+    own->cotangent = tgi_add_gradients(own->cotangent, gradient);
 }
 
 static tg_var zeros_along(tg_var like, int axis, tg_dim length) {
@@ -149,6 +160,11 @@ static void apply_rule(tg_trace *trace, const tg_node *node, const tg_backward *
                           backward->gradients);
 }
 
+/* Inside a function, the zeros of an unused result could meet an infinite slope and give NaN. */
+static bool needs_every_cotangent(const tg_op *op) {
+    return op->gradient && !(op->flags & TGI_OP_CONTROL) && op != &tgi_op_checkpoint;
+}
+
 static void visit(sweep *self, const tgi_record *record) {
     tg_trace *trace = self->trace;
     const tg_node *node = &record->node;
@@ -176,8 +192,8 @@ static void visit(sweep *self, const tgi_record *record) {
     }
     for (int32_t i = 0; i < node->output_count; i++) {
         outputs[i] = tgi_var_at(trace, (tg_outlet){record->index, i});
-        cotangents[i] = own[i].is_active && tg_is_none(own[i].cotangent)
-                            ? tgi_zeros_like(outputs[i])
+        cotangents[i] = own[i].is_active && needs_every_cotangent(node->op)
+                            ? tgi_or_zeros(own[i].cotangent, outputs[i])
                             : own[i].cotangent;
     }
     if (tgi_trace_ok(trace))
@@ -255,10 +271,6 @@ void tgi_pull_back_through(tg_trace *trace, tgi_application application, const b
         tgi_pull_back(trace, outputs, cotangents, application.output_count, sources, found,
                       source_count);
     trace->body_depth--;
-    for (int i = 0, next = 0; i < count; i++) {
-        next += wanted[i];
-        gradients[i] = !wanted[i]                    ? tg_none()
-                       : tg_is_none(found[next - 1]) ? tgi_zeros_like(inputs[i])
-                                                     : found[next - 1];
-    }
+    for (int i = 0; i < count; i++)
+        gradients[i] = wanted[i] ? *found++ : tg_none();
 }

@@ -57,21 +57,21 @@ static void choose_again(const void *context, const tg_attr *attrs, tg_var predi
     choose(predicate, function, sides, results, count);
 }
 
+/* It leaves its gradients in the node's, where they show which inputs have any. */
 static void differentiate_branch(tg_trace *trace, void *context, const tg_var *arguments,
                                  tg_var *results) {
     (void)arguments;
     const side *own = context;
     const tg_backward *backward = own->context;
-    tg_var *gradients = tgi_new_vars(trace, backward->input_count);
-    if (!gradients)
-        return;
+    const int end = own->first + tg_graph_input_count(own->graph);
     tgi_pull_back_through(trace, tgi_graph_on(own->graph, backward->inputs + own->first),
                           backward->wanted + own->first, backward->cotangents,
-                          gradients + own->first);
+                          backward->gradients + own->first);
     for (int i = 0; i < backward->input_count; i++)
         if (backward->wanted[i])
             *results++ =
-                tg_is_none(gradients[i]) ? tgi_zeros_like(backward->inputs[i]) : gradients[i];
+                tgi_or_zeros(i >= own->first && i < end ? backward->gradients[i] : tg_none(),
+                             backward->inputs[i]);
 }
 
 static bool cond_gradient(const tg_backward *backward) {
@@ -81,9 +81,9 @@ static bool cond_gradient(const tg_backward *backward) {
     tg_var *found = tgi_new_vars(backward->inputs[0].trace, count);
     choose_again(backward, backward->attrs, backward->inputs[0], differentiate_branch, found,
                  count);
-    for (int i = 0; found && i < backward->input_count; i++)
-        if (backward->wanted[i])
-            backward->gradients[i] = *found++;
+    for (int i = 0; found && i < backward->input_count; found += backward->wanted[i++])
+        if (!tg_is_none(backward->gradients[i]))
+            backward->gradients[i] = *found;
     return true;
 }
 

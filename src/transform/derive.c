@@ -33,7 +33,7 @@ static void pull_back_or_zeros(tg_trace *trace, const tg_var *outputs, const tg_
     if (found)
         tgi_pull_back(trace, outputs, cotangents, output_count, inputs, found, input_count);
     for (int i = 0; found && i < input_count; i++)
-        gradients[i] = tg_is_none(found[i]) ? tgi_zeros_like(inputs[i]) : found[i];
+        gradients[i] = tgi_or_zeros(found[i], inputs[i]);
 }
 
 static tg_trace *trace_of_lists(const char *op, const tg_var *a, int a_count, const tg_var *b,

@@ -52,7 +52,7 @@ static tg_leaf replace(void *context, const char *path, const tg_leaf *leaves, t
     if (is_differentiated(leaves)) {
         const tg_var input = self->inputs.items[self->next];
         const tg_var found = self->gradients[self->next++];
-        return (tg_leaf){.var = tgi_alias(tg_is_none(found) ? tgi_zeros_like(input) : found)};
+        return (tg_leaf){.var = tgi_alias(tgi_or_zeros(found, input))};
     }
     if (!leaves->tensor)
         return (tg_leaf){.var = tgi_alias(tgi_zeros_like(leaves->var))};

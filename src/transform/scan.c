@@ -99,58 +99,102 @@ static tg_var *add_scan(tg_trace *trace, tgi_application step, int carries, bool
 typedef struct reversal {
     const tg_backward *backward;
     layout scan;
-    bool *wanted; /* every float carry is, since it may pass a gradient to an earlier step */
+    const bool *wanted;
 } reversal;
+
+/* Passes a mark along an edge that holds floats, or against it. True if the mark is new there. */
+static bool pass_mark(const tg_graph *step, bool *marks, tg_outlet from, int to, bool forwards) {
+    bool *target = &marks[forwards ? to : from.node];
+    if (*target || !marks[forwards ? from.node : to] ||
+        !tg_dtype_is_float(tg_graph_fact(step, from)->dtype))
+        return false;
+    return *target = true;
+}
+
+/* The marks are by node, and inputs are the first nodes. A carry is an edge to the next turn. */
+static void spread_marks(layout scan, bool *marks, bool forwards) {
+    const tgi_program *program = scan.step->program;
+    for (bool has_spread = true; has_spread;) {
+        for (int i = 0; i < program->node_count; i++) {
+            const int node = forwards ? i : program->node_count - 1 - i;
+            for (int j = 0; j < tgi_sloped_inputs(&program->nodes[node]); j++)
+                pass_mark(scan.step, marks, program->nodes[node].inputs[j], node, forwards);
+        }
+        has_spread = false;
+        for (int i = 0; i < scan.carries; i++)
+            has_spread |= pass_mark(scan.step, marks, program->outputs[i].outlet, i, forwards);
+    }
+}
+
+/* The step's inputs that lie between a wanted input and a cotangent, over any number of turns. */
+static const bool *find_wanted(tg_trace *trace, const tg_backward *backward, layout scan) {
+    const tgi_program *program = scan.step->program;
+    bool *varies = tgi_trace_alloc(trace, 2 * (size_t)program->node_count, sizeof *varies);
+    if (!varies)
+        return NULL;
+    bool *matters = varies + program->node_count;
+    memcpy(varies, backward->wanted, (size_t)backward->input_count * sizeof *varies);
+    for (int i = 0; i < backward->output_count; i++)
+        matters[i < scan.carries   ? i
+                : i < scan.results ? program->outputs[i].outlet.node
+                                   : i - scan.results] |= !tg_is_none(backward->cotangents[i]);
+    spread_marks(scan, varies, true);
+    spread_marks(scan, matters, false);
+    for (int i = 0; i < backward->input_count; i++)
+        varies[i] &= matters[i];
+    return varies;
+}
 
 static bool is_sequence(layout scan, int input) {
     return input >= scan.carries && input < scan.arguments;
 }
 
+/* It leaves its gradients in the node's, where they show which inputs have any. */
 static void step_backward(tg_trace *trace, void *context, const tg_var *arguments,
                           tg_var *results) {
     const reversal *self = context;
     const layout scan = self->scan;
     const int count = self->backward->input_count;
-    tg_var *inputs = tgi_new_vars(trace, 3 * count + self->backward->output_count);
+    tg_var *inputs = tgi_new_vars(trace, 2 * count + self->backward->output_count);
     if (!inputs)
         return;
     tg_var *carried = inputs + count;
-    tg_var *gradients = carried + count;
-    tg_var *cotangents = gradients + count;
+    tg_var *cotangents = carried + count;
+    tg_var *gradients = self->backward->gradients;
     for (int i = 0; i < count; i++)
         if (self->wanted[i] && !is_sequence(scan, i))
             carried[i] = *arguments++;
     for (int i = 0; i < count; i++)
         inputs[i] = i < scan.arguments ? *arguments++ : self->backward->inputs[i];
     for (int i = 0; i < self->backward->output_count; i++)
-        if (!tg_is_none(self->backward->cotangents[i]))
+        if (i < scan.carries || !tg_is_none(self->backward->cotangents[i]))
             cotangents[i] = i < scan.carries ? carried[i] : *arguments++;
     tgi_pull_back_through(trace, tgi_graph_on(scan.step, inputs), self->wanted, cotangents,
                           gradients);
     for (int i = 0; i < count; i++)
         if (self->wanted[i] && !is_sequence(scan, i))
-            *results++ =
-                tg_add(gradients[i], i < scan.carries ? cotangents[scan.results + i] : carried[i]);
+            *results++ = tgi_or_zeros(
+                tgi_add_gradients(gradients[i],
+                                  i < scan.carries ? cotangents[scan.results + i] : carried[i]),
+                inputs[i]);
     for (int i = scan.carries; i < scan.arguments; i++)
         if (self->wanted[i])
-            *results++ = gradients[i];
+            *results++ = tgi_or_zeros(gradients[i], inputs[i]);
 }
 
 static bool scan_gradient(const tg_backward *backward) {
     tg_trace *trace = backward->inputs[0].trace;
     const layout scan = layout_of(backward->attrs);
     const int count = backward->input_count;
-    reversal self = {backward, scan, tgi_trace_alloc(trace, (size_t)count, sizeof(bool))};
+    reversal self = {backward, scan, find_wanted(trace, backward, scan)};
     tg_var *inputs = tgi_new_vars(trace, 2 * count + backward->output_count);
     if (!inputs)
         return true;
     tgi_application step = {step_backward, &self, inputs};
     for (int i = 0; i < count; i++) {
-        self.wanted[i] =
-            i < scan.carries ? !tg_is_none(backward->cotangents[i]) : backward->wanted[i];
         step.output_count += self.wanted[i];
         if (self.wanted[i] && i < scan.carries)
-            inputs[step.input_count++] = backward->cotangents[i];
+            inputs[step.input_count++] = tgi_or_zeros(backward->cotangents[i], backward->inputs[i]);
         /* Many small terms would be lost in a 16-bit sum. */
         if (self.wanted[i] && i >= scan.arguments)
             inputs[step.input_count++] = tg_full(trace, tgi_wide(tg_var_dtype(backward->inputs[i])),
@@ -165,9 +209,13 @@ static bool scan_gradient(const tg_backward *backward) {
             inputs[step.input_count++] = backward->cotangents[i];
     const tg_var *carried = add_scan(trace, step, carries, true);
     const tg_var *stacks = carried ? carried + carries : NULL;
-    for (int i = 0; carried && i < count; i++)
-        if (self.wanted[i])
-            backward->gradients[i] = is_sequence(scan, i) ? *stacks++ : *carried++;
+    for (int i = 0; carried && i < count; i++) {
+        if (!self.wanted[i])
+            continue;
+        const tg_var found = is_sequence(scan, i) ? *stacks++ : *carried++;
+        if (i < scan.carries || !tg_is_none(backward->gradients[i]))
+            backward->gradients[i] = found;
+    }
     return true;
 }
 

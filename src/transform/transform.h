@@ -31,7 +31,14 @@ static inline tgi_application tgi_graph_on(const tg_graph *graph, const tg_var *
 void tgi_pull_back(tg_trace *trace, const tg_var *outputs, const tg_var *cotangents,
                    int output_count, const tg_var *inputs, tg_var *gradients, int input_count);
 
-/* Traces the function again, and writes the gradients of its `wanted` inputs. */
+/* How many of the node's inputs, from the first, a derivative passes through. */
+int tgi_sloped_inputs(const tg_node *node);
+/* Either may be none. */
+tg_var tgi_add_gradients(tg_var a, tg_var b);
+/* `gradient`, or for none the zeros of `x`. */
+tg_var tgi_or_zeros(tg_var gradient, tg_var x);
+
+/* Traces the function again, and writes the gradients of its `wanted` inputs, or none. */
 void tgi_pull_back_through(tg_trace *trace, tgi_application application, const bool *wanted,
                            const tg_var *cotangents, tg_var *gradients);
 

@@ -201,6 +201,117 @@ static void a_called_graph_brings_its_state(void **state) {
     tg_graph_free(inner);
 }
 
+/* The roots have an infinite slope at 0. One is of a result, and one is an input that is not used.
+ */
+static void doubled_and_root(tg_trace *t, void *context, const tg_var *in, tg_var *out) {
+    (void)t, (void)context;
+    out[0] = tg_mul(in[2], tg_where(tg_less(in[3], tg_number(1)), tg_number(2), tg_floor(in[3])));
+    out[0] = tg_add(in[0], out[0]);
+    out[1] = out[2] = tg_sqrt(tg_add(in[1], in[2]));
+}
+
+static void doubling_branch(tg_trace *t, void *in, tg_var *out) {
+    doubled_and_root(t, NULL, in, out);
+}
+
+static void what_a_function_leaves_unused_spoils_no_gradient(void) {
+    const tg_var x = given("f32[2] 0 0"), zero = given("f32[] 0");
+    tg_var in[] = {zero, zero, x, tg_sqrt(x)};
+    tg_var out[4][3];
+    tg_checkpoint(doubled_and_root, NULL, in, 4, out[0], 3);
+    tg_cond(given("bool[] 1"), doubling_branch, doubling_branch, in, out[1], 3);
+    tg_scan(doubled_and_root, NULL, in, 4, out[2], 3, &(tg_scan_options){.carries = 2});
+    tg_vmap(doubled_and_root, NULL, in, 4, out[3], 3,
+            &(tg_vmap_options){(const int[]){TG_UNMAPPED, TG_UNMAPPED, 0, 0}});
+    for (int i = 0; i < 4; i++)
+        expect(tg_grad_var(tg_sum(out[i][0], TG_ALL_AXES), x), "f32[2] 2 2");
+}
+
+/* An element reaches the first carry after three turns. The last carry has no gradient. */
+static void shift_along(tg_trace *t, void *context, const tg_var *in, tg_var *out) {
+    (void)context;
+    out[0] = tg_add(in[0], tg_mul(in[1], in[3]));
+    out[1] = in[2];
+    out[2] = in[4];
+    out[3] = common_divisor(in[3], tg_scalar(t, TG_F32, 4));
+}
+
+static void a_gradient_follows_only_the_carries_on_its_way(void) {
+    const tg_var x = given("f32[4] 1 2 3 4"), zero = given("f32[] 0");
+    tg_var out[4];
+    tg_scan(shift_along, NULL, (tg_var[]){zero, zero, zero, given("f32[] 6"), x}, 5, out, 4,
+            &(tg_scan_options){.carries = 4});
+    expect(tg_grad_var(out[0], x), "f32[4] 2 2 0 0");
+}
+
+static void project_carry(tg_trace *t, void *layer, const tg_var *in, tg_var *out) {
+    out[0] = tg_tanh(tg_add(tg_project(in[0], tg_weight_at(t, layer, NULL)), in[1]));
+}
+
+static void a_loop_can_hold_a_quantized_weight(void) {
+    const tg_tensor *dense = tg_tensor_constant(arena, array("f32[64,64]"), NULL);
+    tg_tree *layer = tg_quantize_tensor(arena, dense, (tg_quant){0}, NULL);
+    const tg_var in[] = {fixed("f32[3,64]"), fixed("f32[2,3,64]")};
+    tg_var looped, unrolled = in[0];
+    precision = TG_PRECISION_EXACT;
+    tg_scan(project_carry, layer, in, 2, &looped, 1, &(tg_scan_options){.carries = 1});
+    for (int i = 0; i < 2; i++)
+        project_carry(trace, layer, (tg_var[]){unrolled, tg_index(in[1], 0, i)}, &unrolled);
+    expect_alike(tg_grad_var(tg_sum(looped, TG_ALL_AXES), in[0]),
+                 tg_grad_var(tg_sum(unrolled, TG_ALL_AXES), in[0]), 1e-4);
+}
+
+static void *differentiate_long_chains(void *slopes) {
+    enum { LENGTH = 100000 };
+    tg_arena *own = tg_arena_new(NULL, NULL);
+    tg_trace *t = tg_trace_new(NULL);
+    const tg_var x = tg_scalar(t, TG_F32, 1);
+    tg_var y[2] = {x};
+    for (int i = 1; i < LENGTH; i++)
+        y[0] = tg_add(y[0], x);
+    running_sums(tg_scalar(t, TG_F32, 0), tg_broadcast(x, TG_SHAPE(LENGTH)), false, &y[1]);
+    for (int i = 0; i < 2; i++)
+        ((double *)slopes)[i] =
+            tg_view_get(tg_tensor_view(tg_eval(own, tg_grad_var(y[i], x), NULL), NULL), 0);
+    tg_trace_free(t);
+    tg_arena_free(own);
+    return NULL;
+}
+
+static void long_chains_and_scans_need_little_stack(void **state) {
+    (void)state;
+    double slopes[2];
+    pthread_attr_t small;
+    pthread_t thread;
+    pthread_attr_init(&small);
+    assert_int_equal(pthread_attr_setstacksize(&small, 256 << 10), 0);
+    assert_int_equal(pthread_create(&thread, &small, differentiate_long_chains, slopes), 0);
+    pthread_join(thread, NULL);
+    pthread_attr_destroy(&small);
+    assert_values(TG_VIEW(slopes, TG_F64, 2), 0, 100000, 100000);
+}
+
+static void calls_that_assign_a_tensor_run_in_turn(void **state) {
+    tg_error err = {0};
+    const tg_tensor *count = tg_tensor_mutable(*state, TG_VIEW(NULL, TG_I32, 1), &err);
+    tg_trace *t = tg_trace_new(&err);
+    tg_assign(tg_param(t, count), tg_add(tg_param(t, count), tg_number(1)));
+    tg_graph *inner = tg_trace_finish(t, &err);
+    t = tg_trace_new(&err);
+    for (int i = 0; i < 3; i++)
+        tg_call(t, inner, NULL, 0, NULL, 0);
+    tg_graph *graph = tg_trace_finish(t, &err);
+    tg_plan *plan = tg_compile(graph, NULL, &err);
+    tg_runner *runner = tg_runner_new(plan, NULL, &err);
+    tg_run(runner, &err);
+    assert_values(tg_tensor_view(count, &err), 0, 3);
+    assert_ok(&err);
+    tg_runner_free(runner);
+    tg_plan_free(plan);
+    tg_graph_free(graph);
+    tg_graph_free(inner);
+}
+
 static void leak(tg_trace *t, void *leaked, const tg_var *in, tg_var *out) {
     (void)t;
     *(tg_var *)leaked = out[0] = tg_neg(in[0]);
@@ -291,6 +402,11 @@ int main(void) {
         arena_test(checkpoints_save_memory),
         op_test(a_graph_can_be_called_at_any_size_and_differentiated),
         arena_test(a_called_graph_brings_its_state),
+        op_test(what_a_function_leaves_unused_spoils_no_gradient),
+        op_test(a_gradient_follows_only_the_carries_on_its_way),
+        op_test(a_loop_can_hold_a_quantized_weight),
+        cmocka_unit_test(long_chains_and_scans_need_little_stack),
+        arena_test(calls_that_assign_a_tensor_run_in_turn),
         cmocka_unit_test(mistakes_are_named),
         arena_test(each_allocation_may_fail),
     };
