@@ -143,7 +143,7 @@ tg_tree *tg_optimizer_init(tg_arena *arena, const tg_optimizer *optimizer, const
     return err->code ? NULL : state;
 }
 
-/* One update. Its Vars are scalars. */
+/* One update, which starts from what the trace has assigned so far. Its Vars are scalars. */
 typedef struct stepping {
     tg_trace *trace;
     const tg_optimizer *optimizer;
@@ -164,7 +164,8 @@ static tg_var slot_of(const stepping *self, const parameter *entry, slot which) 
 
 /* Assigns `next` if this run updates, and returns it. */
 static tg_var store(const stepping *self, tg_var target, tg_var next) {
-    tg_assign(target, tg_is_none(self->due) ? next : tg_where(self->due, next, target));
+    tg_assign(target,
+              tg_is_none(self->due) ? next : tg_where(self->due, next, tg_assigned(target)));
     return next;
 }
 
@@ -178,7 +179,7 @@ static tg_var gradient_of(const stepping *self, const parameter *entry, const tg
 /* The mean over the runs of one update, once the last of them has come. */
 static tg_var accumulate(const stepping *self, const parameter *entry) {
     const tg_var earlier = slot_of(self, entry, ACCUMULATED);
-    const tg_var sum = tg_add(earlier, entry->gradient);
+    const tg_var sum = tg_add(tg_assigned(earlier), entry->gradient);
     tg_assign(earlier, tg_where(self->due, tg_number(0), sum));
     return tgi_scale(sum, 1.0 / self->optimizer->accumulate);
 }
@@ -214,7 +215,8 @@ static tg_var times(tg_var x, tg_var scalar) {
 }
 
 static tg_var average(const stepping *self, tg_var mean, tg_var sample, double beta) {
-    return store(self, mean, tg_add(tgi_scale(mean, beta), tgi_scale(sample, 1 - beta)));
+    return store(self, mean,
+                 tg_add(tgi_scale(tg_assigned(mean), beta), tgi_scale(sample, 1 - beta)));
 }
 
 static tg_var adam_change(const stepping *self, const parameter *entry, tg_var gradient,
@@ -234,7 +236,8 @@ static tg_var sgd_change(const stepping *self, const parameter *entry, tg_var gr
     if (!sgd->momentum)
         return times(gradient, rate);
     tg_var momentum = slot_of(self, entry, MOMENTUM);
-    momentum = store(self, momentum, tg_add(tgi_scale(momentum, sgd->momentum), gradient));
+    momentum =
+        store(self, momentum, tg_add(tgi_scale(tg_assigned(momentum), sgd->momentum), gradient));
     return times(sgd->nesterov ? tg_add(tgi_scale(momentum, sgd->momentum), gradient) : momentum,
                  rate);
 }
@@ -250,7 +253,9 @@ static void update(const stepping *self, const parameter *entry) {
     const tg_var stored = tg_param(self->trace, entry->tensor);
     const bool is_narrow = has_slot(optimizer, REMAINDER, tg_var_dtype(stored));
     const tg_var remainder = is_narrow ? slot_of(self, entry, REMAINDER) : tg_none();
-    tg_var weight = is_narrow ? tg_add(tgi_widen(stored), remainder) : stored;
+    tg_var weight = tgi_widen(tg_assigned(stored));
+    if (is_narrow)
+        weight = tg_add(weight, tg_assigned(remainder));
 
     tg_var gradient = tg_is_none(self->clip) ? entry->gradient : times(entry->gradient, self->clip);
     if (decay && optimizer->method == TG_ADAMW)
@@ -269,7 +274,7 @@ static void update(const stepping *self, const parameter *entry) {
 static tg_var gather_gradients(stepping *self, parameter *parameters, const tg_tree *gradients) {
     if (self->optimizer->accumulate > 1) {
         const tg_var pending = tg_param_at(self->trace, self->state, "pending");
-        const tg_var count = tg_add(pending, tg_number(1));
+        const tg_var count = tg_add(tg_assigned(pending), tg_number(1));
         self->due = tg_greater_equal(count, tg_number(self->optimizer->accumulate));
         tg_assign(pending, tg_where(self->due, tg_number(0), count));
     }
@@ -304,8 +309,9 @@ tg_update tg_optimizer_step(tg_trace *trace, const tg_optimizer *optimizer, cons
         self.clip = tg_minimum(tg_div(tg_number(settings.clip_norm), tg_add(norm, tg_number(1e-6))),
                                tg_number(1));
 
-    const tg_var count = tg_param_at(trace, state, "step");
-    store(&self, count, tg_add(count, tg_number(1)));
+    const tg_var counter = tg_param_at(trace, state, "step");
+    const tg_var count = tg_assigned(counter);
+    store(&self, counter, tg_add(count, tg_number(1)));
     /* The norm is as wide as the widest parameter. */
     const tg_var step = tg_cast(count, tg_var_dtype(norm));
     self.factor = schedule_factor(&settings.schedule, step);

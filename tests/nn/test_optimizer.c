@@ -84,6 +84,36 @@ static void only_trainable_tensors_have_state_and_a_tie_has_one(void **state) {
     assert_near(value_at(model, "buffer"), 1);
 }
 
+/* The gradients are constant, so three updates in one run must equal three runs. */
+static void updates_in_one_trace_follow_each_other(void **state) {
+    const tg_optimizer optimizers[] = {{.learning_rate = 0.1, .weight_decay = 0.1},
+                                       {TG_SGD, 0.01, .momentum = 0.5, .accumulate = 2}};
+    for (size_t i = 0; i < COUNT(optimizers); i++) {
+        tg_error err = {0};
+        tg_tree *models[2];
+        for (int j = 0; j < 2; j++)
+            put(*state, models[j] = tg_record(*state, &err), "w", TG_BF16, TG_PARAMETER);
+        const tg_tree *expected = train(*state, &optimizers[i], models[0], 3).state;
+        const tg_tree *moments = tg_optimizer_init(*state, &optimizers[i], models[1], &err);
+        tg_trace *t = tg_trace_new(&err);
+        const tg_tree *gradients = tg_grad(tg_param_at(t, models[1], "w"), models[1]);
+        for (int j = 0; j < 3; j++)
+            tg_optimizer_step(t, &optimizers[i], moments, models[1], gradients);
+        tg_graph *graph = tg_trace_finish(t, &err);
+        tg_plan *plan = tg_compile(graph, NULL, &err);
+        tg_runner *runner = tg_runner_new(plan, NULL, &err);
+        tg_run(runner, &err);
+        tg_runner_free(runner);
+        tg_plan_free(plan);
+        tg_graph_free(graph);
+        const tg_flat flat = tg_tree_flatten(*state, expected, &err);
+        assert_ok(&err);
+        assert_near(value_at(models[1], "w"), value_at(models[0], "w"));
+        for (size_t j = 0; j < flat.count; j++)
+            assert_near(value_at(moments, flat.paths[j]), value_at(expected, flat.paths[j]));
+    }
+}
+
 /* One update is a fortieth of the distance to the next bf16. */
 static void narrow_weights_lose_no_update(void **state) {
     tg_tree *model = tg_record(*state, NULL);
@@ -156,6 +186,7 @@ static void errors(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(only_trainable_tensors_have_state_and_a_tie_has_one),
+        arena_test(updates_in_one_trace_follow_each_other),
         arena_test(narrow_weights_lose_no_update),
         arena_test(a_model_may_be_one_leaf),
         arena_test(schedules),
