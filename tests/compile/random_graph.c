@@ -16,6 +16,8 @@ typedef struct generator {
     uint64_t seed;
     value values[MAX_VALUES];
     int count, depth, states;
+    bool has_transforms, is_respelled;
+    int order; /* of the derivatives that will be taken of what is being made */
 } generator;
 
 tg_view random_operand(tg_arena *tensors, uint64_t *seed, tg_view info) {
@@ -75,9 +77,17 @@ static tg_var as_f32(value x) {
     return tg_cast(x.var, TG_F32);
 }
 
-/* Keeps sums from growing until they cancel badly. */
-static value rounded(tg_var var) {
-    return (value){tg_clip(var, tg_number(-2), tg_number(2)), false};
+static tg_var clipped(tg_var var) {
+    return tg_clip(var, tg_number(-2), tg_number(2));
+}
+
+/* Keeps sums from growing until they cancel badly. The slope of a kink is a step function. */
+static value rounded(const generator *g, tg_var var) {
+    return (value){g->order ? tg_tanh(tg_mul(var, tg_number(0.5))) : clipped(var), false};
+}
+
+static value bounded(const generator *g, tg_var var, bool exact) {
+    return exact ? (value){clipped(var), true} : rounded(g, var);
 }
 
 /* "length" is "tokens" in every run, which only a guard can tell. */
@@ -119,7 +129,7 @@ static value like(generator *g, value x, tg_dtype dtype) {
 static value unary(generator *g, value x) {
     static tg_var (*const exact[])(tg_var) = {tg_neg, tg_abs, tg_relu};
     static tg_var (*const smooth[])(tg_var) = {tg_tanh, tg_sigmoid, tg_silu, tg_gelu, tg_sin};
-    if (below(g, 2))
+    if (below(g, 2) && (x.exact || !g->order))
         return (value){exact[below(g, COUNT(exact))](as_f32(x)), x.exact};
     return (value){smooth[below(g, COUNT(smooth))](as_f32(x)), false};
 }
@@ -137,8 +147,8 @@ static value binary(generator *g, value x) {
         return (value){tg_maximum(y.var, x.var), true};
     const tg_var a = as_f32(x);
     if (kind == 3)
-        return rounded(tg_mul(a, y.var));
-    return (value){rounded((kind == 4 ? tg_add : tg_sub)(y.var, a)).var, exact};
+        return rounded(g, tg_mul(a, y.var));
+    return bounded(g, (kind == 4 ? tg_add : tg_sub)(y.var, a), exact);
 }
 
 static value cast(generator *g, value x) {
@@ -199,8 +209,8 @@ static value reduce(generator *g, value x) {
     const int axis = below(g, tg_var_rank(x.var));
     const tg_axes axes = tg_axes_of(1, &axis, below(g, 2));
     const int kind = below(g, 4);
-    if (kind < 2)
-        return (value){rounded(tg_sum(as_f32(x), axes)).var, x.exact};
+    if (kind < 2 || (g->order && !x.exact))
+        return bounded(g, tg_sum(as_f32(x), axes), x.exact);
     const tg_var padded = tg_pad(x.var, axis, TG_DIM(0), TG_DIM(1), tg_number(0));
     if (kind == 2 && x.exact)
         return (value){tg_minimum(tg_argmax(padded, axis), tg_number(2)), true};
@@ -211,9 +221,9 @@ static value multiply(generator *g, value x) {
     const tg_dim width = tg_var_dim(x.var, -1);
     const tg_var a = as_f32(x);
     if (tg_dim_is_known(width) && below(g, 2))
-        return rounded(tg_matmul(a, tensor(g, TG_VIEW(NULL, TG_F32, width.value, 5))));
+        return rounded(g, tg_matmul(a, tensor(g, TG_VIEW(NULL, TG_F32, width.value, 5))));
     const tg_var b = like(g, x, TG_F32).var;
-    return rounded(tg_matmul(a, tg_var_rank(b) > 1 ? tg_swap_axes(b, -1, -2) : b));
+    return rounded(g, tg_matmul(a, tg_var_rank(b) > 1 ? tg_swap_axes(b, -1, -2) : b));
 }
 
 static tg_weight matrix(generator *g, int64_t rows, int64_t columns) {
@@ -239,10 +249,10 @@ static value project(generator *g, value x) {
     for (int more = below(g, 4); more > 0; more--) {
         const tg_var next = tg_project(input, matrix(g, height, width.value));
         if (below(g, 2))
-            add(g, rounded(last));
+            add(g, rounded(g, last));
         last = below(g, 2) ? tg_mul(tg_tanh(last), next) : tg_add(next, partner(g, next).var);
     }
-    return below(g, 3) ? rounded(last) : (value){last, false};
+    return below(g, 3) ? rounded(g, last) : (value){last, false};
 }
 
 static value normalize(generator *g, value x) {
@@ -281,9 +291,10 @@ static void branch(tg_trace *t, void *context, tg_var *results) {
 }
 
 static value cond(generator *g, value x) {
-    if (g->depth == 2)
+    if (g->depth == 2 + g->has_transforms)
         return x;
-    const tg_var flag = tg_sum(as_f32(g->values[below(g, 4)]), TG_ALL_AXES);
+    const tg_var flag =
+        tg_sum(as_f32(g->has_transforms && x.exact ? x : g->values[below(g, 4)]), TG_ALL_AXES);
     tg_var results[2];
     g->depth++;
     tg_cond(tg_greater(flag, tg_number(0)), branch, branch, &(choice){g, x}, results, 2);
@@ -294,13 +305,85 @@ static value cond(generator *g, value x) {
 
 /* Other ops may read the old value, and it may become another state's new one. */
 static value state(generator *g, value x) {
-    if (g->depth)
+    if (g->depth || g->order)
         return x;
     const tg_var old = tg_state(g->trace, TG_F32, tg_var_shape(x.var), "state.%d", g->states++);
     add(g, (value){old, false});
     const tg_var next = like(g, x, TG_F32).var;
-    tg_assign(old, below(g, 2) ? next : rounded(tg_add(old, as_f32(x))).var);
+    tg_assign(old, below(g, 2) ? next : rounded(g, tg_add(old, as_f32(x))).var);
     return (value){old, false};
+}
+
+/* What a transform's function is made from. */
+typedef struct part {
+    generator *g;
+    bool exact; /* its last input is */
+    int carries;
+} part;
+
+/* Grows from the inputs. It gives the next carries, and two other results. */
+static void function(tg_trace *t, void *context, const tg_var *in, tg_var *out) {
+    (void)t;
+    const part *self = context;
+    generator *g = self->g;
+    const int count = g->count;
+    g->depth++;
+    for (int i = 0; i <= self->carries; i++)
+        add(g, (value){in[i], self->exact && i == self->carries});
+    grow(g, 1 + below(g, 5));
+    const tg_var last = as_f32(g->values[g->count - 1]);
+    const tg_var total = tg_tanh(tg_mul(tg_sum(last, TG_ALL_AXES), tg_number(0.125)));
+    for (int i = 0; i < self->carries; i++) {
+        const tg_var other = like(g, (value){in[i]}, TG_F32).var;
+        out[i] = below(g, 4) ? tg_sin(tg_add(other, total)) : other;
+    }
+    out[self->carries] = last;
+    out[self->carries + 1] = as_f32(pick(g));
+    g->depth--;
+    g->count = count;
+}
+
+static value wrap(generator *g, value x) {
+    const int kind = tg_var_rank(x.var) ? below(g, 3) : 0;
+    part self = {g, x.exact, kind == 2 ? 1 + below(g, 2) : 0};
+    tg_var in[3] = {0}, out[4] = {0};
+    for (int i = 0; i < self.carries; i++)
+        in[i] = as_f32(pick(g));
+    in[self.carries] = x.var;
+    const tg_scan_options options = {self.carries, below(g, 2)};
+    if (kind == 0 && g->is_respelled)
+        function(g->trace, &self, in, out);
+    else if (kind == 0)
+        tg_checkpoint(function, &self, in, 1, out, 2);
+    else if (kind == 1 && !g->is_respelled)
+        tg_vmap(function, &self, in, 1, out, 2, NULL);
+    else
+        tg_scan(function, &self, in, self.carries + 1, out, self.carries + 2, &options);
+    for (int i = self.carries + 1; i > 0; i--)
+        add(g, (value){out[i], false});
+    return (value){out[0], false};
+}
+
+static value differentiate(generator *g, value x) {
+    const int count = g->count;
+    const tg_var input = tg_sin(as_f32(x));
+    g->order++;
+    add(g, (value){input, false});
+    add(g, (value){input, false});
+    grow(g, 1 + below(g, 6));
+    const tg_var y = tg_sin(as_f32(g->values[g->count - 1]));
+    g->order--;
+    g->count = count;
+    tg_var slope;
+    if (below(g, 3))
+        tg_vjp(&y, (tg_var[]){tg_mul(tg_cos(y), tg_number(0.25))}, 1, &input, &slope, 1);
+    else
+        tg_jvp(&input, &input, 1, &y, &slope, 1);
+    return rounded(g, slope);
+}
+
+static value transform(generator *g, value x) {
+    return g->order < 3 && !below(g, 3) ? differentiate(g, x) : wrap(g, x);
 }
 
 static void grow(generator *g, int steps) {
@@ -311,14 +394,16 @@ static void grow(generator *g, int steps) {
         join,    reduce,  multiply,  project,   project, normalize};
     for (int i = 0; i < steps && !tg_trace_error(g->trace)->code; i++) {
         const value x = pick(g);
-        add(g, tg_var_rank(x.var) && below(g, 2) ? with_axes[below(g, COUNT(with_axes))](g, x)
-                                                 : any_rank[below(g, COUNT(any_rank))](g, x));
+        if (g->has_transforms && g->depth < 3 && !below(g, 3 + g->depth + g->order))
+            add(g, transform(g, x));
+        else
+            add(g, tg_var_rank(x.var) && below(g, 2) ? with_axes[below(g, COUNT(with_axes))](g, x)
+                                                     : any_rank[below(g, COUNT(any_rank))](g, x));
     }
 }
 
-tg_graph *random_graph(tg_arena *tensors, uint64_t seed, tg_allocator allocator, tg_error *error) {
-    tg_trace *t = tg_trace_new_with(&(tg_trace_options){allocator}, error);
-    generator g = {.tensors = tensors, .trace = t, .seed = seed};
+static tg_graph *generate(generator g, tg_allocator allocator, tg_error *error) {
+    tg_trace *t = g.trace = tg_trace_new_with(&(tg_trace_options){allocator}, error);
     const tg_dim batch = tg_batch(t);
     const tg_dim tokens = tg_symbol(t, "tokens");
     const int width = below(&g, 2) ? 32 : 6;
@@ -326,10 +411,20 @@ tg_graph *random_graph(tg_arena *tensors, uint64_t seed, tg_allocator allocator,
     add(&g, (value){tg_input(t, "twin", TG_F32, TG_SHAPE(tg_symbol(t, "length"), width)), true});
     add(&g, (value){tg_input(t, "rows", TG_F32, TG_SHAPE(tokens, width)), true});
     add(&g, (value){tg_input(t, "block", TG_F32, TG_SHAPE(batch, tokens, width)), true});
-    grow(&g, 5 + below(&g, 40));
+    grow(&g, 5 + below(&g, g.has_transforms ? 8 : 40));
     for (int i = below(&g, 5); i >= 0; i--) {
         const char name[] = {(char)('a' + i), 0};
         tg_output(t, name, i ? g.values[below(&g, g.count)].var : g.values[g.count - 1].var);
     }
     return tg_trace_finish(t, error);
+}
+
+tg_graph *random_graph(tg_arena *tensors, uint64_t seed, tg_allocator allocator, tg_error *error) {
+    return generate((generator){tensors, .seed = seed}, allocator, error);
+}
+
+tg_graph *random_transformed_graph(tg_arena *tensors, uint64_t seed, bool is_respelled,
+                                   tg_allocator allocator, tg_error *error) {
+    return generate((generator){tensors, .seed = seed, .has_transforms = true, is_respelled},
+                    allocator, error);
 }

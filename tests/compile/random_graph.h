@@ -10,6 +10,13 @@
  */
 tg_graph *random_graph(tg_arena *tensors, uint64_t seed, tg_allocator allocator, tg_error *error);
 
+/*
+ * Such a graph, with parts in gradients, maps, scans and checkpoints. One that `is_respelled` gives
+ * the same results, with scans for its maps and with no checkpoints.
+ */
+tg_graph *random_transformed_graph(tg_arena *tensors, uint64_t seed, bool is_respelled,
+                                   tg_allocator allocator, tg_error *error);
+
 /* Floats are multiples of 1/8, so every dtype holds them and their sums are exact. */
 tg_view random_operand(tg_arena *tensors, uint64_t *seed, tg_view info);
 

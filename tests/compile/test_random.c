@@ -134,10 +134,44 @@ static void plans_agree_with_the_reference_and_stay_in_their_reserve(void **stat
     current_seed = 0;
 }
 
-static void trace_and_compile(tg_allocator allocator, void *context, tg_error *error) {
-    (void)context;
+static void transforms_agree_with_the_reference_and_with_other_spellings(void **state) {
+    (void)state;
+    static const int64_t sizes[][2] = {{2, 3}, {0, 2}, {1, 0}};
+    tg_device *device = tg_device_new(&(tg_device_options){.threads = 1}, &err);
+    for (current_seed = first_seed; current_seed < first_seed + seed_count; current_seed++) {
+        tg_arena_reset(arena);
+        const tg_graph *graphs[3];
+        tg_runner *runners[3];
+        for (int i = 0; i < 3; i++) {
+            graphs[i] = i == 1 ? graphs[0]
+                               : keep_graph(random_transformed_graph(arena, current_seed, i == 2,
+                                                                     (tg_allocator){0}, &err));
+            assert_ok(&err);
+            if (seed_count == 1 && i != 1)
+                tg_graph_print(graphs[i], stdout, &err);
+            runners[i] = runner_with(
+                graphs[i], (tg_compile_options){device, TG_PRECISION_EXACT, .reference = i == 0});
+        }
+        for (size_t at = 0; at < COUNT(sizes); at++) {
+            for (int i = 0; i < 3; i++) {
+                run_twice(runners[i], graphs[i],
+                          TG_SIZES({"batch", sizes[at][0]}, {"tokens", sizes[at][1]},
+                                   {"length", sizes[at][1]}));
+                for (int j = 0; i && j < tg_graph_output_count(graphs[i]); j++)
+                    compare(tg_get_output_at(runners[i], j, &err),
+                            tg_get_output_at(runners[0], j, &err), false);
+            }
+        }
+    }
+    tg_device_free(device);
+    current_seed = 0;
+}
+
+static void trace_and_compile(tg_allocator allocator, void *has_transforms, tg_error *error) {
     tg_arena_reset(arena);
-    tg_graph *graph = random_graph(arena, current_seed, allocator, error);
+    tg_graph *graph = *(const bool *)has_transforms
+                          ? random_transformed_graph(arena, current_seed, false, allocator, error)
+                          : random_graph(arena, current_seed, allocator, error);
     tg_plan_free(tg_compile(graph, NULL, error));
     /* The failure must not stick to the graph. */
     tg_error again = {0};
@@ -151,7 +185,7 @@ static void trace_and_compile(tg_allocator allocator, void *context, tg_error *e
 static void each_allocation_may_fail(void **state) {
     (void)state;
     for (current_seed = first_seed; current_seed <= first_seed + seed_count / 30; current_seed++)
-        assert_true(fail_each_allocation(trace_and_compile, NULL) > 20);
+        assert_true(fail_each_allocation(trace_and_compile, &(bool){current_seed % 3 == 0}) > 20);
     current_seed = 0;
 }
 
@@ -171,6 +205,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         seeded_test(every_pass_leaves_a_sound_graph),
         seeded_test(plans_agree_with_the_reference_and_stay_in_their_reserve),
+        seeded_test(transforms_agree_with_the_reference_and_with_other_spellings),
         seeded_test(each_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
