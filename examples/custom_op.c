@@ -6,9 +6,11 @@
 static bool infer(const tg_inference *node, tg_error *err) {
     const tg_fact *x = node->inputs[0];
     const tg_fact *y = node->inputs[1];
-    if (x->dtype != TG_F32 || y->dtype != TG_F32 || node->output_count != 2)
-        return tg_fail(err, TG_ERROR_SHAPE, "it takes f32, and has two outputs");
-    tg_require_equal(node->trace, tg_shape_count(&x->shape), tg_shape_count(&y->shape));
+    if (x->dtype != TG_F32 || y->dtype != TG_F32 || x->shape.rank != y->shape.rank ||
+        node->output_count != 2)
+        return tg_fail(err, TG_ERROR_SHAPE, "it takes f32 of one shape, and has two outputs");
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        tg_require_equal(node->trace, x->shape.dims[axis], y->shape.dims[axis]);
     node->outputs[0] = node->outputs[1] = *x;
     return true;
 }
