@@ -11,6 +11,11 @@ static tg_var plus(tg_var x, double term) {
     return tg_add(x, tg_number(term));
 }
 
+/* For a slope of several steps, which 16 bits would overflow or round away. */
+static tg_var wide(tg_var x) {
+    return tg_cast(x, tgi_wide(tg_var_dtype(x)));
+}
+
 static tg_var one_minus(tg_var x) {
     return tg_sub(tg_number(1), x);
 }
@@ -52,7 +57,7 @@ static tg_var power_slope(tg_var a, tg_var b) {
 }
 
 static tg_var over_squared_norm(tg_var x, tg_var a, tg_var b) {
-    return tg_div(x, tg_add(tg_square(a), tg_square(b)));
+    return tg_div(x, tg_add(tg_square(wide(a)), tg_square(wide(b))));
 }
 
 /* X(ID, by a, by b), from the cotangent `g`, the operands and the result `y`. */
@@ -67,9 +72,9 @@ static tg_var over_squared_norm(tg_var x, tg_var a, tg_var b) {
     X(FLOOR, ZERO, ZERO)                                                                           \
     X(CEIL, ZERO, ZERO)                                                                            \
     X(ROUND, ZERO, ZERO)                                                                           \
-    X(RECIPROCAL, tg_mul(g, tg_neg(tg_square(y))), ZERO)                                           \
+    X(RECIPROCAL, tg_mul(g, tg_neg(tg_square(wide(y)))), ZERO)                                     \
     X(SQRT, tg_div(g, times(y, 2)), ZERO)                                                          \
-    X(RSQRT, tg_mul(g, times(tg_div(y, a), -0.5)), ZERO)                                           \
+    X(RSQRT, tg_mul(g, times(tg_div(wide(y), a), -0.5)), ZERO)                                     \
     X(EXP, tg_mul(g, y), ZERO)                                                                     \
     X(EXPM1, tg_mul(g, tg_exp(a)), ZERO)                                                           \
     X(LOG, tg_div(g, a), ZERO)                                                                     \
@@ -81,16 +86,16 @@ static tg_var over_squared_norm(tg_var x, tg_var a, tg_var b) {
     X(ERF, tg_mul(g, times(tg_exp(tg_neg(tg_square(a))), M_2_SQRTPI)), ZERO)                       \
     X(SIGMOID, tg_mul(g, tg_mul(y, one_minus(y))), ZERO)                                           \
     X(RELU, only_where(tg_greater(y, tg_number(0)), g), ZERO)                                      \
-    X(SILU, tg_mul(g, gated_slope(a, a)), ZERO)                                                    \
-    X(GELU, tg_mul(g, gelu_slope(a)), ZERO)                                                        \
-    X(GELU_TANH, tg_mul(g, gelu_tanh_slope(a)), ZERO)                                              \
+    X(SILU, tg_mul(g, gated_slope(wide(a), wide(a))), ZERO)                                        \
+    X(GELU, tg_mul(g, gelu_slope(wide(a))), ZERO)                                                  \
+    X(GELU_TANH, tg_mul(g, gelu_tanh_slope(wide(a))), ZERO)                                        \
     X(ADD, g, g)                                                                                   \
     X(SUB, g, tg_neg(g))                                                                           \
     X(MUL, tg_mul(g, b), tg_mul(g, a))                                                             \
-    X(DIV, tg_div(g, b), tg_mul(g, tg_neg(tg_div(y, b))))                                          \
+    X(DIV, tg_div(g, b), tg_mul(g, tg_neg(tg_div(wide(y), b))))                                    \
     X(FLOOR_DIV, ZERO, ZERO)                                                                       \
     X(MOD, g, tg_mul(g, tg_neg(tg_floor_div(a, b))))                                               \
-    X(POW, tg_mul(g, power_slope(a, b)),                                                           \
+    X(POW, tg_mul(g, power_slope(wide(a), wide(b))),                                               \
       tg_mul(g, tg_mul(y, tg_log(tg_where(is_zero(a), tg_number(1), a)))))                         \
     X(ATAN2, tg_mul(g, over_squared_norm(b, a, b)), tg_mul(g, over_squared_norm(tg_neg(a), a, b))) \
     X(MINIMUM, share(g, a, b, y), share(g, b, a, y))                                               \

@@ -61,6 +61,16 @@ static void narrow_floats_keep_their_dtype(void) {
     expect(slope(tg_broadcast(one, TG_SHAPE(1024)), one), "bf16[] 1024");
 }
 
+static void slopes_of_narrow_floats_do_not_overflow_on_the_way(void) {
+    const tg_var x = given("f16[2] 80 -256");
+    expect(slope(tg_gelu_tanh(x), x), "f16[2] 1 0");
+    const tg_var large = given("f16[] 256");
+    expect(slope(tg_mul(tg_atan2(large, given("f16[] 256")), tg_number(512)), large), "f16[] 1");
+    const tg_var small = given("f16[] 0.0009765625");
+    expect(slope(tg_mul(tg_reciprocal(small), tg_number(0x1p-10)), small), "f16[] -1024");
+    expect(slope(tg_mul(tg_div(tg_number(1), small), tg_number(0x1p-10)), small), "f16[] -1024");
+}
+
 static void what_a_mask_hides_has_no_effect(void) {
     const tg_var x[] = {given("f32[1,1,2,1] 1 2"), given("f32[1,1,2,1] 1 nan"),
                         given("f32[1,1,2,1] 3 inf")};
@@ -195,6 +205,7 @@ int main(void) {
         op_test(stopping_and_nesting),
         op_test(an_inner_value_can_be_an_input),
         op_test(narrow_floats_keep_their_dtype),
+        op_test(slopes_of_narrow_floats_do_not_overflow_on_the_way),
         op_test(what_a_mask_hides_has_no_effect),
         op_test(each_example_can_have_its_gradient),
         cmocka_unit_test(a_gradient_has_the_structure_of_its_model),
