@@ -55,40 +55,39 @@ VEC_INLINE vec_uint quads_at(int64_t first) {
     return load_words(quads) + (uint32_t)(first / 4);
 }
 
-/* The largest magnitudes, each with its quad in place of its lowest bits. */
-VEC_INLINE vec peak_lanes(const float *x, int64_t size) {
-    vec largest = vec_zero();
+/* Each lane's two largest magnitudes, with their quads in place of their lowest bits. */
+VEC_INLINE void find_peaks(const float *x, int64_t size, vec *largest, vec *second) {
+    vec most = vec_zero(), next = vec_zero();
+    VEC_UNROLL
     for (int64_t i = 0; i < size; i += VEC_LANES) {
         const vec_uint magnitudes = (vec_uint)vec_load(x + i) & (INT32_MAX - QUAD_MASK);
-        largest = vec_max((vec)(magnitudes | quads_at(i)), largest);
+        const vec tagged = (vec)(magnitudes | quads_at(i));
+        if (i)
+            next = i == VEC_LANES ? vec_min(tagged, most) : vec_max(vec_min(tagged, most), next);
+        most = i ? vec_max(tagged, most) : tagged;
     }
-    return largest;
+    *largest = most;
+    *second = next;
 }
 
-VEC_INLINE vec largest_outside(const float *x, int64_t size, uint32_t quad) {
-    vec largest = vec_zero();
-    for (int64_t i = 0; i < size; i += VEC_LANES) {
-        const vec_uint others = (vec_uint)(quads_at(i) != quad);
-        largest = vec_max((vec)((vec_uint)vec_load(x + i) & INT32_MAX & others), largest);
-    }
-    return largest;
-}
-
-/* The magnitude that each group's steps reach. Any outlier gets its quad. */
+/* The magnitude that each group's steps reach, to within a millionth. Any outlier gets its quad. */
 VEC_INLINE vec find_limits(const batch *groups, int64_t size) {
     const int count = groups->count;
-    vec parts[VEC_LANES];
+    vec largest[VEC_LANES], second[VEC_LANES];
     for (int i = 0; i < count; i++)
-        parts[i] = tgi_has_outlier(size) ? peak_lanes(groups->values[i], size)
-                                         : largest_outside(groups->values[i], size, QUAD_MASK);
-    const vec_uint peaks = (vec_uint)largest_lanes(parts, count);
+        find_peaks(groups->values[i], size, &largest[i], &second[i]);
+    const vec_uint peaks = (vec_uint)largest_lanes(largest, count);
+    const vec peak_sizes = (vec)(peaks & ~(uint32_t)QUAD_MASK);
     if (!tgi_has_outlier(size))
-        return (vec)peaks;
+        return peak_sizes;
     for (int i = 0; i < count; i++) {
+        /* A lane holds no two values of one quad. */
+        const vec_uint is_peak = (vec_uint)((((vec_uint)largest[i] ^ peaks[i]) & QUAD_MASK) == 0);
+        largest[i] = (vec)(((vec_uint)second[i] & is_peak) | ((vec_uint)largest[i] & ~is_peak));
         groups->outliers[i]->quad = peaks[i] & QUAD_MASK;
-        parts[i] = largest_outside(groups->values[i], size, peaks[i] & QUAD_MASK);
     }
-    return vec_max(largest_lanes(parts, count), (vec)(peaks | QUAD_MASK) * 0.5F);
+    const vec_uint others = (vec_uint)largest_lanes(largest, count) & ~(uint32_t)QUAD_MASK;
+    return vec_max((vec)others, peak_sizes * 0.5F);
 }
 
 VEC_INLINE vec within_limit(vec shifted) {
@@ -133,19 +132,17 @@ VEC_INLINE void round_group(const batch *groups, int index, int64_t size, vec in
         previous = kept;
     }
     *sum = total;
-    *row_term = terms;
+    *row_term =
+        vec_select(vec_first_lanes(VEC_LANES / TGI_RUN_QUADS * WINOGRAD_QUADS), terms, vec_zero());
 }
 
 VEC_INLINE vec_uint negated_integers(vec x) {
     return tgi_f32_bits(shifter) - (vec_uint)(x + shifter);
 }
 
-VEC_INLINE vec_uint negated_row_terms(vec *terms, int count, int64_t size) {
+VEC_INLINE vec_uint negated_row_terms(const vec *terms, int count, int64_t size) {
     if (VEC_LANES != TGI_RUN || size == TGI_RUN)
         return (vec_uint){0};
-    for (int i = 0; i < count; i++)
-        terms[i] = vec_select(vec_first_lanes(VEC_LANES / TGI_RUN_QUADS * WINOGRAD_QUADS), terms[i],
-                              vec_zero());
     vec sums[2];
     sum_lanes(terms, count, sums);
     return negated_integers(sums[0] + sums[1]);

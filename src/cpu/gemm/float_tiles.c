@@ -1,15 +1,15 @@
 /* Dense weights times f32 or bf16 activations. Compiled once per tier. */
 #include "cpu/gemm/panel.h"
 
-/* Tiles that widen 16-bit weights as they go serve few rows, and stop at WIDENING_ROWS. */
+/* Tiles that convert weights as they go serve few rows, and stop at CONVERTING_ROWS. */
 #if defined(TGI_BUILD_AVX512)
-enum { TILE_ROWS = 6, WIDENING_ROWS = 4, STREAM_ROWS = 4, DIRECT_ROWS = 36, DEPTH = 512 };
+enum { TILE_ROWS = 6, CONVERTING_ROWS = 4, STREAM_ROWS = 4, DIRECT_ROWS = 36, DEPTH = 512 };
 #elif defined(TGI_BUILD_AVX2)
-enum { TILE_ROWS = 6, WIDENING_ROWS = 4, STREAM_ROWS = 2, DIRECT_ROWS = 24, DEPTH = 512 };
+enum { TILE_ROWS = 6, CONVERTING_ROWS = 4, STREAM_ROWS = 2, DIRECT_ROWS = 24, DEPTH = 512 };
 #elif defined(TGI_BUILD_NEON)
-enum { TILE_ROWS = 6, WIDENING_ROWS = 4, STREAM_ROWS = 0, DIRECT_ROWS = 8, DEPTH = 512 };
+enum { TILE_ROWS = 6, CONVERTING_ROWS = 4, STREAM_ROWS = 0, DIRECT_ROWS = 8, DEPTH = 512 };
 #else
-enum { TILE_ROWS = 4, WIDENING_ROWS = 2, STREAM_ROWS = 0, DIRECT_ROWS = 2, DEPTH = 512 };
+enum { TILE_ROWS = 4, CONVERTING_ROWS = 2, STREAM_ROWS = 0, DIRECT_ROWS = 2, DEPTH = 512 };
 #endif
 enum { BLOCK_PANELS = (MAX_VECTORS + PANEL_VECTORS - 1) / PANEL_VECTORS };
 
@@ -20,10 +20,19 @@ typedef struct tile_kind {
     bool paired;    /* x is bf16 too, and a word of each makes two products */
 } tile_kind;
 
-/* `half` picks one of the two k in a line of 16-bit weights. */
+/*
+ * `half` picks one of the two k in a line of 16-bit weights. Paired f32 weights take two lines, or
+ * with `half` only the last one.
+ */
 VEC_INLINE vec load_weights(tile_kind kind, const char *line, int64_t column, int64_t half) {
     if (kind.dtype == TG_F16)
         return vec_load_f16((const uint16_t *)line + half * TGI_PANEL + column);
+#if defined(TGI_BUILD_AVX512)
+    if (kind.dtype == TG_F32 && kind.paired) {
+        const vec odd = half ? vec_zero() : vec_load((const float *)line + TGI_PANEL + column);
+        return (vec)interleave_halves(round_to_bf16(vec_load((const float *)line + column), odd));
+    }
+#endif
     const vec_uint words = load_words(line + column * 4);
     if (kind.dtype == TG_F32 || kind.paired)
         return (vec)words;
@@ -63,9 +72,14 @@ VEC_INLINE void add_step(tile_kind kind, cursor *at, int64_t half,
     at->x += at->x_step;
 }
 
-/* But for a last half line that is not paired. */
-VEC_INLINE int64_t lines_of(const tgi_gemm_block *block, tile_kind kind) {
-    return kind.dtype == TG_F32 ? block->depth : (block->depth + kind.paired) / 2;
+/* Whether the tile converts its weights as it goes, two k at a time. */
+VEC_INLINE bool converts(tile_kind kind) {
+    return (kind.dtype == TG_F32) == kind.paired;
+}
+
+/* But for a last odd k of a tile that converts. */
+VEC_INLINE int64_t steps_of(const tgi_gemm_block *block, tile_kind kind) {
+    return converts(kind) ? block->depth / 2 : (block->depth + kind.paired) >> kind.paired;
 }
 
 VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, int64_t row,
@@ -81,16 +95,17 @@ VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, int64
                  .panel_stride = block->panel_stride,
                  .column = column % TGI_PANEL};
     const bool has_halves = kind.dtype != TG_F32 && !kind.paired;
-    const int64_t line_stride = block->line_stride;
-    for (int64_t left = lines_of(block, kind); left > 0; left--, at.line += line_stride) {
+    const bool narrows = kind.dtype == TG_F32 && kind.paired;
+    const int64_t line_stride = block->line_stride << narrows;
+    for (int64_t left = steps_of(block, kind); left > 0; left--, at.line += line_stride) {
         if (kind.rows > 1 || kind.vectors < PANEL_VECTORS)
             prefetch(ahead, kind.vectors > PANEL_VECTORS ? 2 : 1, block->ahead_stride);
         add_step(kind, &at, 0, sums);
         if (has_halves)
             add_step(kind, &at, 1, sums);
     }
-    if (has_halves && block->depth % 2)
-        add_step(kind, &at, 0, sums);
+    if (converts(kind) && block->depth % 2)
+        add_step(kind, &at, narrows, sums);
     store_sums(block, to, kind.rows, kind.vectors, sums);
 }
 
@@ -122,10 +137,10 @@ VEC_INLINE void multiply_rows(tile_kind kind, const tgi_gemm_block *block, int64
 
 VEC_INLINE void multiply_block(const tgi_gemm_block *block, tg_dtype dtype, bool paired) {
     const tile_kind kind = {.dtype = dtype, .paired = paired};
-    const int height = dtype == TG_F32 || paired ? TILE_ROWS : WIDENING_ROWS;
+    const int height = converts(kind) ? CONVERTING_ROWS : TILE_ROWS;
     const int64_t tiles =
         block->rows / height * tiles_across(height) + tiles_across(block->rows % height);
-    lookahead ahead = look_ahead(block, tiles * lines_of(block, kind));
+    lookahead ahead = look_ahead(block, tiles * steps_of(block, kind));
     int64_t row = 0;
     for (; row + height <= block->rows; row += height) {
         prefetch_upcoming(block, row, height);
@@ -161,8 +176,15 @@ static void multiply(const tgi_gemm_block *block) {
 }
 
 #if defined(TGI_BUILD_AVX512)
-static void multiply_bf16(const tgi_gemm_block *block) {
+static __attribute__((noinline)) void multiply_bf16(const tgi_gemm_block *block) {
     multiply_block(block, TG_BF16, true);
+}
+
+static void multiply_as_bf16(const tgi_gemm_block *block) {
+    if (block->format.dtype == TG_BF16)
+        multiply_bf16(block);
+    else
+        multiply_block(block, TG_F32, true);
 }
 
 /* Rows are padded with zeros to whole lines of 32. */
@@ -184,22 +206,22 @@ static bool round_bf16(const tgi_rows *x, int64_t first, int64_t rows, int64_t k
 /* From f32 weights, under TG_PRECISION_FAST. */
 static void narrow(const tgi_weight_format *format, const char *from, char *to, int64_t depth) {
     (void)format;
-    const float *values = (const float *)from;
+    const tile_kind kind = {.dtype = TG_F32, .paired = true};
     for (int64_t k = 0; k < depth; k += 2, to += TGI_LINE) {
         VEC_UNROLL
         for (int64_t column = 0; column < TGI_PANEL; column += VEC_LANES) {
-            const float *even = values + k * TGI_PANEL + column;
-            const vec odd = k + 1 < depth ? vec_load(even + TGI_PANEL) : vec_zero();
-            store_words(to + column * 4, interleave_halves(round_to_bf16(vec_load(even), odd)));
+            store_words(to + column * 4,
+                        (vec_uint)load_weights(kind, from + k * TGI_LINE, column, k + 1 == depth));
         }
     }
 }
 
 const tgi_gemm_method tgi_gemm_bf16_avx512 = {.round = round_bf16,
-                                              .multiply = multiply_bf16,
+                                              .multiply = multiply_as_bf16,
                                               .expand = narrow,
                                               .multiply_expanded = multiply_bf16,
                                               .stream_rows = TILE_ROWS,
+                                              .direct_rows = 16,
                                               .panels = BLOCK_PANELS,
                                               .depth = DEPTH};
 #endif
