@@ -387,7 +387,7 @@ static void float_codes_take_the_largest_and_smallest_scales(void **state) {
     decode_weight(&w);
     const tg_view x = dirty_matrix(*state, TG_F32, 32, 32);
     for (int i = 0; i < 32 * 32; i++)
-        ((float *)x.data)[i] = i % 33 == 0;
+        ((float *)x.data)[i] = i % 33 ? 0 : 1;
     for (int tier = 0; tier_at(tier); tier++) {
         for (int64_t rows = 1; rows <= 32; rows *= 32) {
             const tg_view result = multiply(*state, narrow_view(x, 0, 0, rows), &w,

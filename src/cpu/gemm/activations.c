@@ -117,23 +117,23 @@ VEC_INLINE void round_group(const batch *groups, int index, int64_t size, vec in
     const int64_t run_stride = groups->run_stride;
     const vec shift = vec_broadcast(shifter);
     vec terms = has_outlier ? round_excess(x, inverse, groups->outliers[index]) : vec_zero();
-    vec total = vec_zero(), previous = vec_zero();
+    vec total = vec_zero(), kept[TGI_WIDEST_GROUP / VEC_LANES];
     VEC_UNROLL
     for (int64_t i = 0; i < size; i += VEC_LANES) {
         if (i * 4 % TGI_ALIGNMENT == 0)
             __builtin_prefetch(x + i + VEC_LANES * size); /* the next batch */
         const vec steps = vec_fma(vec_load(x + i), inverse, shift);
-        const vec kept = has_outlier ? within_limit(steps) : steps;
-        store_low_bytes(to + i / TGI_RUN * run_stride + i % TGI_RUN, (vec_uint)kept);
+        const int64_t v = i / VEC_LANES;
+        kept[v] = has_outlier ? within_limit(steps) : steps;
+        store_low_bytes(to + i / TGI_RUN * run_stride + i % TGI_RUN, (vec_uint)kept[v]);
         total += steps - shift;
         /* Only a tier whose vector is a run has Winograd's tiles. */
-        if (VEC_LANES == TGI_RUN && i / TGI_RUN % 2)
-            terms = vec_fma(previous - (shifter - TGI_INT8_LIMIT), kept - shift, terms);
-        previous = kept;
+        if (VEC_LANES == TGI_RUN && v % 2)
+            terms = vec_fma(kept[v - 1] - (shifter - TGI_INT8_LIMIT), kept[v] - shift, terms);
     }
     *sum = total;
-    *row_term =
-        vec_select(vec_first_lanes(VEC_LANES / TGI_RUN_QUADS * WINOGRAD_QUADS), terms, vec_zero());
+    *row_term = vec_select(vec_first_lanes((int64_t)VEC_LANES / TGI_RUN_QUADS * WINOGRAD_QUADS),
+                           terms, vec_zero());
 }
 
 VEC_INLINE vec_uint negated_integers(vec x) {
@@ -180,10 +180,10 @@ static void round_batch(batch *groups) {
         return;
     if (groups->size == TGI_WIDEST_GROUP)
         round_sized(groups, TGI_WIDEST_GROUP);
-    else if (groups->size == TGI_RUN)
-        round_sized(groups, TGI_RUN);
-    else
+    else if (tgi_has_outlier(groups->size))
         round_sized(groups, (int64_t)2 * TGI_RUN);
+    else
+        round_sized(groups, TGI_RUN);
     groups->count = 0;
 }
 

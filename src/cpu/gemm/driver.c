@@ -391,7 +391,7 @@ static void run_panels(const pass *work, int64_t batch, int64_t block, int64_t f
     for (int i = 0; gemm->batch_rank && i < 3; i++)
         at.offsets[i] = tgi_view_offset(gemm->batch_views[i], gemm->batch_rank, batch);
     const int64_t longest =
-        STRIP_PANELS * tgi_max(1, SPAN_SUMS / (STRIP_PANELS * TGI_PANEL) / at.rows);
+        STRIP_PANELS * tgi_max(1, SPAN_SUMS / (STRIP_PANELS * TGI_PANEL) / tgi_max(at.rows, 1));
     for (int i = 0; i < gemm->output_count; i++) {
         const int64_t panels = tgi_ceil_div(gemm->outputs[i].n, TGI_PANEL);
         const int64_t stop = tgi_min(end, panels);

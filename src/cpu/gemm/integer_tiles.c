@@ -214,10 +214,10 @@ VEC_INLINE void multiply_tile(tile_kind kind, const stretch *part, const char *x
         codes += kind.winograd ? TGI_LINE : 0;
         group += kind.winograd ? TGI_LINE : 0;
         if (is_tall)
-            prefetch_share(ahead, kind.rows * kind.vectors * runs);
+            prefetch_share(ahead, runs * kind.rows * kind.vectors);
         do {
             if (!is_tall && prefetches(kind, kind.rows))
-                prefetch_share(ahead, kind.rows * kind.vectors * step);
+                prefetch_share(ahead, step * kind.rows * kind.vectors);
             if (kind.rows == TILE_ROWS)
                 prefetch_x(x + next_tile, step);
             add_runs(kind, x, codes, kind.bits % 2 ? run : 0, dots);
@@ -392,7 +392,7 @@ static void multiply_by(const tgi_gemm_block *block, expansion *widen, tiles *mu
     const int64_t length = block->rows > FEW_ROWS ? block->depth : TGI_SLAB;
     /* Wide vectors keep up with memory for several rows, and prefetching would slow them. */
     const bool keeps_up = !widen && VEC_LANES > 4 && format->quant.bits % 4 == 0 &&
-                          block->rows * 32 <= format->quant.bits * VEC_LANES;
+                          block->rows <= format->quant.bits * VEC_LANES / 32;
     float *factors = (float *)block->spare;
     char *bytes = block->spare + tgi_field_count(format, tgi_min(length, block->depth)) * TGI_LINE;
     stretch part = {*block, factors, block->rounding.group_size / TGI_RUN};

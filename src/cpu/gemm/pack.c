@@ -245,7 +245,7 @@ static void pack_blocks(const tgi_weight_format *format, const tgi_tile *part, i
 static void pack_slabs(const tgi_weight_format *format, const tgi_tile *parts, int64_t rows,
                        int64_t depth, char *to) {
     const int count = tgi_quant_part_count(format->quant);
-    tgi_tile slab[TGI_MAX_PARTS] = {0};
+    tgi_tile slab[TGI_MAX_PARTS] = {parts[0], parts[0], parts[0]};
     int64_t slab_bytes[TGI_MAX_PARTS];
     for (int part = 0; part < count; part++) {
         slab[part] = parts[part];
