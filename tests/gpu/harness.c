@@ -127,6 +127,12 @@ tg_plan *compile_on_gpu(const tg_graph *graph, const tg_compile_options *options
         return tg_compile(graph, options, err);
     changed.device = gpu;
     tg_plan *plan = tg_compile(graph, &changed, err);
+    /* A test's other dtypes are still worth running. */
+    if (err && err->code == TG_ERROR_UNSUPPORTED && strstr(err->message, "has no f64")) {
+        print_message("Skipping a graph, which runs on the CPU instead: %s.\n", err->message);
+        *err = (tg_error){0};
+        return tg_compile(graph, options, err);
+    }
     tg_runner *runner = tg_runner_new(plan, NULL, err);
     host_steps = runner ? count_host_steps(runner) : 0;
     tg_runner_free(runner);

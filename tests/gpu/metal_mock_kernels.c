@@ -4,6 +4,7 @@
 #include "tensor/dtype.h"
 
 #include <dlfcn.h>
+#include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,10 +71,16 @@ static struct {
     mock_kernel *kernel;
     const void *arguments;
     uint32_t group, thread, ended;
-    bool has_barriers;
-    ucontext_t scheduler, threads[MOCK_GROUP_SIZE];
+    bool has_stacks, has_barriers;
+    jmp_buf scheduler, threads[MOCK_GROUP_SIZE];
     _Alignas(64) char stacks[MOCK_GROUP_SIZE][STACK_SIZE];
 } now;
+
+/* swapcontext would make a system call each time. */
+static void switch_stacks(jmp_buf from, jmp_buf to) {
+    if (!_setjmp(from))
+        _longjmp(to, 1);
+}
 
 void mock_barrier(void);
 float mock_widen(uint16_t bits);
@@ -81,7 +88,7 @@ uint16_t mock_narrow(float value);
 
 void mock_barrier(void) {
     mock_require(now.has_barriers, "all threads of a group reach a barrier, or none");
-    swapcontext(&now.threads[now.thread], &now.scheduler);
+    switch_stacks(now.threads[now.thread], now.scheduler);
 }
 
 float mock_widen(uint16_t bits) {
@@ -97,30 +104,44 @@ static void run_thread(void) {
     now.ended++;
 }
 
-static void start_thread(void) {
-    ucontext_t *context = &now.threads[now.thread];
-    getcontext(context);
-    context->uc_stack = (stack_t){.ss_sp = now.stacks[now.thread], .ss_size = STACK_SIZE};
-    context->uc_link = &now.scheduler;
-    makecontext(context, run_thread, 0);
-    swapcontext(&now.scheduler, context);
+static void serve(void) {
+    for (;;) {
+        switch_stacks(now.threads[now.thread], now.scheduler);
+        run_thread();
+    }
 }
 
-/* If the first thread meets no barrier, the others need no stacks. */
+static void make_stack(void) {
+    ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = (stack_t){.ss_sp = now.stacks[now.thread], .ss_size = STACK_SIZE};
+    makecontext(&context, serve, 0);
+    if (!_setjmp(now.scheduler))
+        setcontext(&context);
+}
+
+static void resume_thread(void) {
+    switch_stacks(now.scheduler, now.threads[now.thread]);
+}
+
+/* If the first thread meets no barrier, the others are plain calls. */
 static void run_group(void) {
     now.thread = now.ended = 0;
     now.has_barriers = true;
-    start_thread();
+    resume_thread();
     now.has_barriers = !now.ended;
     for (now.thread = 1; now.thread < MOCK_GROUP_SIZE; now.thread++)
-        (now.has_barriers ? start_thread : run_thread)();
+        (now.has_barriers ? resume_thread : run_thread)();
     while (!now.ended)
         for (now.thread = 0; now.thread < MOCK_GROUP_SIZE; now.thread++)
-            swapcontext(&now.scheduler, &now.threads[now.thread]);
+            resume_thread();
     mock_require(now.ended == MOCK_GROUP_SIZE, "all threads of a group reach a barrier, or none");
 }
 
 void mock_run(mock_kernel *kernel, const void *arguments, uint32_t groups) {
+    for (now.thread = 0; !now.has_stacks && now.thread < MOCK_GROUP_SIZE; now.thread++)
+        make_stack();
+    now.has_stacks = true;
     now.kernel = kernel;
     now.arguments = arguments;
     for (now.group = 0; now.group < groups; now.group++)
