@@ -32,6 +32,11 @@ models_dep = declare_dependency(
 
 executable('train', 'train.c', dependencies: models_dep)
 
+stb = dependency('stb', required: get_option('images'), include_type: 'system')
+if stb.found()
+  executable('classify', 'classify.c', 'common/image.c', dependencies: [models_dep, stb])
+endif
+
 if tgraph_text_dep.found()
   executable('finetune', 'finetune.c', 'common/vocabulary.c',
     dependencies: [models_dep, tgraph_text_dep])

@@ -22,6 +22,7 @@ have() {
     libxxhash-dev) pkg-config --exists libxxhash ;;
     libpcre2-dev) pkg-config --exists libpcre2-8 ;;
     libutf8proc-dev) pkg-config --exists libutf8proc ;;
+    libstb-dev) pkg-config --exists stb ;;
     libcmocka-dev) pkg-config --exists cmocka ;;
     libclang-rt-dev) compgen -G "$(clang -print-runtime-dir)/libclang_rt.asan*" ;;
     opencl-c-headers) "${CC:-cc}" -E - <<<'#include <CL/cl.h>' ;;
@@ -56,15 +57,16 @@ need() {
         </dev/null >&2 || fail "could not install these packages: ${missing[*]}"
 }
 
-# need_to_build [text] [tests]: the packages for the library and for these optional parts.
+# need_to_build [text] [images] [tests]: the packages for the library and for these optional parts.
 need_to_build() {
     local packages=(gcc libc6-dev meson ninja-build pkg-config libjansson-dev libxxhash-dev)
     [[ $* != *text* ]] || packages+=(libpcre2-dev libutf8proc-dev)
+    [[ $* != *images* ]] || packages+=(libstb-dev)
     [[ $* != *tests* ]] || packages+=(libcmocka-dev)
     need "${packages[@]}"
 }
 
-# configure [text] [tests]: makes the build folder, with these optional parts turned on.
+# configure [text] [images] [tests]: makes the build folder, with these optional parts turned on.
 configure() {
     need_to_build "$@"
     [[ -f $build/build.ninja ]] || quietly meson setup "$build" "$root"

@@ -1,4 +1,4 @@
-"""ResNets beside ONNX Runtime. Run as a program, this is that peer, and answers as timing.h says."""
+"""ResNets beside ONNX Runtime. As a program, this is that peer, and answers as timing.h says."""
 
 import sys
 from dataclasses import dataclass, field
