@@ -29,6 +29,16 @@ static void a_reduction_follows_its_operand(void **state) {
     assert_string_equal(steps_of(runner_for(finish())), "exp | sum | softmax");
 }
 
+static void a_stencil_reads_the_old_state(void **state) {
+    (void)state;
+    const tg_var field = square_state(0);
+    const tg_var image = tg_reshape(field, TG_SHAPE(1, 1, SIDE, SIDE));
+    tg_output(trace, "y", tg_input(trace, "x", TG_F32, TG_SHAPE(1)));
+    const tg_pool_options around = {.window = {3, 3}, .stride = {1, 1}, .padding = {1, 1}};
+    tg_assign(field, tg_reshape(tg_neg(tg_max_pool(image, &around)), TG_SHAPE(SIDE, SIDE)));
+    assert_string_equal(steps_of(runner_for(finish())), "max_pool | copy | neg");
+}
+
 static tg_var random_node(uint64_t *seed, const tg_var *pool, int count) {
     const tg_var a = pool[random_between(seed, 0, count - 1)];
     const tg_var b = pool[random_between(seed, 0, count - 1)];
@@ -83,6 +93,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         workbench_test(a_chain_of_updates_copies_nothing),
         workbench_test(a_reduction_follows_its_operand),
+        workbench_test(a_stencil_reads_the_old_state),
         workbench_test(every_op_sees_the_old_states),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

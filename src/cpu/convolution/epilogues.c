@@ -87,6 +87,7 @@ bool tgi_merge_epilogues(tgi_schedule *schedule, const tgi_target *target, tg_er
     for (size_t at = schedule->steps.count; uses && at-- > first;) {
         const int buffer = takes_epilogue(&steps[at]) ? steps[at].results[0]->buffer : -1;
         if (buffer >= 0 && uses[buffer].reads == 1 &&
+            uses[buffer].reader < steps + schedule->first_commit &&
             schedule->buffers.items[buffer].kind == TGI_BUFFER_WORK)
             join(&schedule->pool, &steps[at], uses[buffer].reader, err);
     }
