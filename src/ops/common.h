@@ -74,6 +74,10 @@ tg_var tgi_count_from(tg_trace *trace, tg_dim start, tg_dim length);
  */
 tg_var tgi_peak(tg_var x, tg_axes axes);
 
+/* The derivative of `tg_gelu`. Builders of elementwise ops are generated, so it has their prefix.
+ */
+tg_var tg_gelu_slope(tg_var x);
+
 /* Inference. */
 
 bool tgi_refuse(tg_error *err, const char *cause);

@@ -34,9 +34,9 @@ static tg_var gated_slope(tg_var u, tg_var x_by_slope) {
     return tg_mul(gate, plus(tg_mul(x_by_slope, one_minus(gate)), 1));
 }
 
-static tg_var gelu_slope(tg_var x) {
+static tg_var gelu_curvature(tg_var x) {
     const tg_var density = times(tg_exp(times(tg_square(x), -0.5)), M_2_SQRTPI * M_SQRT1_2 / 2);
-    return tg_add(times(plus(tg_erf(times(x, M_SQRT1_2)), 1), 0.5), tg_mul(x, density));
+    return tg_mul(density, tg_sub(tg_number(2), tg_square(x)));
 }
 
 static tg_var gelu_tanh_slope(tg_var x) {
@@ -87,8 +87,9 @@ static tg_var over_squared_norm(tg_var x, tg_var a, tg_var b) {
     X(SIGMOID, tg_mul(g, tg_mul(y, one_minus(y))), ZERO)                                           \
     X(RELU, only_where(tg_greater(y, tg_number(0)), g), ZERO)                                      \
     X(SILU, tg_mul(g, gated_slope(wide(a), wide(a))), ZERO)                                        \
-    X(GELU, tg_mul(g, gelu_slope(wide(a))), ZERO)                                                  \
+    X(GELU, tg_mul(g, tg_gelu_slope(wide(a))), ZERO)                                               \
     X(GELU_TANH, tg_mul(g, gelu_tanh_slope(wide(a))), ZERO)                                        \
+    X(GELU_SLOPE, tg_mul(g, gelu_curvature(wide(a))), ZERO)                                        \
     X(ADD, g, g)                                                                                   \
     X(SUB, g, tg_neg(g))                                                                           \
     X(MUL, tg_mul(g, b), tg_mul(g, a))                                                             \

@@ -76,6 +76,8 @@ static inline uint64_t tgi_integer_power(uint64_t base, uint64_t exponent) {
     TGI_FRACTION(X, GELU, gelu, 1, a / 2 * erfc(-0.7071067811865476 * a))                          \
     TGI_FRACTION(X, GELU_TANH, gelu_tanh, 1,                                                       \
                  a / (1 + exp(-1.5957691216057308 * (a + 0.044715 * a * a * a))))                  \
+    TGI_FRACTION(X, GELU_SLOPE, gelu_slope, 1,                                                     \
+                 erfc(-0.7071067811865476 * a) / 2 + 0.3989422804014327 * a * exp(-a * a / 2))     \
     TGI_WRAPPING(X, ADD, add, 2, TGI_TAKES_ALL, a + b)                                             \
     TGI_WRAPPING(X, SUB, sub, 2, TGI_TAKES_NUMBERS, a - b)                                         \
     TGI_WRAPPING(X, MUL, mul, 2, TGI_TAKES_ALL, a * b)                                             \

@@ -79,6 +79,17 @@ static void cross_entropy(void **state) {
     }
 }
 
+static void build_gelu(tg_trace *trace, const tg_var *in, const void *context, tg_var *outputs) {
+    (void)trace, (void)context;
+    const tg_var x = tg_mul(in[0], tg_number(16));
+    pull_back(tg_gelu(x), tg_number(1), &x, 1, outputs);
+}
+
+static void gelu(void **state) {
+    const tg_view x = floats(*state, TG_VIEW(NULL, TG_F32, 5001));
+    assert_matches_reference(*state, &(kernel_case){build_gelu, NULL, {x}, "map", 3e-7});
+}
+
 static void build_take(tg_trace *trace, const tg_var *in, const void *axis, tg_var *outputs) {
     (void)trace;
     pull_back(tg_take(in[0], in[1], *(const int *)axis), in[2], in, 1, outputs);
@@ -237,6 +248,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(norms),
         arena_test(cross_entropy),
+        arena_test(gelu),
         arena_test(take),
         arena_test(attention),
         arena_test(a_key_that_is_not_seen_spreads_nothing),

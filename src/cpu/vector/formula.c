@@ -112,6 +112,7 @@ VECTOR_OP(op_relu, vec_max(vec_zero(), a))
 VECTOR_OP(op_silu, a * vec_sigmoid(a))
 VECTOR_OP(op_gelu, vec_gelu(a))
 VECTOR_OP(op_gelu_tanh, vec_gelu_tanh(a))
+VECTOR_OP(op_gelu_slope, vec_gelu_slope(a))
 VECTOR_OP(op_add, a + b)
 VECTOR_OP(op_sub, a - b)
 VECTOR_OP(op_mul, a * b)
@@ -135,6 +136,7 @@ static vector_op *const float_ops[TGI_ELEMENTWISE_COUNT] = {
     [TGI_RELU] = op_relu, [TGI_SILU] = op_silu, [TGI_GELU] = op_gelu,
     [TGI_GELU_TANH] = op_gelu_tanh, [TGI_ADD] = op_add, [TGI_SUB] = op_sub, [TGI_MUL] = op_mul,
     [TGI_DIV] = op_div, [TGI_MINIMUM] = op_minimum, [TGI_MAXIMUM] = op_maximum,
+    [TGI_GELU_SLOPE] = op_gelu_slope,
 };
 
 static vector_op *const bool_ops[TGI_ELEMENTWISE_COUNT] = {

@@ -129,6 +129,12 @@ VEC_INLINE vec vec_gelu(vec x) {
     return x * vec_select(vec_less(x, vec_zero()), tail, 1 - tail);
 }
 
+VEC_INLINE vec vec_gelu_slope(vec x) {
+    const vec half_square = 0.5F * x * x, tail = vec_normal_tail(vec_abs(x), half_square);
+    return vec_fma(x * 0.39894228F, vec_exp(-half_square),
+                   vec_select(vec_less(x, vec_zero()), tail, 1 - tail));
+}
+
 /* (1 + tanh(u)) / 2 is the sigmoid of 2u. */
 VEC_INLINE vec vec_gelu_tanh(vec x) {
     return x * vec_sigmoid(x * VEC_POLYNOMIAL(x * x, 0.0713548163F, 1.59576912F));
