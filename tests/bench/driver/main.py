@@ -11,6 +11,7 @@ import footprint_rows
 import language_rows
 import results
 import small_rows
+import training_rows
 import vision_rows
 from bench import Bench, Task, progress
 from processes import ProgramFailed
@@ -29,6 +30,7 @@ TASKS = [
     *language_rows.main_tasks(),
     *small_rows.tasks(),
     *vision_rows.tasks(),
+    *training_rows.tasks(),
     *footprint_rows.tasks(),
     *language_rows.avx2_tasks(),
     *language_rows.format_tasks(),
