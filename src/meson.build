@@ -6,6 +6,8 @@ compact_levels = {
   'tensor/dtype': '3', 'tensor/format_encode': '3',
   # What surrounds the loops of convolution.
   'cpu/depthwise': 's', 'cpu/epilogues': 's', 'cpu/filters': 's', 'cpu/windows': 's',
+  # Kernels whose loops are elsewhere.
+  'cpu/attention_backward': 's', 'cpu/backward': 's', 'cpu/transposed': 's', 'cpu/update': 's',
   # The walk.
   'tree/node': '2', 'tree/part': '2', 'tree/visit': '2',
   # Reference kernels that run for want of tuned ones.

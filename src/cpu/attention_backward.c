@@ -130,10 +130,33 @@ static void score(const head *in, float *to, float *x, int64_t stride, int64_t r
 
 /* `x` [rows, depth] times `matrix` [depth, width], which is row-major, as `sums` are. */
 static void mix(const head *in, float *sums, tgi_tile x, int64_t rows, int64_t depth,
-                const float *matrix, int64_t width) {
-    const tgi_lines lines = {matrix, width / TGI_PANEL, TGI_LINE, width * 4};
+                const float *matrix, int64_t width, const tgi_tile *upcoming) {
+    const tgi_lines lines = {
+        matrix, width / TGI_PANEL, TGI_LINE, width * 4, {upcoming[0], upcoming[1]}};
     tgi_multiply_lines(in->job->cpu->gemm->f32, &x, rows, depth, &lines, &(tgi_tile){sums, width},
                        sums != in->of_queries);
+}
+
+/* The rows of `view` that the query head `ahead` of this one uses, for prefetching; or none. */
+static tgi_tile rows_ahead(const head *in, const tg_view *view, int64_t ahead, int64_t token) {
+    const int64_t heads = in->job->attention.queries->shape[1];
+    const int64_t batch = in->batch + (in->index + ahead) / heads;
+    if (batch == view->shape[0] || view->dtype != TG_F32)
+        return (tgi_tile){0};
+    return rows_from(view, batch, (in->index + ahead) % heads * view->shape[1] / heads, token);
+}
+
+/* A head's rows lie far apart, so the CPU would not fetch them before they are wanted. */
+static void list_upcoming(const head *in, int64_t end, tgi_tile tiles[3][TGI_MAX_UPCOMING]) {
+    const tgi_call *call = in->job->call;
+    const bool is_last = end == call->operands[QUERIES]->shape[2];
+    tiles[QUERIES][0] = rows_ahead(in, call->operands[QUERIES], is_last, is_last ? 0 : end);
+    tiles[QUERIES][1] =
+        rows_ahead(in, call->operands[call->step->operand_count - 1], is_last, is_last ? 0 : end);
+    for (int i = KEYS; is_last && i <= VALUES; i++) {
+        tiles[i][0] = rows_ahead(in, call->results[i], 0, 0);
+        tiles[i][1] = rows_ahead(in, call->operands[i], 1, 0);
+    }
 }
 
 static void differentiate_block(const head *in, int64_t top, int64_t rows) {
@@ -157,10 +180,14 @@ static void differentiate_block(const head *in, int64_t top, int64_t rows) {
             in->scores + row * stride, in->slopes + row * stride, scale,
             tgi_keys_in_reach(attention, in->batch, top + row),
             call->step->result_count > BIAS ? self->keys : width);
-    mix(in, in->of_queries, (tgi_tile){in->slopes, stride, 1}, rows, reach, in->keys, self->size);
-    mix(in, in->of_keys, (tgi_tile){in->slopes, 1, stride}, reach, rows, in->queries, self->size);
+    tgi_tile upcoming[3][TGI_MAX_UPCOMING] = {0};
+    list_upcoming(in, top + rows, upcoming);
+    mix(in, in->of_queries, (tgi_tile){in->slopes, stride, 1}, rows, reach, in->keys, self->size,
+        upcoming[QUERIES]);
+    mix(in, in->of_keys, (tgi_tile){in->slopes, 1, stride}, reach, rows, in->queries, self->size,
+        upcoming[KEYS]);
     mix(in, in->of_values, (tgi_tile){in->scores, 1, stride}, reach, rows, in->cotangents,
-        self->value_size);
+        self->value_size, upcoming[VALUES]);
     store_scaled(self, rows_from(call->results[QUERIES], in->batch, in->index, top), in->of_queries,
                  self->size, attention->scale, rows, size);
     if (call->step->result_count > BIAS)

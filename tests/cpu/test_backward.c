@@ -184,6 +184,26 @@ static void a_key_that_is_not_seen_spreads_nothing(void **state) {
             assert_true(isfinite(tg_view_get(outputs.views[i], j)));
 }
 
+static void build_live(tg_trace *trace, const tg_var *in, const void *context, tg_var *outputs) {
+    (void)trace, (void)context;
+    pull_back(tg_project(in[0], (tg_weight){in[1]}), in[2], in, 2, outputs);
+}
+
+static void weights_in_training(void **state) {
+    static const int64_t shapes[][3] = {{301, 141, 160}, {256, 50, 32}, {20, 100, 33}};
+    for (size_t i = 0; i < COUNT(shapes); i++) {
+        const int64_t rows = shapes[i][0], n = shapes[i][1], k = shapes[i][2];
+        assert_matches_reference(*state,
+                                 &(kernel_case){build_live,
+                                                NULL,
+                                                {floats(*state, TG_VIEW(NULL, TG_F32, rows, k)),
+                                                 floats(*state, TG_VIEW(NULL, TG_F32, n, k)),
+                                                 floats(*state, TG_VIEW(NULL, TG_F32, rows, n))},
+                                                "gemm",
+                                                1e-5});
+    }
+}
+
 typedef struct weight_case {
     tg_quant quant;
     const tg_tensor *parts[3];
@@ -252,6 +272,7 @@ int main(void) {
         arena_test(take),
         arena_test(attention),
         arena_test(a_key_that_is_not_seen_spreads_nothing),
+        arena_test(weights_in_training),
         arena_test(frozen_dense_weights),
         arena_test(weights_of_every_format),
     };

@@ -526,9 +526,11 @@ static void cut_work(pass *work, int64_t threads) {
     const int64_t strips = work->batches * tgi_ceil_div(work->panels, STRIP_PANELS);
     const int64_t wanted = tgi_min(work->tasks, (strips % threads ? 4 : 2) * threads);
     if (!work->gemm->routes) {
-        const int64_t blocks =
-            tgi_max(tgi_ceil_div(work->rows, BLOCK_ROWS),
-                    tgi_min(tgi_ceil_div(wanted, strips), work->rows / SHORTEST_BLOCK));
+        /* A result that outweighs its weight is shared by rows, as the steps that read it are. */
+        const int64_t least = work->rows > 2 * work->gemm->k ? tgi_min(threads, wanted) : 1;
+        const int64_t blocks = tgi_max(
+            tgi_ceil_div(work->rows, BLOCK_ROWS),
+            tgi_min(tgi_max(least, tgi_ceil_div(wanted, strips)), work->rows / SHORTEST_BLOCK));
         work->block_rows = tgi_round_up(tgi_ceil_div(work->rows, blocks), TGI_ROW_MULTIPLE);
         work->blocks = tgi_ceil_div(work->rows, work->block_rows);
     }

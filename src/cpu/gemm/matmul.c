@@ -1,5 +1,6 @@
 /* Matmul nodes in f32, with the transpose of b as the weight. */
 #include "cpu/gemm/driver.h"
+#include "cpu/gemm/transposed.h"
 #include "cpu/kernels.h"
 
 enum {
@@ -101,6 +102,8 @@ static bool run(const tgi_call *call, tg_error *err) {
                       multiply_tiny, (void *)call);
         return true;
     }
+    if (tgi_multiply_in_place(call))
+        return true;
     tgi_gemm gemm;
     describe(call, &gemm);
     merge_batch(&gemm, call->operands[0], call->operands[1]);

@@ -1,7 +1,3 @@
-/*
- * x times a weight [n, k] itself, from the panels that its projections use. A task takes one slab
- * of k for some rows of x. It expands and transposes a block of the weight at a time, in cache.
- */
 #include "cpu/gemm/transposed.h"
 
 #include "cpu/gemm/weight.h"
@@ -36,7 +32,10 @@ void tgi_multiply_lines(const tgi_gemm_method *method, const tgi_tile *x, int64_
                                   .line_stride = lines->line_stride,
                                   .sums = sums->data,
                                   .sums_stride = sums->row_stride,
-                                  .ahead = x->data};
+                                  .ahead = x->data,
+                                  .upcoming_count =
+                                      !!lines->upcoming[0].data + !!lines->upcoming[1].data,
+                                  .upcoming = {lines->upcoming[0], lines->upcoming[1]}};
     method->multiply_expanded(&block);
 }
 
@@ -48,6 +47,60 @@ void tgi_pack_transposed(const tgi_cpu *cpu, const float *from, int64_t stride, 
                         (char *)lines->data + row / TGI_PANEL * lines->panel_stride);
 }
 
+/* Both operands have a row for each k, so both are read where they lie, a band of k at a time. */
+enum { SIDE = 4 * TGI_PANEL, LONG_SUM = 2 * SIDE };
+
+typedef struct tiling {
+    const tgi_call *call;
+    int64_t rows, across; /* of a task's tile, and the tiles in a row of them */
+} tiling;
+
+static void multiply_tile(void *context, int64_t task, int worker) {
+    (void)worker;
+    const tiling *self = context;
+    const tgi_gemm_method *method = tgi_cpu_of(self->call->device)->gemm->f32;
+    const tg_view *a = self->call->operands[0], *b = self->call->operands[1];
+    const int64_t k = b->shape[0], n = b->shape[1], strip = method->panels * TGI_PANEL;
+    const int64_t top = task / self->across * self->rows, left = task % self->across * SIDE;
+    const int64_t rows = tgi_min(self->rows, a->shape[0] - top), band = self->rows;
+    float *result = (float *)self->call->results[0]->data + top * n + left;
+    for (int64_t first = 0; first < k; first += band) {
+        float *x = (float *)a->data + top + first * a->strides[1];
+        for (int64_t column = 0; column < tgi_min(SIDE, n - left); column += strip) {
+            float *weights = (float *)b->data + first * b->strides[0] + left + column;
+            tgi_lines lines = {weights, tgi_min(strip, n - left - column) / TGI_PANEL, TGI_LINE,
+                               b->strides[0] * 4};
+            if (first + band < k)
+                lines.upcoming[0] = (tgi_tile){weights + band * b->strides[0], b->strides[0]};
+            if (first + band < k && column < rows)
+                lines.upcoming[1] = (tgi_tile){x + band * a->strides[1] + column, a->strides[1]};
+            tgi_multiply_lines(method, &(tgi_tile){x, 1, a->strides[1]}, rows,
+                               tgi_min(band, k - first), &lines, &(tgi_tile){result + column, n},
+                               first > 0);
+        }
+    }
+}
+
+bool tgi_multiply_in_place(const tgi_call *call) {
+    const tg_view *a = call->operands[0], *b = call->operands[1];
+    if (a->rank != 2 || a->strides[0] != 1 || b->strides[1] != 1 || b->shape[1] % TGI_PANEL ||
+        b->shape[0] < LONG_SUM)
+        return false;
+    const int64_t threads = tgi_threads_count(call->device->threads);
+    const int64_t across = tgi_ceil_div(b->shape[1], SIDE);
+    const int64_t tasks = tgi_round_up(across * tgi_ceil_div(a->shape[0], SIDE), threads);
+    tiling self = {call, tgi_ceil_div(a->shape[0], tgi_ceil_div(tasks, across)), across};
+    if (self.rows < SHORTEST_BLOCK)
+        return false;
+    tgi_parallel(call->device->threads, across * tgi_ceil_div(a->shape[0], self.rows),
+                 multiply_tile, &self);
+    return true;
+}
+
+/*
+ * x times a weight [n, k] itself, from the panels that its projections use. A task takes one slab
+ * of k for some rows of x. It expands and transposes a block of the weight at a time, in cache.
+ */
 typedef struct workspace {
     _Alignas(TGI_ALIGNMENT) float packed[TGI_SLAB * TGI_PANEL], expanded[TGI_SLAB * TGI_PANEL];
     float lines[SLAB_PANELS][DEPTH * TGI_PANEL];

@@ -6,11 +6,19 @@
 
 extern const tgi_kernel tgi_project_transposed_kernel;
 
+/*
+ * Runs a matmul node whose a is transposed and whose sums are long, such as a weight's gradient,
+ * with the bits that the driver gives. False if the driver suits it better.
+ */
+bool tgi_multiply_in_place(const tgi_call *call);
+
 /* A matrix [depth, 32 * panels] of f32, or of bf16 pairs. Strides are in bytes. */
 typedef struct tgi_lines {
     const void *data;
     int64_t panels;
     int64_t panel_stride, line_stride;
+    /* Rows of f32 with the shape of the sums, to prefetch meanwhile. Those without data are not. */
+    tgi_tile upcoming[TGI_MAX_UPCOMING];
 } tgi_lines;
 
 /* Writes or `adds` x [rows, depth] times `lines` to `sums`, on the calling thread. */

@@ -3,7 +3,7 @@
 #include "cpu/vector/tier.h"
 
 /* Calls, where a tier without masks would need much code for each ragged end. */
-#if defined(TGI_BUILD_AVX512) || defined(TGI_BUILD_AVX2)
+#if defined(TGI_BUILD_AVX512)
 #define RAGGED VEC_INLINE
 #else
 #define RAGGED static __attribute__((noinline))
