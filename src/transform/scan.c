@@ -99,49 +99,32 @@ static tg_var *add_scan(tg_trace *trace, tgi_application step, int carries, bool
 typedef struct reversal {
     const tg_backward *backward;
     layout scan;
-    const bool *wanted;
+    const bool *varies; /* by node of the step, whose inputs come first */
+    bool *wanted;       /* by input: the reverse scan gives its gradient */
 } reversal;
 
-/* Passes a mark along an edge that holds floats, or against it. True if the mark is new there. */
-static bool pass_mark(const tg_graph *step, bool *marks, tg_outlet from, int to, bool forwards) {
-    bool *target = &marks[forwards ? to : from.node];
-    if (*target || !marks[forwards ? from.node : to] ||
-        !tg_dtype_is_float(tg_graph_fact(step, from)->dtype))
+/* Marks the node `to` if `from` holds floats and is marked. True if the mark is new. */
+static bool pass_mark(const tg_graph *step, bool *marks, tg_outlet from, int to) {
+    if (marks[to] || !marks[from.node] || !tg_dtype_is_float(tg_graph_fact(step, from)->dtype))
         return false;
-    return *target = true;
+    return marks[to] = true;
 }
 
-/* The marks are by node, and inputs are the first nodes. A carry is an edge to the next turn. */
-static void spread_marks(layout scan, bool *marks, bool forwards) {
+/* The step's nodes that depend on a wanted input, after any number of turns. */
+static const bool *find_varying(tg_trace *trace, const tg_backward *backward, layout scan) {
     const tgi_program *program = scan.step->program;
-    for (bool has_spread = true; has_spread;) {
-        for (int i = 0; i < program->node_count; i++) {
-            const int node = forwards ? i : program->node_count - 1 - i;
-            for (int j = 0; j < tgi_sloped_inputs(&program->nodes[node]); j++)
-                pass_mark(scan.step, marks, program->nodes[node].inputs[j], node, forwards);
-        }
-        has_spread = false;
-        for (int i = 0; i < scan.carries; i++)
-            has_spread |= pass_mark(scan.step, marks, program->outputs[i].outlet, i, forwards);
-    }
-}
-
-/* The step's inputs that lie between a wanted input and a cotangent, over any number of turns. */
-static const bool *find_wanted(tg_trace *trace, const tg_backward *backward, layout scan) {
-    const tgi_program *program = scan.step->program;
-    bool *varies = tgi_trace_alloc(trace, 2 * (size_t)program->node_count, sizeof *varies);
+    bool *varies = tgi_trace_alloc(trace, (size_t)program->node_count, sizeof *varies);
     if (!varies)
         return NULL;
-    bool *matters = varies + program->node_count;
     memcpy(varies, backward->wanted, (size_t)backward->input_count * sizeof *varies);
-    for (int i = 0; i < backward->output_count; i++)
-        matters[i < scan.carries   ? i
-                : i < scan.results ? program->outputs[i].outlet.node
-                                   : i - scan.results] |= !tg_is_none(backward->cotangents[i]);
-    spread_marks(scan, varies, true);
-    spread_marks(scan, matters, false);
-    for (int i = 0; i < backward->input_count; i++)
-        varies[i] &= matters[i];
+    for (bool has_spread = true; has_spread;) {
+        for (int node = 0; node < program->node_count; node++)
+            for (int i = 0; i < tgi_sloped_inputs(&program->nodes[node]); i++)
+                pass_mark(scan.step, varies, program->nodes[node].inputs[i], node);
+        has_spread = false;
+        for (int i = 0; i < scan.carries; i++)
+            has_spread |= pass_mark(scan.step, varies, program->outputs[i].outlet, i);
+    }
     return varies;
 }
 
@@ -169,7 +152,7 @@ static void step_backward(tg_trace *trace, void *context, const tg_var *argument
     for (int i = 0; i < self->backward->output_count; i++)
         if (i < scan.carries || !tg_is_none(self->backward->cotangents[i]))
             cotangents[i] = i < scan.carries ? carried[i] : *arguments++;
-    tgi_pull_back_through(trace, tgi_graph_on(scan.step, inputs), self->wanted, cotangents,
+    tgi_pull_back_through(trace, tgi_graph_on(scan.step, inputs), self->varies, cotangents,
                           gradients);
     for (int i = 0; i < count; i++)
         if (self->wanted[i] && !is_sequence(scan, i))
@@ -182,21 +165,20 @@ static void step_backward(tg_trace *trace, void *context, const tg_var *argument
             *results++ = tgi_or_zeros(gradients[i], inputs[i]);
 }
 
-static bool scan_gradient(const tg_backward *backward) {
-    tg_trace *trace = backward->inputs[0].trace;
-    const layout scan = layout_of(backward->attrs);
-    const int count = backward->input_count;
-    reversal self = {backward, scan, find_wanted(trace, backward, scan)};
-    tg_var *inputs = tgi_new_vars(trace, 2 * count + backward->output_count);
+/* Gives what it carries, and then its stacks; NULL after an error. */
+static const tg_var *add_reverse_scan(tg_trace *trace, reversal *self) {
+    const tg_backward *backward = self->backward;
+    const layout scan = self->scan;
+    tg_var *inputs = tgi_new_vars(trace, 2 * backward->input_count + backward->output_count);
     if (!inputs)
-        return true;
-    tgi_application step = {step_backward, &self, inputs};
-    for (int i = 0; i < count; i++) {
-        step.output_count += self.wanted[i];
-        if (self.wanted[i] && i < scan.carries)
+        return NULL;
+    tgi_application step = {step_backward, self, inputs};
+    for (int i = 0; i < backward->input_count; i++) {
+        step.output_count += self->wanted[i];
+        if (self->wanted[i] && i < scan.carries)
             inputs[step.input_count++] = tgi_or_zeros(backward->cotangents[i], backward->inputs[i]);
         /* Many small terms would be lost in a 16-bit sum. */
-        if (self.wanted[i] && i >= scan.arguments)
+        if (self->wanted[i] && i >= scan.arguments)
             inputs[step.input_count++] = tg_full(trace, tgi_wide(tg_var_dtype(backward->inputs[i])),
                                                  tg_var_shape(backward->inputs[i]), 0);
     }
@@ -207,8 +189,37 @@ static bool scan_gradient(const tg_backward *backward) {
     for (int i = scan.carries; i < backward->output_count; i++)
         if (!tg_is_none(backward->cotangents[i]))
             inputs[step.input_count++] = backward->cotangents[i];
-    const tg_var *carried = add_scan(trace, step, carries, true);
-    const tg_var *stacks = carried ? carried + carries : NULL;
+    return add_scan(trace, step, carries, true);
+}
+
+/* A carry that a step gives a gradient must pass it on to earlier steps. True if one is new. */
+static bool want_more_carries(const reversal *self) {
+    bool has_more = false;
+    for (int i = 0; i < self->scan.carries; i++)
+        if (!self->wanted[i] && !tg_is_none(self->backward->gradients[i]))
+            has_more = self->wanted[i] = true;
+    return has_more;
+}
+
+static bool scan_gradient(const tg_backward *backward) {
+    tg_trace *trace = backward->inputs[0].trace;
+    const layout scan = layout_of(backward->attrs);
+    const int count = backward->input_count;
+    reversal self = {backward, scan, find_varying(trace, backward, scan)};
+    self.wanted = tgi_trace_alloc(trace, (size_t)count, sizeof(bool));
+    if (!self.wanted)
+        return true;
+    for (int i = 0; i < count; i++)
+        self.wanted[i] =
+            self.varies[i] && (i >= scan.carries || !tg_is_none(backward->cotangents[i]) ||
+                               !tg_is_none(backward->cotangents[scan.results + i]));
+    const tg_var *carried = NULL;
+    do
+        carried = add_reverse_scan(trace, &self);
+    while (carried && want_more_carries(&self));
+    const tg_var *stacks = carried;
+    for (int i = 0; carried && i < count; i++)
+        stacks += self.wanted[i] && !is_sequence(scan, i);
     for (int i = 0; carried && i < count; i++) {
         if (!self.wanted[i])
             continue;

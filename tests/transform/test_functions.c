@@ -214,16 +214,22 @@ static void doubling_branch(tg_trace *t, void *in, tg_var *out) {
     doubled_and_root(t, NULL, in, out);
 }
 
+static void doubling_checkpoint(tg_trace *t, void *context, const tg_var *in, tg_var *out) {
+    (void)t;
+    tg_checkpoint(doubled_and_root, context, in, 4, out, 3);
+}
+
 static void what_a_function_leaves_unused_spoils_no_gradient(void) {
     const tg_var x = given("f32[2] 0 0"), zero = given("f32[] 0");
     tg_var in[] = {zero, zero, x, tg_sqrt(x)};
-    tg_var out[4][3];
-    tg_checkpoint(doubled_and_root, NULL, in, 4, out[0], 3);
+    tg_var out[5][3];
+    doubling_checkpoint(trace, NULL, in, out[0]);
     tg_cond(given("bool[] 1"), doubling_branch, doubling_branch, in, out[1], 3);
     tg_scan(doubled_and_root, NULL, in, 4, out[2], 3, &(tg_scan_options){.carries = 2});
     tg_vmap(doubled_and_root, NULL, in, 4, out[3], 3,
             &(tg_vmap_options){(const int[]){TG_UNMAPPED, TG_UNMAPPED, 0, 0}});
-    for (int i = 0; i < 4; i++)
+    tg_scan(doubling_checkpoint, NULL, in, 4, out[4], 3, &(tg_scan_options){.carries = 2});
+    for (size_t i = 0; i < COUNT(out); i++)
         expect(tg_grad_var(tg_sum(out[i][0], TG_ALL_AXES), x), "f32[2] 2 2");
 }
 
