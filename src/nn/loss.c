@@ -18,9 +18,16 @@ static tg_var reduce(const char *op, tg_var losses, tg_var counted, tg_reduction
     return tg_div(total, tg_maximum(count, tg_number(1)));
 }
 
+static tg_var require_var(const char *op, const char *role, tg_var x, tg_var given) {
+    return given.trace ? given
+                       : tg_trace_fail(x.trace, TG_ERROR_ARGUMENT, op,
+                                       "the %s must be a Var, not a tg_number or none", role);
+}
+
 tg_var tg_cross_entropy(tg_var logits, tg_var labels, const tg_loss_options *options) {
     const char *op = "cross_entropy";
     options = options ? options : &defaults;
+    labels = require_var(op, "labels", logits, labels);
     const tg_dtype dtype = tg_var_dtype(labels);
     if (tg_dtype_is_float(dtype) || dtype == TG_BOOL)
         return tgi_fail_shape(op, "the labels must be integers", labels);
@@ -37,6 +44,7 @@ tg_var tg_cross_entropy(tg_var logits, tg_var labels, const tg_loss_options *opt
 }
 
 static tg_var targets_for(const char *op, tg_var x, tg_var targets) {
+    targets = require_var(op, "targets", x, targets);
     return tg_cast(tgi_require_shape(op, "the targets", targets, tg_var_shape(x)), tg_var_dtype(x));
 }
 

@@ -172,6 +172,10 @@ static tg_var store(const stepping *self, tg_var target, tg_var next) {
 static tg_var gradient_of(const stepping *self, const parameter *entry, const tg_tree *gradients) {
     const tg_var weight = tg_param(self->trace, entry->tensor);
     const tg_var given = tg_param_at(self->trace, gradients, "%s", entry->path);
+    const tg_leaf leaf = tg_tree_leaf(gradients, entry->path, NULL);
+    if (leaf.tensor == entry->tensor || leaf.frozen)
+        tg_trace_fail(self->trace, TG_ERROR_ARGUMENT, OP, "the gradients hold %s",
+                      leaf.frozen ? "none for it, since it was frozen" : "the weight itself");
     return tg_cast(tgi_require_shape(OP, "the gradient", given, tg_var_shape(weight)),
                    tgi_computed_in(tg_var_dtype(weight)));
 }

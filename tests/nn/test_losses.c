@@ -63,7 +63,10 @@ static void errors(void **state) {
     assert_refused(tg_cross_entropy(tg_none(), given("i32[2]"), NULL), TG_ERROR_ARGUMENT, "");
     assert_refused(tg_squared_error(given("f32[4,1]"), given("f32[4]"), NULL), TG_ERROR_SHAPE,
                    "the targets must be f32[4,1], not f32[4]");
-    assert_refused(tg_squared_error(given("f32[4]"), tg_none(), NULL), TG_ERROR_ARGUMENT, "");
+    assert_refused(tg_squared_error(given("f32[4]"), tg_number(0), NULL), TG_ERROR_ARGUMENT,
+                   "squared_error: the targets must be a Var");
+    assert_refused(tg_cross_entropy(given("f32[4]"), tg_none(), NULL), TG_ERROR_ARGUMENT,
+                   "the labels must be a Var");
     assert_refused(tg_binary_cross_entropy(given("f32[4]"), given("f32[4]"), &(tg_loss_options){7}),
                    TG_ERROR_ARGUMENT, "7 is no reduction");
 }

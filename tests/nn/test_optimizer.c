@@ -146,6 +146,24 @@ static void schedules(void **state) {
     assert_near(train(*state, &sgd, model, 4).rate, 0.25);
 }
 
+static void what_is_no_gradient_is_refused(void **state) {
+    tg_error err = {0};
+    tg_tree *model = tg_record(*state, &err);
+    const tg_tensor *weight = put(*state, model, "weight", TG_F32, TG_PARAMETER);
+    put(*state, model, "bias", TG_F32, TG_PARAMETER);
+    const tg_tree *moments = tg_optimizer_init(*state, NULL, model, &err);
+    tg_tree *frozen = tg_tree_copy(*state, model, &err);
+    tg_tree_freeze(frozen, "bias", &err);
+    tg_trace *t = tg_trace_new(&err);
+    tg_optimizer_step(t, NULL, moments, model, tg_grad(tg_param(t, weight), frozen));
+    assert_null(tg_trace_finish(t, &err));
+    assert_error(&err, TG_ERROR_ARGUMENT, "in bias: the gradients hold none for it");
+    t = tg_trace_new(&err);
+    tg_optimizer_step(t, NULL, moments, model, model);
+    assert_null(tg_trace_finish(t, &err));
+    assert_error(&err, TG_ERROR_ARGUMENT, "the gradients hold the weight itself");
+}
+
 static void errors(void **state) {
     tg_arena *arena = *state;
     tg_error err = {0};
@@ -190,6 +208,7 @@ int main(void) {
         arena_test(narrow_weights_lose_no_update),
         arena_test(a_model_may_be_one_leaf),
         arena_test(schedules),
+        arena_test(what_is_no_gradient_is_refused),
         arena_test(errors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
