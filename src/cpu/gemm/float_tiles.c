@@ -96,7 +96,7 @@ VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, int64
                  .column = column % TGI_PANEL};
     const bool has_halves = kind.dtype != TG_F32 && !kind.paired;
     const bool narrows = kind.dtype == TG_F32 && kind.paired;
-    const int64_t line_stride = block->line_stride << narrows;
+    const int64_t line_stride = block->line_stride * (narrows ? 2 : 1);
     for (int64_t left = steps_of(block, kind); left > 0; left--, at.line += line_stride) {
         if (kind.rows > 1 || kind.vectors < PANEL_VECTORS)
             prefetch(ahead, kind.vectors > PANEL_VECTORS ? 2 : 1, block->ahead_stride);
