@@ -73,13 +73,17 @@ static bool updates_state(const tgi_lowering *self, int index) {
            self->assigned[state] && tgi_outlet_equal(*self->assigned[state], (tg_outlet){index, 0});
 }
 
-/* A result that is only transposed is written so that the transpose is row-major. */
+/* A result is written so that its transpose is row-major, unless another reader would mind. */
 static const tg_shape *preferred_order(const tgi_lowering *self, const tg_node_output *output,
                                        tgi_layout layout) {
-    if (layout == TGI_DENSE || output->successor_count != 1)
-        return NULL;
-    const tg_node *reader = &self->graph->program->nodes[output->successors[0].node];
-    const tg_shape *order = reader->op == &tgi_op_transpose ? &reader->attrs[0].dims : NULL;
+    const tg_shape *order = NULL;
+    for (int i = 0; layout != TGI_DENSE && i < output->successor_count; i++) {
+        const tg_node *reader = &self->graph->program->nodes[output->successors[i].node];
+        if (reader->op == &tgi_op_transpose && !order)
+            order = &reader->attrs[0].dims;
+        else if (reader->op != &tgi_op_attention_backward)
+            return NULL;
+    }
     return order && order->rank && order->dims[order->rank - 1].value == order->rank - 1 ? order
                                                                                          : NULL;
 }
