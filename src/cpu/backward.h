@@ -54,11 +54,8 @@ typedef struct tgi_backward_kernels {
      * into the scores'. It sees `count` keys, and the rest of `width`, whole vectors, become zeros.
      */
     void (*weigh_keys)(float *scores, float *slopes, float scale, int64_t count, int64_t width);
-    /* From element `begin` to `end`, which are multiples of TGI_UPDATE_BLOCK. */
-    void (*update)(const tgi_instruction *program, int count, int64_t begin, int64_t end);
 } tgi_backward_kernels;
 
-extern const tgi_backward_kernels tgi_backward_portable, tgi_backward_neon, tgi_backward_avx2,
-    tgi_backward_avx512;
+extern const tgi_backward_kernels tgi_backward_portable, tgi_backward_neon, tgi_backward_avx2;
 
 #endif

@@ -12,6 +12,7 @@ tier_sources = files(
   'vector/rows.c',
   'vector/table.c',
   'vector/tile.c',
+  'vector/update.c',
 )
 tier_flags = {'portable': []}
 if host_machine.cpu_family() == 'x86_64'

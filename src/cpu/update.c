@@ -114,8 +114,7 @@ static void update_blocks(void *context, int64_t begin, int64_t end) {
             blocks[place][j] = value;
     }
     tgi_cpu_of(call->device)
-        ->vector->backward->update(code, self->count, begin * TGI_UPDATE_BLOCK,
-                                   end * TGI_UPDATE_BLOCK);
+        ->vector->update(code, self->count, begin * TGI_UPDATE_BLOCK, end * TGI_UPDATE_BLOCK);
 }
 
 static bool run(const tgi_call *call, tg_error *err) {

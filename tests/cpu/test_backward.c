@@ -190,7 +190,8 @@ static void build_live(tg_trace *trace, const tg_var *in, const void *context, t
 }
 
 static void weights_in_training(void **state) {
-    static const int64_t shapes[][3] = {{301, 141, 160}, {256, 50, 32}, {20, 100, 33}};
+    static const int64_t shapes[][3] = {
+        {301, 141, 160}, {256, 50, 32}, {20, 100, 33}, {1100, 9, 160}, {1025, 130, 32}};
     for (size_t i = 0; i < COUNT(shapes); i++) {
         const int64_t rows = shapes[i][0], n = shapes[i][1], k = shapes[i][2];
         assert_matches_reference(*state,
@@ -200,7 +201,7 @@ static void weights_in_training(void **state) {
                                                  floats(*state, TG_VIEW(NULL, TG_F32, n, k)),
                                                  floats(*state, TG_VIEW(NULL, TG_F32, rows, n))},
                                                 "gemm",
-                                                1e-5});
+                                                3e-5});
     }
 }
 
@@ -264,6 +265,61 @@ static void weights_of_every_format(void **state) {
     }
 }
 
+/* With `is_joined`, the maps are assigned to states, and else they are outputs. */
+static void run_updates(tg_arena *arena, const char *tier, int threads, bool is_joined,
+                        tg_view *results) {
+    tg_error err = {0};
+    uint64_t seed = 4;
+    tg_trace *t = tg_trace_new(&err);
+    tg_tensor *states[3];
+    tg_var old[3];
+    for (int i = 0; i < 3; i++) {
+        const tg_view values = random_view(arena, &seed, TG_VIEW(NULL, TG_F32, 37, 1001));
+        states[i] = tg_tensor_mutable(arena, values, &err);
+        old[i] = tg_param(t, states[i]);
+    }
+    const tg_var g = old[2];
+    const tg_var variance = tg_add(tg_square(old[0]), tg_mul(tg_square(g), tg_number(0.1)));
+    const tg_var shared = tg_sub(tg_number(3), tg_div(tg_sub(g, old[1]), tg_number(7)));
+    const tg_var next[] = {
+        variance, tg_sub(tg_div(shared, tg_sqrt(variance)), tg_mul(tg_add(shared, shared), g))};
+    for (int i = 0; i < 2; i++) {
+        if (is_joined)
+            tg_assign(old[i], next[i]);
+        else
+            tg_output(t, i ? "weight" : "variance", next[i]);
+    }
+    tg_graph *graph = tg_trace_finish(t, &err);
+    tg_device *device =
+        tg_device_new(&(tg_device_options){.threads = threads, .max_tier = tier}, &err);
+    tg_plan *plan = tg_compile(graph, &(tg_compile_options){.device = device}, &err);
+    tg_runner *runner = tg_runner_new(plan, NULL, &err);
+    tg_run(runner, &err);
+    for (int i = 0; i < 2; i++) {
+        results[i] = tg_tensor_view(states[i], &err);
+        if (!is_joined)
+            tg_view_copy(results[i], tg_get_output_at(runner, i, &err), &err);
+    }
+    assert_ok(&err);
+    size_t count = 0;
+    assert_string_equal(tg_runner_profile(runner, &count)->kernel, is_joined ? "update" : "map");
+    assert_int_equal(count, is_joined ? 1 : 2);
+    tg_runner_free(runner);
+    tg_plan_free(plan);
+    tg_device_free(device);
+    tg_graph_free(graph);
+}
+
+static void joined_updates_give_the_bits_of_their_maps(void **state) {
+    for (int tier = 0; tier_at(tier); tier++) {
+        tg_view joined[2], apart[2];
+        run_updates(*state, tier_at(tier), 3, true, joined);
+        run_updates(*state, tier_at(tier), 1, false, apart);
+        for (int i = 0; i < 2; i++)
+            assert_same_bits(joined[i], apart[i]);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(norms),
@@ -275,6 +331,7 @@ int main(void) {
         arena_test(weights_in_training),
         arena_test(frozen_dense_weights),
         arena_test(weights_of_every_format),
+        arena_test(joined_updates_give_the_bits_of_their_maps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

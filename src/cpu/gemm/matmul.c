@@ -71,7 +71,7 @@ static size_t scratch_size(const tgi_call *call) {
     describe(call, &gemm);
     for (int axis = 0; axis < gemm.batch_rank; axis++)
         gemm.rows *= call->results[0]->shape[axis];
-    return tgi_gemm_scratch_size(&gemm);
+    return tgi_gemm_scratch_size(&gemm) + tgi_in_place_scratch_size(call);
 }
 
 static void multiply_tiny(void *context, int64_t begin, int64_t end) {

@@ -7,10 +7,11 @@
 extern const tgi_kernel tgi_project_transposed_kernel;
 
 /*
- * Runs a matmul node whose a is transposed and whose sums are long, such as a weight's gradient,
- * with the bits that the driver gives. False if the driver suits it better.
+ * Runs a matmul node whose a is transposed and whose sums are long, such as a weight's gradient.
+ * False if the driver suits it better.
  */
 bool tgi_multiply_in_place(const tgi_call *call);
+size_t tgi_in_place_scratch_size(const tgi_call *call);
 
 /* A matrix [depth, 32 * panels] of f32, or of bf16 pairs. Strides are in bytes. */
 typedef struct tgi_lines {

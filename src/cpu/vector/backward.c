@@ -2,12 +2,20 @@
 #include "cpu/vector/math.h"
 #include "cpu/vector/tier.h"
 
-/* Calls, where a tier without masks would need much code for each ragged end. */
-#if defined(TGI_BUILD_AVX512)
+/* Where a tier has no masks, a ragged end takes a call. The portable tier is compiled for size. */
+#if defined(TGI_BUILD_AVX2)
 #define RAGGED VEC_INLINE
 #else
 #define RAGGED static __attribute__((noinline))
 #endif
+#if defined(TGI_BUILD_AVX2) || defined(TGI_BUILD_NEON)
+#define LOOP static
+#else
+#define LOOP static __attribute__((cold))
+#endif
+
+/* These loops mostly wait for memory, so AVX-512 shares those of AVX2. */
+#if !defined(TGI_BUILD_AVX512)
 
 RAGGED vec load_part(const float *from, int64_t count) {
     return vec_load_part(from, count);
@@ -32,7 +40,7 @@ VEC_INLINE vec first_lanes(vec x, int64_t count, float rest) {
     return count >= VEC_LANES ? x : vec_select(vec_first_lanes(count), x, vec_broadcast(rest));
 }
 
-static void norm(const tgi_norm_row *given) {
+LOOP void norm(const tgi_norm_row *given) {
     const tgi_norm_row row = *given;
     const float share = 1 / (float)row.count;
     const float mean =
@@ -64,7 +72,7 @@ static void norm(const tgi_norm_row *given) {
     }
 }
 
-static float sum_exponentials(const float *x, float shift, int64_t count) {
+LOOP float sum_exponentials(const float *x, float shift, int64_t count) {
     enum { RUN = 64 * VEC_LANES }; /* summed on its own, so that a long row stays accurate */
     vec total = vec_zero();
     for (int64_t start = 0; start < count; start += RUN) {
@@ -76,14 +84,14 @@ static float sum_exponentials(const float *x, float shift, int64_t count) {
     return vec_sum_lanes(total);
 }
 
-static void scale_row(float *to, const float *x, float factor, const float *addend, int64_t count) {
+LOOP void scale_row(float *to, const float *x, float factor, const float *addend, int64_t count) {
     for (int64_t i = 0; i < count; i += VEC_LANES) {
         const vec product = load(x + i, count - i) * factor;
         store(to + i, addend ? product + load(addend + i, count - i) : product, count - i);
     }
 }
 
-static void weigh_keys(float *scores, float *slopes, float scale, int64_t count, int64_t width) {
+LOOP void weigh_keys(float *scores, float *slopes, float scale, int64_t count, int64_t width) {
     const vec unseen = vec_broadcast(-INFINITY);
     vec largest = unseen, sum = vec_zero(), products = vec_zero();
     for (int64_t i = 0; i < width; i += VEC_LANES) {
@@ -110,36 +118,7 @@ static void weigh_keys(float *scores, float *slopes, float scale, int64_t count,
     }
 }
 
-enum { HELD = 8 };
-
-#define FOR_HELD(statement)                                                                        \
-    VEC_UNROLL                                                                                     \
-    for (int64_t i = 0; i < HELD; i++)                                                             \
-        statement;                                                                                 \
-    break
-
-static void update(const tgi_instruction *program, int count, int64_t begin, int64_t end) {
-    vec a[HELD] = {0};
-    for (int64_t offset = begin; offset < end; offset += (int64_t)HELD * VEC_LANES) {
-        for (const tgi_instruction *next = program; next < program + count; next++) {
-            vec_unaligned *b = (vec_unaligned *)(next->operand + (offset & next->mask));
-            /* clang-format off */
-            switch (next->opcode) {
-            case TGI_DO_LOAD: FOR_HELD(a[i] = b[i]);
-            case TGI_DO_STORE: FOR_HELD(b[i] = a[i]);
-            case TGI_DO_ADD: FOR_HELD(a[i] += b[i]);
-            case TGI_DO_MUL: FOR_HELD(a[i] *= b[i]);
-            case TGI_DO_SUB: FOR_HELD(a[i] -= b[i]);
-            case TGI_DO_SUB_FROM: FOR_HELD(a[i] = b[i] - a[i]);
-            case TGI_DO_DIV: FOR_HELD(a[i] /= b[i]);
-            case TGI_DO_DIV_INTO: FOR_HELD(a[i] = b[i] / a[i]);
-            case TGI_DO_SQUARE: FOR_HELD(a[i] *= a[i]);
-            case TGI_DO_SQRT: FOR_HELD(a[i] = vec_sqrt(a[i]));
-            }
-            /* clang-format on */
-        }
-    }
-}
-
 const tgi_backward_kernels TGI_TIERED(tgi_backward) = {norm, sum_exponentials, scale_row,
-                                                       weigh_keys, update};
+                                                       weigh_keys};
+
+#endif

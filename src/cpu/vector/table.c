@@ -13,5 +13,10 @@ const tgi_vector_kernels TGI_TIERED(tgi_vector) = {
     .find_in_columns = tgi_find_in_columns,
     .attend = tgi_attend,
     .attend_merge = tgi_attend_merge,
+    .update = tgi_run_update,
+#if defined(TGI_BUILD_AVX512)
+    .backward = &tgi_backward_avx2,
+#else
     .backward = &TGI_TIERED(tgi_backward),
+#endif
 };
