@@ -1,8 +1,12 @@
 /* Project steps: x times the transposes of several weights, each result through its formula. */
 #include "cpu/gemm/weight.h"
 
+/* A layer within these takes less time than the driver would need to cut it up. */
+enum { SMALL_ROWS = 2, SMALL_WIDTH = 256, SMALL_WEIGHTS = 1 << 14 };
+
 typedef struct prepared {
     tgi_prepared_weight weights[TGI_MAX_PROJECTIONS][TGI_MAX_PRODUCTS];
+    bool is_small; /* one packed dense weight, that takes x as it is */
 } prepared;
 
 static const char *name_of(tgi_pool *pool, const tgi_prepared_weight *weight, tg_error *err) {
@@ -33,6 +37,12 @@ void tgi_weight_prepare(const tgi_preparation *preparation, tgi_step *step, tg_q
         step->kernel_name = name;
 }
 
+static bool is_small(const tgi_prepared_weight *weight) {
+    const tgi_packed *packed = weight->packed;
+    return packed && !weight->format.quant.bits && !weight->rounding.kind && packed->k &&
+           packed->n <= SMALL_WIDTH && packed->n * packed->k <= SMALL_WEIGHTS;
+}
+
 static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
     prepared *state = tgi_pool_alloc(preparation->pool, 1, sizeof *state, err);
     if (!state)
@@ -45,6 +55,8 @@ static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error
                                &state->weights[i][j], err);
         }
     }
+    state->is_small = step->result_count == 1 && step->projections->product_count == 1 &&
+                      is_small(&state->weights[0][0]);
     return !err->code;
 }
 
@@ -53,6 +65,10 @@ static void release(tgi_step *step) {
     for (int i = 0; i < TGI_MAX_PROJECTIONS; i++)
         for (int j = 0; j < TGI_MAX_PRODUCTS; j++)
             tgi_source_release((tgi_source *)state->weights[i][j].packed);
+}
+
+static const tgi_formula *formula_of(const tgi_projection *projection) {
+    return projection->formula.term_count ? &projection->formula : &tgi_gemm_copy;
 }
 
 /* It sets only what is used: clearing the rest would show in the time of a small layer. */
@@ -70,7 +86,7 @@ static void describe(const tgi_call *call, tgi_gemm *gemm) {
         tgi_gemm_output *output = &gemm->outputs[i];
         output->n = call->results[i]->shape[1];
         output->weight_count = projection->product_count;
-        output->formula = projection->formula.term_count ? &projection->formula : &tgi_gemm_copy;
+        output->formula = formula_of(projection);
         output->extras = call->operands + projection->first_extra;
         output->result = tgi_tile_of(call->results[i]);
         output->dtype = call->results[i]->dtype;
@@ -87,8 +103,45 @@ static size_t scratch_size(const tgi_call *call) {
     return tgi_gemm_scratch_size(&gemm);
 }
 
+/* The whole product is one block, which has the bits that any other cut gives. */
+static void run_small(const tgi_call *call, const tgi_prepared_weight *weight) {
+    const tgi_cpu *cpu = tgi_cpu_of(call->device);
+    const tgi_projection *projection = call->step->projections;
+    const tg_view *x = call->operands[0];
+    const int64_t n = call->results[0]->shape[1];
+    _Alignas(TGI_ALIGNMENT) float sums[SMALL_ROWS * SMALL_WIDTH];
+    tgi_gemm_block block;
+    block.x = block.ahead = x->data;
+    block.x_stride = x->strides[0] * 4;
+    block.x_step = 4;
+    block.rounding = weight->rounding;
+    block.rows = x->shape[0];
+    block.first = block.ahead_bytes = block.ahead_stride = block.upcoming_count = 0;
+    block.depth = x->shape[1];
+    block.format = weight->format;
+    block.weights = weight->packed->panels;
+    block.panels = tgi_ceil_div(n, TGI_PANEL);
+    block.panel_stride = tgi_panel_bytes(&weight->format, block.depth);
+    block.line_stride = TGI_LINE;
+    block.sums = sums;
+    block.sums_stride = SMALL_WIDTH;
+    cpu->gemm->f32->multiply(&block);
+
+    tgi_tile inputs[TGI_MAX_FORMULA_INPUTS];
+    inputs[0] = (tgi_tile){sums, SMALL_WIDTH, 1};
+    for (int i = 1; i < projection->formula.input_count; i++)
+        inputs[i] = tgi_tile_of(call->operands[projection->first_extra + i - 1]);
+    const tgi_tile result = tgi_tile_of(call->results[0]);
+    tgi_cpu_formula(cpu, formula_of(projection), inputs, &result, block.rows, n);
+}
+
 static bool run(const tgi_call *call, tg_error *err) {
     (void)err;
+    const prepared *state = call->step->prepared;
+    if (state->is_small && call->operands[0]->shape[0] <= SMALL_ROWS) {
+        run_small(call, &state->weights[0][0]);
+        return true;
+    }
     tgi_gemm gemm;
     describe(call, &gemm);
     tgi_gemm_run(&gemm, call->scratch);
