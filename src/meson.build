@@ -4,10 +4,11 @@ compact_levels = {
   'base': '2', 'cpu': '2', 'gpu': '2', 'runtime': '2', 'tensor': '2',
   # Conversions, which only -O3 vectorizes.
   'tensor/dtype': '3', 'tensor/format_encode': '3',
-  # What surrounds the loops of convolution.
-  'cpu/depthwise': 's', 'cpu/epilogues': 's', 'cpu/filters': 's', 'cpu/windows': 's',
   # Kernels whose loops are elsewhere.
   'cpu/attention_backward': 's', 'cpu/backward': 's', 'cpu/transposed': 's', 'cpu/update': 's',
+  # What surrounds the loops of convolution.
+  'cpu/depthwise': 's', 'cpu/epilogues': 's', 'cpu/filters': 's', 'cpu/patches': 's',
+  'cpu/windows': 's',
   # The walk.
   'tree/node': '2', 'tree/part': '2', 'tree/visit': '2',
   # Reference kernels that run for want of tuned ones.

@@ -45,6 +45,17 @@ bool tgi_window_check(const tg_inference *inference, tg_error *err) {
     return true;
 }
 
+/* The shape of what is `made` from operands of the sizes `first` and `second`. */
+static tg_shape shape_of(role made, const tg_dim *first, const tg_dim *second,
+                         const tg_attr *attrs) {
+    const tg_dim *size = attrs[TGI_WINDOW_SIZE].dims.dims;
+    const tg_dim groups = attrs[TGI_WINDOW_GROUPS].dims.dims[0];
+    if (made == WEIGHT)
+        return (tg_shape){4, {second[1], tg_dim_div(first[1], groups), size[0], size[1]}};
+    return (tg_shape){
+        4, {first[0], made == Y ? second[0] : tg_dim_mul(second[1], groups), size[0], size[1]}};
+}
+
 static bool infer(const tg_inference *inference, tg_error *err) {
     if (!tgi_window_check(inference, err))
         return false;
@@ -56,19 +67,14 @@ static bool infer(const tg_inference *inference, tg_error *err) {
     const role made = made_by(inference->op);
     const tg_dim *first = inference->inputs[0]->shape.dims;
     const tg_dim *second = inference->inputs[1]->shape.dims;
-    const tg_dim outputs = second[made == WEIGHT];
-    const tg_dim each = made == WEIGHT ? tg_dim_div(first[1], groups) : second[1];
-    const tg_dim inputs = tg_dim_mul(each, groups);
-    if (!tgi_guard_equal(trace, first[1], made == X ? outputs : inputs))
+    const tg_shape shape = shape_of(made, first, second, inference->attrs);
+    const tg_dim *weight = made == WEIGHT ? shape.dims : second;
+    if (!tgi_guard_equal(trace, first[1], made == X ? weight[0] : tg_dim_mul(weight[1], groups)))
         return tgi_refuse(err, "the channels do not match the weight and the groups");
-    if (!tgi_guard_equal(trace, outputs, tg_dim_mul(tg_dim_div(outputs, groups), groups)))
+    if (!tgi_guard_equal(trace, weight[0], tg_dim_mul(tg_dim_div(weight[0], groups), groups)))
         return tgi_refuse(err, "the weight's first axis does not divide into the groups");
     if (made == WEIGHT && !tgi_guard_equal(trace, first[0], second[0]))
         return tgi_refuse(err, "the batches differ");
-    const tg_dim *size = inference->attrs[TGI_WINDOW_SIZE].dims.dims;
-    const tg_dim channels[ROLE_COUNT] = {inputs, outputs, each};
-    const tg_shape shape = {
-        4, {made == WEIGHT ? outputs : first[0], channels[made], size[0], size[1]}};
     return tgi_infer_result(inference, inference->inputs[0]->dtype, &shape);
 }
 
@@ -121,40 +127,29 @@ tg_var tgi_window_sum_patches(tg_var patches, const tg_attr *attrs, const tg_dim
 
 /* For each image and group, y is the weight's matrix times that of the patches of x. */
 static void decompose(role made, const tg_var *inputs, const tg_attr *attrs, tg_var *output) {
-    tg_var parts[ROLE_COUNT];
-    tg_shape shapes[ROLE_COUNT];
-    for (int i = 0; i < 2; i++) {
-        parts[role_of_input(made, i)] = inputs[i];
-        shapes[role_of_input(made, i)] = tg_var_shape(inputs[i]);
-    }
-    const tg_dim *size = attrs[TGI_WINDOW_SIZE].dims.dims;
-    const tg_dim groups = attrs[TGI_WINDOW_GROUPS].dims.dims[0], batch = tg_var_dim(inputs[0], 0);
-    const tg_dim outputs = tg_var_dim(inputs[1], made == WEIGHT);
-    const tg_dim each =
-        made == WEIGHT ? tg_dim_div(shapes[X].dims[1], groups) : shapes[WEIGHT].dims[1];
-    const tg_dim channels[ROLE_COUNT] = {tg_dim_mul(each, groups), outputs, each};
-    shapes[made] =
-        (tg_shape){4, {made == WEIGHT ? outputs : batch, channels[made], size[0], size[1]}};
-
-    const tg_dim *taps = shapes[WEIGHT].dims + 2, *places = shapes[Y].dims + 2;
-    const tg_dim m = tg_dim_div(outputs, groups), n = tg_dim_mul(places[0], places[1]);
-    const tg_dim k = tg_dim_mul(each, tg_dim_mul(taps[0], taps[1]));
-    if (made != X)
-        parts[X] = tgi_window_patches(parts[X], attrs, taps, places, 0);
-    tg_var matrices[2];
+    const tg_shape given[] = {tg_var_shape(inputs[0]), tg_var_shape(inputs[1])};
+    const tg_shape result = shape_of(made, given[0].dims, given[1].dims, attrs);
+    const tg_dim *weight = made == WEIGHT ? result.dims : given[1].dims, *taps = weight + 2;
+    const tg_dim *places = (made == Y ? result.dims : given[made == WEIGHT].dims) + 2;
+    const tg_dim groups = attrs[TGI_WINDOW_GROUPS].dims.dims[0];
+    const tg_dim m = tg_dim_div(weight[0], groups), n = tg_dim_mul(places[0], places[1]);
+    const tg_dim k = tg_dim_mul(weight[1], tg_dim_mul(taps[0], taps[1]));
+    tg_var matrices[] = {
+        made == X ? inputs[0] : tgi_window_patches(inputs[0], attrs, taps, places, 0), inputs[1]};
     for (int i = 0; i < 2; i++) {
         const role own = role_of_input(made, i);
         const tg_shape stack = {4,
-                                {own == WEIGHT ? tg_dim_of(1) : batch, groups, own == X ? k : m,
-                                 own == WEIGHT ? k : n}};
-        matrices[i] = tg_reshape(parts[own], stack);
+                                {own == WEIGHT ? (tg_dim){1} : given[0].dims[0], groups,
+                                 own == X ? k : m, own == WEIGHT ? k : n}};
+        matrices[i] = tg_reshape(matrices[i], stack);
     }
-    const tg_var product =
-        tg_matmul(made == X ? tg_swap_axes(matrices[1], 2, 3) : matrices[1],
-                  made == WEIGHT ? tg_swap_axes(matrices[0], 2, 3) : matrices[0]);
-    *output = made == X
-                  ? tgi_window_sum_patches(product, attrs, taps, places, &shapes[X])
-                  : tg_reshape(made == Y ? product : tg_sum(product, TG_AXES(0)), shapes[made]);
+    if (made != Y)
+        matrices[made == X] = tg_swap_axes(matrices[made == X], 2, 3);
+    *output = tg_matmul(matrices[1], matrices[0]);
+    if (made == WEIGHT)
+        *output = tg_sum(*output, (tg_axes){1, {0}});
+    *output = made == X ? tgi_window_sum_patches(*output, attrs, taps, places, &result)
+                        : tg_reshape(*output, result);
 }
 
 static void decompose_x(const tg_var *inputs, int count, const tg_attr *attrs, tg_var *outputs) {

@@ -75,7 +75,7 @@ static bool begin(tgi_window *window, const char *op, tg_var x, const tg_pool_op
         return false;
     window->attrs[TGI_WINDOW_TAPS].dims = tgi_window_option(window, "window", chosen.window, 1);
     for (int i = 0; i < window->rank - 2; i++)
-        if (chosen.window[i] < tgi_max(1, 2 * chosen.padding[i]))
+        if (chosen.window[i] < 1 || chosen.window[i] / 2 < chosen.padding[i])
             tg_trace_fail(x.trace, TG_ERROR_ARGUMENT, op,
                           "each spatial axis needs a window, of at least twice its padding");
     tgi_window_count_places(window, window->attrs[TGI_WINDOW_TAPS].dims.dims, chosen.round_up);

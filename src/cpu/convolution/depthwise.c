@@ -13,12 +13,8 @@ static int64_t clip_taps(const tgi_sweep_axis *axis, int64_t place, int64_t *fir
     return tgi_max(end - *first, 0);
 }
 
-/*
- * One row of y. `whole` has the channels, the weights, y, and x at the start of an image. With
- * `gradient`, which is laid out like that x, it routes y instead.
- */
-static void slide_row(const tgi_sweep *sweep, const tgi_slide *whole, int64_t row,
-                      float *gradient) {
+/* One row of y. `whole` has the channels, the weights, y, and x at the start of an image. */
+static void slide_row(const tgi_sweep *sweep, const tgi_slide *whole, int64_t row) {
     const tgi_sweep_axis *down = &sweep->axes[0], *across = &sweep->axes[1];
     const int64_t row_stride = across->length * sweep->channels;
     tgi_slide run = *whole;
@@ -40,15 +36,12 @@ static void slide_row(const tgi_sweep *sweep, const tgi_slide *whole, int64_t ro
             if (whole->weights)
                 run.weights = whole->weights + first[0] * run.weight_strides[0] +
                               first[1] * run.weight_strides[1];
-        } else {
-            run.place_stride = run.taps[0] ? run.place_stride : 0;
         }
         run.x = whole->x + offset;
         run.y = whole->y + place * run.y_stride;
-        if (gradient)
-            sweep->loops->route(&run, gradient + offset);
-        else
-            sweep->loops->slide(&run);
+        if (whole->gradient)
+            run.gradient = whole->gradient + offset;
+        sweep->loops->slide(&run);
     }
 }
 
@@ -81,7 +74,7 @@ static void make_row(void *context, int64_t task, int worker) {
         .y = is_final ? tgi_sweep_tile(sweep, sweep->views[0], task * width, 0).data
                       : (void *)(sweep->workspaces + worker * sweep->workspace_size),
         .y_stride = sweep->channels};
-    slide_row(sweep, &whole, task % height, NULL);
+    slide_row(sweep, &whole, task % height);
     if (!is_final)
         tgi_sweep_finish(sweep, (tgi_tile){whole.y, whole.y_stride, 1}, task * width, width, 0,
                          sweep->channels);
@@ -111,7 +104,7 @@ static void sum_over_places(void *context, int64_t task, int worker) {
         whole.x = sweep->x + image * image_size(sweep) + channel;
         whole.weights = (const float *)sweep->views[1]->data +
                         image * sweep->axes[0].places * whole.weight_strides[0] + channel;
-        slide_row(&swapped, &whole, row, NULL);
+        slide_row(&swapped, &whole, row);
         for (int64_t i = 0; i < whole.channels; i++)
             for (int64_t tap = 0; tap < taps; tap++)
                 to[i * window + tap] += whole.y[tap * TGI_PANEL + i];
@@ -133,13 +126,14 @@ static void route_image(void *context, int64_t task, int worker) {
     float *gradient = (float *)sweep->views[0]->data + offset;
     tgi_slide whole = {.channels = tgi_min(TGI_PANEL, sweep->channels - channel),
                        .x = sweep->x + offset,
-                       .y_stride = sweep->channels};
+                       .y_stride = sweep->channels,
+                       .gradient = gradient};
     for (int64_t pixel = 0; pixel < image_size(sweep); pixel += sweep->channels)
         memset(gradient + pixel, 0, (size_t)whole.channels * sizeof *gradient);
     for (int64_t row = 0; row < height; row++) {
         whole.y = (float *)sweep->views[1]->data + channel +
                   (image * height + row) * sweep->axes[1].places * sweep->channels;
-        slide_row(sweep, &whole, row, gradient);
+        slide_row(sweep, &whole, row);
     }
 }
 

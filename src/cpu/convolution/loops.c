@@ -4,6 +4,9 @@
 #include "cpu/gemm/panel.h"
 #include "cpu/vector/math.h"
 
+/* Between the two passes over a tile, its lines lie this far apart. */
+enum { HALF_STRIDE = 6 * VEC_LANES };
+
 VEC_INLINE vec plus_multiple(vec sum, float factor, vec x) {
     return vec_fma(vec_broadcast(factor), x, sum);
 }
@@ -45,42 +48,32 @@ VEC_INLINE void collect(int m, const float *from, int64_t from_stride, float *to
     vec_store(to + 3 * stride, plus_multiple(odd, 8, far_odd) + last);
 }
 
-VEC_INLINE void spread_tile(int m, const float *const *pixels, int64_t channel, float *points,
-                            int64_t point_stride) {
-    const int64_t side = m + 2;
-    _Alignas(vec) float half[TGI_MAX_WINOGRAD_POINTS * VEC_LANES];
-    vec line[6];
-    KEEP_LOOP
-    for (int64_t column = 0; column < side; column++) {
-        VEC_UNROLL
-        for (int64_t row = 0; row < side; row++)
-            line[row] = vec_load(pixels[row * side + column] + channel);
-        spread(m, line, half + column * VEC_LANES, side * VEC_LANES);
-    }
-    KEEP_LOOP
-    for (int64_t row = 0; row < side; row++) {
-        VEC_UNROLL
-        for (int64_t column = 0; column < side; column++)
-            line[column] = vec_load(half + (row * side + column) * VEC_LANES);
-        spread(m, line, points + row * side * point_stride + channel, point_stride);
-    }
-}
-
 static void to_points(int m, const float *const *pixels, int64_t channels, float *points,
                       int64_t point_stride) {
+    const int64_t side = m + 2;
+    _Alignas(vec) float half[TGI_MAX_WINOGRAD_POINTS * VEC_LANES];
     for (int64_t next = 0; next < channels; next += VEC_LANES) {
         /* A ragged last vector overlaps the one before. */
         const int64_t channel = tgi_min(next, channels - VEC_LANES);
-        if (m == 2)
-            spread_tile(2, pixels, channel, points, point_stride);
-        else
-            spread_tile(4, pixels, channel, points, point_stride);
+        vec line[6];
+        for (int64_t row = 0; row < side; row++) {
+            VEC_UNROLL
+            for (int64_t i = 0; i < 6; i++)
+                line[i] = i < 4 || m == 4 ? vec_load(pixels[row * side + i] + channel) : vec_zero();
+            spread(m, line, half + row * VEC_LANES, HALF_STRIDE);
+        }
+        for (int64_t column = 0; column < side; column++) {
+            VEC_UNROLL
+            for (int64_t i = 0; i < 6; i++)
+                line[i] = i < 4 || m == 4 ? vec_load(half + column * HALF_STRIDE + i * VEC_LANES)
+                                          : vec_zero();
+            spread(m, line, points + column * point_stride + channel, side * point_stride);
+        }
     }
 }
 
 static void from_points(int m, const float *points, int64_t point_stride, int64_t channels,
                         float *pixels, int64_t row_stride) {
-    enum { HALF_STRIDE = 6 * VEC_LANES };
     const int64_t side = m + 2;
     _Alignas(vec) float half[4 * HALF_STRIDE];
     for (int64_t channel = 0; channel < channels; channel += VEC_LANES) {
@@ -93,12 +86,12 @@ static void from_points(int m, const float *points, int64_t point_stride, int64_
     }
 }
 
+/* Where a part of a vector takes more than a mask, code size matters more than a call. */
+#if VEC_LANES >= 8
 enum { SLIDING_PLACES = 4 };
-
-/* Out of line where a part of a vector takes more than a mask. */
-#if defined(TGI_BUILD_AVX512)
 #define PART_FUNCTION VEC_INLINE
 #else
+enum { SLIDING_PLACES = 1 };
 #define PART_FUNCTION static __attribute__((noinline))
 #endif
 
@@ -110,15 +103,16 @@ PART_FUNCTION void store_part(float *to, vec x, int64_t count) {
     vec_store_part(to, x, count);
 }
 
-/* `places` places from `place` on, of which any past the last repeat it. */
-VEC_INLINE void slide_vector(const tgi_slide *at, int64_t place, int64_t channel, int places,
-                             bool is_whole, vec *results) {
+/* The places from `place` on, of which any past the last repeat it. */
+static __attribute__((noinline)) void slide_vector(const tgi_slide *at, int64_t place,
+                                                   int64_t channel, vec *results) {
     const int64_t count = tgi_min(at->channels - channel, VEC_LANES);
     const float *x[SLIDING_PLACES];
+    vec sums[SLIDING_PLACES];
     VEC_UNROLL
-    for (int i = 0; i < places; i++) {
+    for (int i = 0; i < SLIDING_PLACES; i++) {
         x[i] = at->x + tgi_min(place + i, at->places - 1) * at->place_stride + channel;
-        results[i] = vec_broadcast(at->weights ? 0 : -INFINITY);
+        sums[i] = vec_broadcast(at->weights ? 0 : -INFINITY);
     }
     const int64_t lane = channel / TGI_PANEL * at->panel_stride + channel % TGI_PANEL;
     for (int64_t row = 0; row < at->taps[0]; row++) {
@@ -126,67 +120,57 @@ VEC_INLINE void slide_vector(const tgi_slide *at, int64_t place, int64_t channel
         for (int64_t left = at->taps[1]; left > 0; left--) {
             vec values[SLIDING_PLACES];
             VEC_UNROLL
-            for (int i = 0; i < places; i++)
-                values[i] = is_whole ? vec_load(x[i] + tap) : load_part(x[i] + tap, count);
+            for (int i = 0; i < SLIDING_PLACES; i++)
+                values[i] = load_part(x[i] + tap, count);
             if (at->weights) {
-                const float *from = at->weights + weight;
-                const vec factor = is_whole ? vec_load(from) : load_part(from, count);
+                const vec factor = load_part(at->weights + weight, count);
                 VEC_UNROLL
-                for (int i = 0; i < places; i++)
-                    results[i] = vec_fma(values[i], factor, results[i]);
+                for (int i = 0; i < SLIDING_PLACES; i++)
+                    sums[i] = vec_fma(values[i], factor, sums[i]);
             } else {
                 VEC_UNROLL
-                for (int i = 0; i < places; i++)
-                    results[i] = vec_maximum(results[i], values[i]);
+                for (int i = 0; i < SLIDING_PLACES; i++)
+                    sums[i] = vec_maximum(sums[i], values[i]);
             }
             tap += at->tap_strides[1];
             weight += at->weight_strides[1];
         }
     }
+    VEC_UNROLL
+    for (int i = 0; i < SLIDING_PLACES; i++)
+        results[i] = sums[i];
 }
 
-static __attribute__((noinline)) vec slide_one(const tgi_slide *at, int64_t place,
-                                               int64_t channel) {
-    vec result;
-    slide_vector(at, place, channel, 1, false, &result);
-    return result;
+VEC_INLINE void route(const tgi_slide *at, int64_t start, int64_t count, vec peak, vec pending) {
+    for (int64_t row = 0; row < at->taps[0]; row++) {
+        int64_t tap = start + row * at->tap_strides[0];
+        for (int64_t left = at->taps[1]; left > 0; left--, tap += at->tap_strides[1]) {
+            const vec x = load_part(at->x + tap, count);
+            const vec_mask is_peak = vec_either(vec_equal(x, peak), vec_is_nan(x));
+            const vec share = vec_select(is_peak, pending, vec_zero());
+            store_part(at->gradient + tap, load_part(at->gradient + tap, count) + share, count);
+            pending = vec_select(is_peak, vec_zero(), pending);
+        }
+    }
 }
 
 static void slide(const tgi_slide *at) {
-    const int64_t whole = at->channels & -VEC_LANES;
-    for (int64_t place = 0; place < at->places; place += SLIDING_PLACES) {
-        for (int64_t channel = 0; channel < whole; channel += VEC_LANES) {
-            vec results[SLIDING_PLACES];
-            slide_vector(at, place, channel, SLIDING_PLACES, true, results);
-            VEC_UNROLL
-            for (int i = 0; i < SLIDING_PLACES; i++)
-                vec_store(at->y + tgi_min(place + i, at->places - 1) * at->y_stride + channel,
-                          results[i]);
-        }
-    }
-    for (int64_t place = 0; whole < at->channels && place < at->places; place++)
-        store_part(at->y + place * at->y_stride + whole, slide_one(at, place, whole),
-                   at->channels - whole);
-}
-
-static void route(const tgi_slide *at, float *gradient) {
-    for (int64_t place = 0; place < at->places; place++) {
+    for (int64_t first = 0; first < at->places; first += SLIDING_PLACES) {
         for (int64_t channel = 0; channel < at->channels; channel += VEC_LANES) {
             const int64_t count = tgi_min(at->channels - channel, VEC_LANES);
-            const vec peak = slide_one(at, place, channel);
-            vec pending = load_part(at->y + place * at->y_stride + channel, count);
-            for (int64_t row = 0; row < at->taps[0]; row++) {
-                int64_t tap = place * at->place_stride + channel + row * at->tap_strides[0];
-                for (int64_t left = at->taps[1]; left > 0; left--, tap += at->tap_strides[1]) {
-                    const vec x = load_part(at->x + tap, count);
-                    const vec_mask is_peak = vec_either(vec_equal(x, peak), vec_is_nan(x));
-                    const vec share = vec_select(is_peak, pending, vec_zero());
-                    store_part(gradient + tap, load_part(gradient + tap, count) + share, count);
-                    pending = vec_select(is_peak, vec_zero(), pending);
-                }
+            vec results[SLIDING_PLACES];
+            slide_vector(at, first, channel, results);
+            KEEP_LOOP
+            for (int64_t i = 0; i < tgi_min(SLIDING_PLACES, at->places - first); i++) {
+                float *y = at->y + (first + i) * at->y_stride + channel;
+                if (at->gradient)
+                    route(at, (first + i) * at->place_stride + channel, count, results[i],
+                          load_part(y, count));
+                else
+                    store_part(y, results[i], count);
             }
         }
     }
 }
 
-const tgi_window_loops TGI_TIERED(tgi_window_loops) = {to_points, from_points, slide, route};
+const tgi_window_loops TGI_TIERED(tgi_window_loops) = {to_points, from_points, slide};

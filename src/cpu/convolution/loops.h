@@ -17,6 +17,8 @@ typedef struct tgi_slide {
     int64_t panel_stride, weight_strides[2];
     float *y;
     int64_t y_stride;
+    /* If set, y is read instead, and added to this, which is like x, at each window's maximum. */
+    float *gradient;
 } tgi_slide;
 
 typedef struct tgi_window_loops {
@@ -28,8 +30,6 @@ typedef struct tgi_window_loops {
                         float *pixels, int64_t row_stride);
     /* Writes y: each channel's sum of products, or its maximum. */
     void (*slide)(const tgi_slide *slide);
-    /* Reads y, and adds it to `gradient`, which is laid out like x, at each window's maximum. */
-    void (*route)(const tgi_slide *slide, float *gradient);
 } tgi_window_loops;
 
 extern const tgi_window_loops tgi_window_loops_portable, tgi_window_loops_neon,

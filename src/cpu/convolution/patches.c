@@ -89,22 +89,28 @@ static void gather_patches(const tgi_sweep *sweep, int64_t first, int64_t count,
                            int64_t stride) {
     const tgi_sweep_axis down = sweep->axes[0], across = sweep->axes[1];
     const int64_t inputs = sweep->inputs;
-    const bool taps_adjoin = across.dilation == 1 && inputs == sweep->channels;
+    const int64_t tap_stride = across.dilation * sweep->channels,
+                  reach = (across.taps - 1) * across.dilation;
     cursor at = cursor_at(first, down.places, across.places);
     for (; count > 0; count--, to += stride, advance(&at, down.places, across.places)) {
-        const int64_t top = at.row * down.stride - down.padding;
         const int64_t left = at.column * across.stride - across.padding;
-        const int64_t run =
-            taps_adjoin && left >= 0 && left + across.taps <= across.length ? across.taps : 1;
-        float *next = to;
-        for (int64_t row = 0; row < down.taps; row++) {
-            for (int64_t tap = 0; tap < across.taps; tap += run, next += run * inputs) {
-                const float *from = pixel_at(sweep, at.image, top + row * down.dilation,
-                                             left + tap * across.dilation, NULL);
-                if (from)
-                    memcpy(next, from, (size_t)(run * inputs) * sizeof *next);
+        const bool is_one_run = tap_stride == inputs && left >= 0 && left + reach < across.length;
+        const int64_t run = is_one_run ? across.taps : 1;
+        const size_t bytes = (size_t)(run * inputs) * sizeof *to;
+        for (int64_t tap = 0; tap < across.taps; tap += run) {
+            const int64_t column = left + tap * across.dilation;
+            const bool is_inside = column >= 0 && column < across.length;
+            int64_t row = at.row * down.stride - down.padding;
+            int64_t offset =
+                ((at.image * down.length + row) * across.length + column) * sweep->channels;
+            float *next = to + tap * inputs;
+            for (int64_t i = 0; i < down.taps; i++, row += down.dilation) {
+                if (is_inside && (uint64_t)row < (uint64_t)down.length)
+                    memmove(next, sweep->x + offset, bytes);
                 else
-                    memset(next, 0, (size_t)(run * inputs) * sizeof *next);
+                    memset(next, 0, bytes);
+                offset += down.dilation * across.length * sweep->channels;
+                next += across.taps * inputs;
             }
         }
     }
