@@ -59,6 +59,34 @@ static void results_and_gradients_match_the_reference(void **state) {
     }
 }
 
+static layer random_layer(uint64_t *seed) {
+    static const int64_t sides[][3] = {{1, 3, 35}, {1, 65, 2}, {2, 3, 1}, {18, 1, 1}, {1, 17, 16}};
+    const int64_t *side = sides[random_bits(seed) % COUNT(sides)]; /* groups, inputs, outputs */
+    const bool transposed = random_bits(seed) % 2, suits_winograd = side[1] == 17;
+    layer own = {{random_between(seed, 1, 3), side[0] * side[1]},
+                 {side[0] * side[2 - transposed], side[1 + transposed]},
+                 {.groups = side[0], .transposed = transposed}};
+    for (int i = 0; i < 2; i++) {
+        own.x[2 + i] = random_between(seed, 7, 13);
+        own.weight[2 + i] = suits_winograd ? 3 : random_between(seed, 1, 4);
+        own.options.stride[i] = suits_winograd ? 1 : random_between(seed, 1, 3);
+        own.options.dilation[i] = suits_winograd ? 1 : random_between(seed, 1, 2);
+        own.options.padding[i] = random_between(seed, 0, 3);
+    }
+    return own;
+}
+
+static void random_layers_match_the_reference(void **state) {
+    uint64_t seed = 1;
+    for (int i = 0; i < 30; i++) {
+        const layer own = random_layer(&seed);
+        const tg_view x = random_floats(*state, own.x, seed);
+        const tg_view weight = random_floats(*state, own.weight, seed + 1);
+        assert_matches_reference(
+            *state, &(kernel_case){convolve, &(variant){&own}, {x, weight}, "window", 1e-4});
+    }
+}
+
 static void an_image_has_the_same_bits_in_any_batch(void **state) {
     for (const layer *own = layers; own < layers + COUNT(layers); own++) {
         const variant fixed = {own, random_floats(*state, own->weight, 2)};
@@ -161,11 +189,43 @@ static void joined_steps_keep_a_loop_whole(void **state) {
 
 static tg_graph *trace_unit(tg_allocator allocator, const tg_tensor *weight, tg_error *err) {
     tg_trace *trace = tg_trace_new_with(&(tg_trace_options){allocator}, err);
-    const tg_var x = tg_input(trace, "x", TG_F32, TG_SHAPE(tg_batch(trace), 16, 12, 12));
+    const tg_shape shape =
+        TG_SHAPE(tg_batch(trace), 16, tg_symbol(trace, "height"), tg_symbol(trace, "width"));
+    const tg_var x = tg_input(trace, "x", TG_F32, shape);
     const tg_var filters = tg_param(trace, weight);
     const tg_var y = tg_relu(tg_convolve(x, filters, NULL));
     tg_output(trace, "y", tg_convolve(y, filters, &(tg_convolution_options){{2, 2}}));
     return tg_trace_finish(trace, err);
+}
+
+static void one_plan_serves_every_size(void **state) {
+    static const int64_t sizes[][4] = {
+        {1, 16, 5, 5}, {3, 16, 30, 21}, {2, 16, 6, 40}, {0, 16, 9, 9}};
+    tg_error err = {0};
+    const tg_view weight = random_floats(*state, (const int64_t[]){16, 16, 3, 3}, 1);
+    tg_graph *graph = trace_unit((tg_allocator){0}, tg_tensor_constant(*state, weight, &err), &err);
+    tg_runner *runners[2];
+    for (int i = 0; i < 2; i++) {
+        tg_plan *plan = tg_compile(graph, &(tg_compile_options){.reference = i}, &err);
+        runners[i] = tg_runner_new(plan, NULL, &err);
+        tg_plan_free(plan);
+    }
+    for (size_t at = 0; at < COUNT(sizes); at++) {
+        tg_view results[2];
+        for (int i = 0; i < 2; i++) {
+            tg_set_input(runners[i], "x", random_floats(*state, sizes[at], at), &err);
+            tg_run(runners[i], &err);
+            results[i] = tg_get_output(runners[i], "y", &err);
+        }
+        assert_ok(&err);
+        assert_close(results[0], results[1], 1e-4);
+    }
+    size_t steps = 0;
+    tg_runner_profile(runners[0], &steps);
+    assert_int_equal(steps, 4); /* the layout changes at both ends, and ReLU has no step */
+    tg_runner_free(runners[0]);
+    tg_runner_free(runners[1]);
+    tg_graph_free(graph);
 }
 
 static void compile_unit(tg_allocator allocator, void *values, tg_error *err) {
@@ -190,11 +250,13 @@ static void each_allocation_may_fail(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(results_and_gradients_match_the_reference),
+        arena_test(random_layers_match_the_reference),
         arena_test(an_image_has_the_same_bits_in_any_batch),
         arena_test(exact_precision_keeps_an_infinity_within_its_windows),
         arena_test(pooling_matches_the_reference),
         arena_test(nodes_between_convolutions_follow_their_layout),
         arena_test(joined_steps_keep_a_loop_whole),
+        arena_test(one_plan_serves_every_size),
         arena_test(each_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

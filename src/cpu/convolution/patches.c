@@ -3,6 +3,7 @@
  * Winograd one point of a tile. Rows are gathered a block at a time, and never leave the cache.
  */
 #include "cpu/convolution/sweep.h"
+#include "cpu/kernels.h"
 
 enum {
     STRIP = TGI_BLOCK_PANELS * TGI_PANEL,
@@ -15,8 +16,11 @@ enum {
     BLOCK_BYTES = 768 << 10,
     BLOCK_ROWS = 264,
     RUN_TILES = 8, /* that go through the formula together */
-    GRADIENT_INPUTS = 64,
+    GRADIENT_ROWS = 576,
     GRADIENT_PLACES = 128,
+    /* A small weight's gradient is summed in parts, which hold this many floats between them. */
+    MAX_PARTS = 16,
+    PARTS_FLOATS = 512 << 10,
 };
 
 static tgi_gemm_block plain_block(const void *x, int64_t x_stride, int64_t rows, int64_t depth) {
@@ -297,45 +301,56 @@ void tgi_patches_convolve(const tgi_sweep *sweep) {
 
 /* The weight's gradient: the transpose of the patches, times y. */
 
-static int64_t gradient_rows(const tgi_sweep *sweep) {
-    return padded(sweep->axes[1].taps * tgi_min(sweep->inputs, GRADIENT_INPUTS));
+static int64_t weight_size(const tgi_sweep *sweep) {
+    return sweep->groups * sweep->outputs * sweep->inputs * tgi_tap_count(sweep);
+}
+
+size_t tgi_patches_parts_size(const tgi_sweep *sweep) {
+    return (size_t)padded(tgi_min(MAX_PARTS * weight_size(sweep), PARTS_FLOATS)) * sizeof(float);
 }
 
 size_t tgi_patches_gradient_workspace_size(const tgi_sweep *sweep) {
-    const int64_t rows = gradient_rows(sweep);
+    const int64_t taps = tgi_tap_count(sweep);
+    const int64_t rows = padded(tgi_min(taps * sweep->inputs, tgi_max(taps, GRADIENT_ROWS)));
     return (size_t)(rows * STRIP + GRADIENT_PLACES * (rows + STRIP)) * sizeof(float);
 }
 
-/* A task has one row of taps, some inputs and a strip of outputs, and goes through all places. */
-static void sum_over_places(void *context, int64_t task, int worker) {
-    const tgi_sweep *sweep = context;
-    const int64_t strips = tgi_ceil_div(sweep->outputs, STRIP);
-    const cursor at =
-        cursor_at(task / strips, tgi_ceil_div(sweep->inputs, GRADIENT_INPUTS), sweep->axes[0].taps);
-    const int64_t group = at.image, input = at.row * GRADIENT_INPUTS, tap_row = at.column;
-    const int64_t output = group * sweep->outputs + task % strips * STRIP;
-    const int64_t outputs = tgi_min(STRIP, (group + 1) * sweep->outputs - output);
-    tgi_sweep part = *sweep;
-    part.x += group * sweep->inputs + input;
-    part.inputs = tgi_min(GRADIENT_INPUTS, sweep->inputs - input);
-    part.axes[0].taps = 1;
-    part.axes[0].padding -= tap_row * part.axes[0].dilation;
+typedef struct gradient_job {
+    const tgi_sweep *sweep;
+    int64_t inputs; /* of a task */
+    int64_t parts;
+    float *sums; /* of each part, laid out like the weight */
+} gradient_job;
 
-    const int64_t stride = gradient_rows(sweep), taps = part.axes[1].taps;
+/* A task has one part of the places, some inputs with all their taps, and a strip of outputs. */
+static void sum_over_places(void *context, int64_t task, int worker) {
+    const gradient_job *self = context;
+    const tgi_sweep *sweep = self->sweep;
+    const cursor at = cursor_at(task / sweep->groups, tgi_ceil_div(sweep->inputs, self->inputs),
+                                tgi_ceil_div(sweep->outputs, STRIP));
+    const int64_t group = task % sweep->groups, part = at.image, input = at.row * self->inputs;
+    const int64_t output = group * sweep->outputs + at.column * STRIP;
+    const int64_t outputs = tgi_min(STRIP, sweep->outputs - at.column * STRIP);
+    tgi_sweep narrow = *sweep;
+    narrow.x += group * sweep->inputs + input;
+    narrow.inputs = tgi_min(self->inputs, sweep->inputs - input);
+
+    const int64_t taps = tgi_tap_count(sweep), stride = padded(taps * narrow.inputs);
     float *sums = (float *)(sweep->workspaces + worker * sweep->workspace_size);
     float *panels = sums + stride * STRIP, *patches = panels + (int64_t)GRADIENT_PLACES * STRIP;
     /* A block that starts at 1 adds to its sums. */
-    tgi_gemm_block product = plain_block(patches - stride, 1, taps * part.inputs, 0);
+    tgi_gemm_block product = plain_block(patches - stride, 1, taps * narrow.inputs, 0);
     product.first = 1;
     product.x_step = stride * 4;
     product.weights = (const char *)panels;
     product.panels = tgi_ceil_div(outputs, TGI_PANEL);
     product.panel_stride = (int64_t)GRADIENT_PLACES * TGI_LINE;
     product.sums = memset(sums, 0, (size_t)stride * STRIP * sizeof *sums);
-    const int64_t y_stride = sweep->groups * sweep->outputs;
-    for (int64_t place = 0; place < tgi_place_count(sweep); place += GRADIENT_PLACES) {
-        product.depth = tgi_min(GRADIENT_PLACES, tgi_place_count(sweep) - place);
-        gather_patches(&part, place, product.depth, patches, stride);
+    const int64_t y_stride = sweep->groups * sweep->outputs, places = tgi_place_count(sweep);
+    const int64_t end = places * (part + 1) / self->parts;
+    for (int64_t place = places * part / self->parts; place < end; place += GRADIENT_PLACES) {
+        product.depth = tgi_min(GRADIENT_PLACES, end - place);
+        gather_patches(&narrow, place, product.depth, patches, stride);
         for (int64_t i = 0; i < outputs; i += TGI_PANEL) {
             const tgi_tile y = {(float *)sweep->views[1]->data + place * y_stride + output + i, 1,
                                 y_stride};
@@ -345,19 +360,29 @@ static void sum_over_places(void *context, int64_t task, int worker) {
         }
         tgi_sweep_multiply(sweep, product);
     }
-    const int64_t window = tgi_tap_count(sweep);
-    for (int64_t i = 0; i < outputs; i++) {
-        float *to = (float *)sweep->views[0]->data +
-                    ((output + i) * sweep->inputs + input) * window + tap_row * taps;
-        for (int64_t tap = 0; tap < taps; tap++)
-            for (int64_t j = 0; j < part.inputs; j++)
-                to[j * window + tap] = sums[(tap * part.inputs + j) * STRIP + i];
-    }
+    float *to = self->sums + part * weight_size(sweep) + (output * sweep->inputs + input) * taps;
+    for (int64_t j = 0; j < narrow.inputs; j++)
+        for (int64_t i = 0; i < outputs; i++)
+            for (int64_t tap = 0; tap < taps; tap++)
+                to[(i * sweep->inputs + j) * taps + tap] =
+                    sums[(tap * narrow.inputs + j) * STRIP + i];
 }
 
-void tgi_patches_weight_gradient(const tgi_sweep *sweep) {
-    const int64_t tasks = sweep->groups * tgi_ceil_div(sweep->inputs, GRADIENT_INPUTS) *
-                          sweep->axes[0].taps * tgi_ceil_div(sweep->outputs, STRIP);
-    tgi_sweep_share(sweep, (double)tgi_place_count(sweep) * (double)tgi_filters_size(sweep), tasks,
-                    sum_over_places, sweep);
+/* The parts follow from the sizes alone, so the threads change no bit. */
+void tgi_patches_weight_gradient(const tgi_sweep *sweep, float *parts) {
+    const int64_t size = weight_size(sweep), places = tgi_place_count(sweep);
+    float *result = sweep->views[0]->data;
+    gradient_job self = {sweep, .parts = 1, .sums = result};
+    while (self.parts < MAX_PARTS && 2 * self.parts * size <= PARTS_FLOATS &&
+           2 * self.parts * GRADIENT_PLACES <= places) {
+        self.parts *= 2;
+        self.sums = parts;
+    }
+    const int64_t others = self.parts * sweep->groups * tgi_ceil_div(sweep->outputs, STRIP);
+    const int64_t cuts = tgi_ceil_div(tgi_threads_count(sweep->cpu->device.threads), others);
+    self.inputs = tgi_max(1, tgi_min(GRADIENT_ROWS / tgi_tap_count(sweep), sweep->inputs / cuts));
+    tgi_sweep_share(sweep, (double)places * (double)size,
+                    others * tgi_ceil_div(sweep->inputs, self.inputs), sum_over_places, &self);
+    if (self.parts > 1)
+        sweep->cpu->vector->reduce_columns(TGI_REDUCE_SUM, result, parts, size, self.parts, size);
 }

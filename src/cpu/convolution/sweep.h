@@ -85,8 +85,9 @@ void tgi_sweep_multiply(const tgi_sweep *sweep, tgi_gemm_block block);
 size_t tgi_patches_workspace_size(const tgi_sweep *sweep);
 void tgi_patches_convolve(const tgi_sweep *sweep);
 size_t tgi_patches_gradient_workspace_size(const tgi_sweep *sweep);
+size_t tgi_patches_parts_size(const tgi_sweep *sweep);
 /* Both weight gradients take y in `views[1]`. */
-void tgi_patches_weight_gradient(const tgi_sweep *sweep);
+void tgi_patches_weight_gradient(const tgi_sweep *sweep, float *parts);
 
 /* depthwise.c */
 

@@ -237,9 +237,11 @@ static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error
         const int64_t phasing = axis->stride * axis->stride + axis->dilation % axis->stride;
         variant = variant << 13 | (sweep->is_transposed ? (uint64_t)phasing : 0);
     }
+    /* Winograd's filters are rounded as their tier rounds. */
+    variant = variant << 8 | (sweep->tile ? (uint64_t)sweep->tile << 4 | sweep->cpu->tier : 0);
     job.type = &filter_types[sweep->tile || sweep->is_transposed];
-    state->held = (held_filters *)tgi_tensor_form(
-        &job.weight, 1, job.type, variant << 3 | (uint64_t)sweep->tile, make_filters, &job, err);
+    state->held =
+        (held_filters *)tgi_tensor_form(&job.weight, 1, job.type, variant, make_filters, &job, err);
     step->packed_operands = 1 << 1;
     return state->held;
 }
@@ -264,7 +266,7 @@ static void describe_views(const tgi_call *call, int own_operands, tgi_sweep *sw
     }
 }
 
-/* Returns the bytes of filters that the run must arrange, which come first in its scratch. */
+/* Returns the bytes before the workspaces: for filters to arrange, or a gradient's parts. */
 static size_t describe(const tgi_call *call, tgi_sweep *sweep) {
     const prepared *state = call->step->prepared;
     const tgi_window_kind kind = tgi_window_kind_of(call->step->op);
@@ -293,14 +295,15 @@ static size_t describe(const tgi_call *call, tgi_sweep *sweep) {
         size += tgi_patches_workspace_size(sweep) +
                 (state->held ? 0 : tgi_filters_workspace_size(sweep));
     sweep->workspace_size = tgi_round_up((int64_t)size, TGI_ALIGNMENT);
+    if (is_of_weight)
+        return tgi_patches_parts_size(sweep);
     return has_filters && !state->held ? (size_t)tgi_filters_size(sweep) * sizeof(float) : 0;
 }
 
 static size_t scratch_size(const tgi_call *call) {
     tgi_sweep sweep;
-    const size_t filters = describe(call, &sweep);
-    return filters +
-           (size_t)sweep.workspace_size * (size_t)tgi_threads_count(call->device->threads);
+    const size_t shared = describe(call, &sweep);
+    return shared + (size_t)sweep.workspace_size * (size_t)tgi_threads_count(call->device->threads);
 }
 
 static void convolve(const tgi_call *call, const tgi_sweep *whole) {
@@ -319,13 +322,15 @@ static void convolve(const tgi_call *call, const tgi_sweep *whole) {
 static bool run(const tgi_call *call, tg_error *err) {
     (void)err;
     tgi_sweep sweep;
-    const size_t filters = describe(call, &sweep);
-    sweep.workspaces = (char *)call->scratch + filters;
+    const size_t shared = describe(call, &sweep);
+    sweep.workspaces = (char *)call->scratch + shared;
     const tgi_window_kind kind = tgi_window_kind_of(call->step->op);
     if (kind <= TGI_CONVOLUTION_TRANSPOSED)
         convolve(call, &sweep);
+    else if (kind == TGI_CONVOLUTION_WEIGHT_GRADIENT && sweep.is_depthwise)
+        tgi_depthwise_weight_gradient(&sweep);
     else if (kind == TGI_CONVOLUTION_WEIGHT_GRADIENT)
-        (sweep.is_depthwise ? tgi_depthwise_weight_gradient : tgi_patches_weight_gradient)(&sweep);
+        tgi_patches_weight_gradient(&sweep, call->scratch);
     else
         (kind == TGI_MAX_POOL ? tgi_depthwise_slide : tgi_depthwise_pool_gradient)(&sweep);
     return true;
