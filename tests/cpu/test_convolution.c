@@ -100,14 +100,11 @@ static void an_image_has_the_same_bits_in_any_batch(void **state) {
 
 static void exact_precision_keeps_an_infinity_within_its_windows(void **state) {
     const layer wide = {{1, 16, 12, 12}, {16, 16, 3, 3}};
-    kernel_case test = {convolve,
-                        &(variant){&wide, random_floats(*state, wide.weight, 2)},
-                        {random_floats(*state, wide.x, 1)},
-                        "patches",
-                        1e-5,
-                        TG_PRECISION_EXACT};
-    ((float *)test.inputs[0].data)[40] = INFINITY;
-    assert_matches_reference(*state, &test);
+    const variant fixed = {&wide, random_floats(*state, wide.weight, 2)};
+    const tg_view x = random_floats(*state, wide.x, 1);
+    ((float *)x.data)[40] = INFINITY;
+    assert_matches_reference(
+        *state, &(kernel_case){convolve, &fixed, {x}, "patches", 1e-5, TG_PRECISION_EXACT});
 }
 
 static void pool(tg_trace *trace, const tg_var *inputs, const void *options, tg_var *outputs) {

@@ -59,7 +59,7 @@ static const tgi_window_loops *loops_of(const tgi_cpu *cpu) {
     return &tgi_window_loops_portable;
 }
 
-/* All that follows from the attributes and from the weight's `shape`; NULL for a pooling. */
+/* All that follows from the attributes and from the weight's `shape`, which a pooling ignores. */
 static tgi_sweep start_sweep(const tg_device *device, tgi_window_kind kind, const tg_attr *attrs,
                              const int64_t *shape) {
     tgi_sweep sweep = {.cpu = tgi_cpu_of(device),
@@ -67,14 +67,14 @@ static tgi_sweep start_sweep(const tg_device *device, tgi_window_kind kind, cons
                        .is_transposed = kind == TGI_CONVOLUTION_TRANSPOSED,
                        .is_depthwise = true};
     for (int i = 0; i < 2; i++)
-        sweep.axes[i] = (tgi_sweep_axis){.taps = shape ? shape[2 + i]
-                                                       : attrs[TGI_WINDOW_TAPS].dims.dims[i].value,
-                                         .stride = attrs[TGI_WINDOW_STRIDE].dims.dims[i].value,
-                                         .dilation = attrs[TGI_WINDOW_DILATION].dims.dims[i].value,
-                                         .padding = attrs[TGI_WINDOW_PADDING].dims.dims[i].value,
-                                         .spacing = 1,
-                                         .tap_step = 1};
-    if (!shape)
+        sweep.axes[i] = (tgi_sweep_axis){
+            .taps = kind < TGI_MAX_POOL ? shape[2 + i] : attrs[TGI_WINDOW_TAPS].dims.dims[i].value,
+            .stride = attrs[TGI_WINDOW_STRIDE].dims.dims[i].value,
+            .dilation = attrs[TGI_WINDOW_DILATION].dims.dims[i].value,
+            .padding = attrs[TGI_WINDOW_PADDING].dims.dims[i].value,
+            .spacing = 1,
+            .tap_step = 1};
+    if (kind >= TGI_MAX_POOL)
         return sweep;
     const int64_t groups = attrs[TGI_WINDOW_GROUPS].dims.dims[0].value;
     const int64_t sides[] = {groups ? shape[0] / groups : 0, shape[1]};
@@ -275,7 +275,7 @@ static size_t describe(const tgi_call *call, tgi_sweep *sweep) {
     const tg_view *x = call->operands[0], *result = call->results[0];
     const tg_view *y = has_filters || kind == TGI_MAX_POOL ? result : call->operands[1];
     const int64_t *shape = has_filters ? call->operands[1]->shape : result->shape;
-    *sweep = start_sweep(call->device, kind, call->attrs, kind < TGI_MAX_POOL ? shape : NULL);
+    *sweep = start_sweep(call->device, kind, call->attrs, shape);
     sweep->tile = state->tile;
     sweep->x = x->data;
     sweep->batch = x->shape[0];
