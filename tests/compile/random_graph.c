@@ -349,7 +349,10 @@ static value wrap(generator *g, value x) {
     tg_var in[3] = {0}, out[4] = {0};
     for (int i = 0; i < self.carries; i++)
         in[i] = as_f32(pick(g));
-    in[self.carries] = x.var;
+    /* Over many turns, a carry may amplify its rounding errors. */
+    in[self.carries] = self.carries && weight_of(TG_SHAPE(tg_var_dim(x.var, 0))) > 12
+                           ? tg_slice(x.var, 0, 0, 4, 1)
+                           : x.var;
     const tg_scan_options options = {self.carries, below(g, 2)};
     if (kind == 0 && g->is_respelled)
         function(g->trace, &self, in, out);
