@@ -36,12 +36,13 @@ static tg_tree *feed_forward(weight_maker *make, const architecture *size) {
     tg_tree_set(layers, "gate_proj", random_stack(make, experts, size->inner, size->width), err);
     tg_tree_set(layers, "up_proj", random_stack(make, experts, size->inner, size->width), err);
     tg_tree_set(layers, "down_proj", random_stack(make, experts, size->width, size->inner), err);
-    if (experts) {
-        tg_tensor *router =
-            random_floats(make, TG_VIEW(NULL, TG_F32, experts, size->width), 0, 0.05F);
-        tg_tree_set(layers, "router.weight", tg_buffer(make->arena, router, err), err);
-    }
-    return layers;
+    if (!experts)
+        return layers;
+    tg_tensor *router = random_floats(make, TG_VIEW(NULL, TG_F32, experts, size->width), 0, 0.05F);
+    tg_tree *mixture = tg_record(make->arena, err);
+    tg_tree_set(mixture, "gate.weight", tg_buffer(make->arena, router, err), err);
+    tg_tree_set(mixture, "switch_mlp", layers, err);
+    return mixture;
 }
 
 static tg_tree *llama_block(weight_maker *make, const architecture *size) {
@@ -109,7 +110,7 @@ language_model model_over(tg_arena *arena, const architecture *size, tg_tree *we
         (size->family == GPT2 ? gpt2_open : llama_open)(arena, weights, settings, err);
     json_decref(json);
     if (size->family == MIXTURE)
-        model.body = mixture_body;
+        model.experts = (routing){CHOSEN_EXPERTS, .rescales = true};
     model.cache.dtype = TG_F16;
     return model;
 }

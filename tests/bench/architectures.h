@@ -26,6 +26,4 @@ tg_tree *random_weights(weight_maker *make, const architecture *size, int contex
 language_model model_over(tg_arena *arena, const architecture *size, tg_tree *weights,
                           tg_error *err);
 
-tg_var mixture_body(const language_model *model, tg_var ids, tg_var positions);
-
 #endif

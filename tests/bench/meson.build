@@ -3,7 +3,7 @@ executable('bench_gemm', 'gemm.c', dependencies: internals_dep)
 if get_option('examples')
   bench_deps = [models_dep, support_dep, cc.find_library('dl', required: false)]
   bench = static_library('bench',
-    'architectures.c', 'mixture.c', 'peaks.c', 'profile.c', 'timing.c', 'weights.c',
+    'architectures.c', 'peaks.c', 'profile.c', 'timing.c', 'weights.c',
     dependencies: bench_deps)
   bench_programs = []
   foreach name : ['bert', 'limits', 'llama', 'lora', 'mlp', 'mlp_ggml', 'mlp_onnxruntime', 'resnet',
