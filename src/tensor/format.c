@@ -1,6 +1,8 @@
 /* The table of formats, and the shapes of their parts. */
 #include "tensor/format_entries.h"
 
+#include <math.h>
+
 const char *const tgi_part_names[TGI_MAX_PARTS] = {"weight", "scales", "biases"};
 
 /* clang-format off */
@@ -9,16 +11,16 @@ const float tgi_e2m1_levels[16] = {
     -0.0F, -0.5F, -1, -1.5F, -2, -3, -4, -6,
 };
 
-#define EIGHT(first, step)                                                                         \
+#define SEVEN(first, step)                                                                         \
     (first) * (step), ((first) + 1) * (step), ((first) + 2) * (step), ((first) + 3) * (step),      \
-    ((first) + 4) * (step), ((first) + 5) * (step), ((first) + 6) * (step), ((first) + 7) * (step)
-#define FIVE_OCTAVES(step)                                                                         \
-    EIGHT(8, step), EIGHT(8, 2 * (step)), EIGHT(8, 4 * (step)), EIGHT(8, 8 * (step)),              \
-    EIGHT(8, 16 * (step))
-const float tgi_e4m3_levels[256] = {
-    EIGHT(0,  0x1p-9F), FIVE_OCTAVES( 0x1p-9F), FIVE_OCTAVES( 0x1p-4F), FIVE_OCTAVES( 0x1p1F),
-    EIGHT(0, -0x1p-9F), FIVE_OCTAVES(-0x1p-9F), FIVE_OCTAVES(-0x1p-4F), FIVE_OCTAVES(-0x1p1F),
-};
+    ((first) + 4) * (step), ((first) + 5) * (step), ((first) + 6) * (step)
+#define OCTAVE(step) SEVEN(8, step), 15 * (step)
+#define TWO_OCTAVES(step) OCTAVE(step), OCTAVE(2 * (step))
+#define E4M3_HALF(step)                                                                            \
+    SEVEN(0, step), 7 * (step), TWO_OCTAVES(step), TWO_OCTAVES(0x1p2F * (step)),                   \
+    TWO_OCTAVES(0x1p4F * (step)), TWO_OCTAVES(0x1p6F * (step)), TWO_OCTAVES(0x1p8F * (step)),      \
+    TWO_OCTAVES(0x1p10F * (step)), TWO_OCTAVES(0x1p12F * (step)), SEVEN(8, 0x1p14F * (step)), NAN
+const float tgi_e4m3_levels[256] = {E4M3_HALF(0x1p-9F), E4M3_HALF(-0x1p-9F)};
 
 #define CODES(width, group)                                                                        \
     .defaults = {.bits = (width), .group_size = (group)},                                          \
@@ -190,4 +192,16 @@ bool tgi_quant_check_parts(tg_quant quant, const tg_view *parts, tg_error *err) 
                    "weight %s, scales %s and biases %s are not %d-bit codes in groups of %d",
                    tgi_view_name(parts).text, tgi_view_name(parts + 1).text,
                    tgi_view_name(parts + 2).text, quant.bits, quant.group_size);
+}
+
+bool tgi_quant_check_numbers(tg_quant quant, int part, const void *bytes, int64_t size,
+                             tg_error *err) {
+    const tgi_format *format = &formats[quant.mode];
+    if (part == TGI_CODES ? format->levels != tgi_e4m3_levels : !format->levels)
+        return true;
+    const bool has_sign = part == TGI_CODES || format->scale == TGI_CODING_E4M3;
+    return !(memchr(bytes, 0xff, (size_t)size) ||
+             (has_sign && memchr(bytes, 0x7f, (size_t)size))) ||
+           tg_fail(err, TG_ERROR_FORMAT, "an %s layer holds a NaN in its %s", format->name,
+                   tgi_part_names[part]);
 }

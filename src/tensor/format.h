@@ -70,12 +70,11 @@ bool tgi_quant_resolve(tg_quant *quant, tg_error *err);
 /* Text such as "q4_k" or "affine, 4 bits, groups of 64". */
 tgi_name tgi_quant_name(tg_quant quant);
 
-/* The numbers that codes and scale fields stand for. The bytes that the OCP standard keeps for
- * NaN, which no finite weight is given, go on as numbers: 480 in E4M3, and infinity in E8M0. */
+/* The numbers that codes and scale fields stand for. A byte of all ones, but for a sign, is NaN. */
 extern const float tgi_e2m1_levels[16];
 extern const float tgi_e4m3_levels[256];
 static inline float tgi_e8m0_to_f32(uint8_t field) {
-    return tgi_f32_from_bits(field ? (uint32_t)field << 23 : 1U << 22);
+    return tgi_f32_from_bits((uint32_t)field << 23 | (uint32_t)(field == 0 || field == 255) << 22);
 }
 
 /* Parts. */
@@ -95,6 +94,9 @@ int64_t tgi_quant_weight_count(tg_quant quant, int64_t length);
 
 /* Checks that the dtypes and shapes of `parts` agree with each other and with `quant`. */
 bool tgi_quant_check_parts(tg_quant quant, const tg_view *parts, tg_error *err);
+/* Refuses a NaN among a part's E4M3 or E8M0 bytes, which kernels have no time to look for. */
+bool tgi_quant_check_numbers(tg_quant quant, int part, const void *bytes, int64_t size,
+                             tg_error *err);
 
 /* Fields. */
 

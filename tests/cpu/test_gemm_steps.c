@@ -525,9 +525,13 @@ static void packing_keeps_every_bit(void **state) {
     uint64_t seed = 8;
     for (size_t f = 0; f < COUNT(formats); f++) {
         const weight plain = random_weight(*state, &seed, formats[f], 291, 2091);
-        for (int part = 0; part < plain.part_count; part++)
-            for (size_t i = 0; i < tgi_view_bytes(&plain.parts[part]); i++)
-                ((uint8_t *)plain.parts[part].data)[i] = (uint8_t)random_bits(&seed);
+        for (int part = 0; part < plain.part_count; part++) {
+            uint8_t *bytes = plain.parts[part].data;
+            for (size_t i = 0; i < tgi_view_bytes(&plain.parts[part]); i++) {
+                bytes[i] = (uint8_t)random_bits(&seed);
+                bytes[i] -= !tgi_quant_check_numbers(plain.format.quant, part, bytes + i, 1, NULL);
+            }
+        }
         for (int tier = 0; tier_at(tier); tier++) {
             const weight w = frozen(*state, plain);
             multiply(*state, random_matrix(*state, &seed, TG_F32, 1, w.k), &w,

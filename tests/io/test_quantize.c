@@ -196,8 +196,40 @@ static void float_modes_keep_what_they_can_hold_and_refuse_the_rest(void **state
     assert_error(&err, TG_ERROR_UNSUPPORTED, "q8_0 weights can be loaded, run and saved, but not");
 }
 
+static void a_nan_byte_reads_as_nan_and_is_not_compiled(void **state) {
+    static const struct {
+        tg_quant_mode mode;
+        uint8_t byte;
+        const char *part;
+    } cases[] = {{TG_QUANT_MXFP8, 0x7f, "weight"}, {TG_QUANT_MXFP8, 0xff, "weight"},
+                 {TG_QUANT_MXFP8, 0xff, "scales"}, {TG_QUANT_MXFP4, 0xff, "scales"},
+                 {TG_QUANT_NVFP4, 0x7f, "scales"}, {TG_QUANT_NVFP4, 0xff, "scales"}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        tg_error err = {0};
+        tg_tree *layer =
+            tg_quantize_tensor(*state, zeros(*state, 3, 64, &err), (tg_quant){cases[i].mode}, &err);
+        const tg_tensor *part = tg_tensor_mutable(*state, values_at(layer, cases[i].part), &err);
+        const tg_view bytes = tg_tensor_view(part, &err);
+        ((uint8_t *)bytes.data)[tg_tensor_bytes(part) - 1] = cases[i].byte;
+        tg_tree_set(layer, cases[i].part,
+                    tg_buffer(*state, tg_tensor_constant(*state, bytes, &err), &err), &err);
+        const tg_view values = tg_tensor_view(tg_dequantize(*state, layer, &err), &err);
+        assert_true(tg_view_get(values, 0) == 0 && isnan(tg_view_get(values, 3 * 64 - 1)));
+
+        tg_trace *trace = tg_trace_new(&err);
+        tg_use(trace, "layer", layer);
+        tg_output(trace, "y", tg_linear(tg_input(trace, "x", TG_F32, TG_SHAPE(64)), layer, NULL));
+        tg_graph *graph = tg_trace_finish(trace, &err);
+        assert_ok(&err);
+        assert_null(tg_compile(graph, NULL, &err));
+        assert_error(&err, TG_ERROR_FORMAT, "holds a NaN");
+        tg_graph_free(graph);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        arena_test(a_nan_byte_reads_as_nan_and_is_not_compiled),
         arena_test(every_format_is_saved_whole),
         arena_test(float_modes_keep_what_they_can_hold_and_refuse_the_rest),
         arena_test(long_weights_of_every_float_dtype_come_back_close),

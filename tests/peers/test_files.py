@@ -178,8 +178,8 @@ def test_every_float_code_and_scale_decodes_as_in_mlx(tool, tmp_path, mode):
     (tmp_path / "config.json").write_text(json.dumps(config))
     tool("dequantize", tmp_path, "a", tmp_path / "dense.npy")
     expected = mx.dequantize(mx.array(weight), mx.array(scales), mode=mode, dtype=mx.float32)
-    numbers = ~np.isnan(np.array(expected))  # the bytes for NaN are documented to differ
-    assert numbers.mean() > 0.98
+    numbers = ~np.isnan(np.array(expected))
+    assert (np.isnan(np.load(tmp_path / "dense.npy")) != numbers).all()
     assert_same(np.load(tmp_path / "dense.npy")[numbers], np.array(expected)[numbers])
 
 

@@ -19,7 +19,7 @@ static void fill_codes(uint64_t *seed, tg_quant quant, uint8_t *codes, int64_t c
     for (int64_t i = 0; i < count; i += 4)
         memcpy(codes + i, &(uint32_t){next(seed) & mask}, 4);
     for (int64_t i = 0; quant.mode == TG_QUANT_MXFP8 && i < count; i++)
-        codes[i] -= (codes[i] & 0x7f) == 0x7f; /* NaN to other readers */
+        codes[i] -= (codes[i] & 0x7f) == 0x7f; /* NaN */
 }
 
 /* Fills the scales or the biases of `count` weights, with sizes of at most `most`. */
@@ -45,7 +45,8 @@ static void fill(uint64_t *seed, tg_quant quant, void *const *parts, tg_dtype dt
                  int64_t count) {
     const tgi_format *format = tgi_format_of(quant.mode);
     const int top_code = (1 << quant.bits) - 1;
-    const float top = format->levels ? -format->levels[top_code] : (float)(top_code - format->zero);
+    const float top = format->levels ? -format->levels[top_code - (quant.mode == TG_QUANT_MXFP8)]
+                                     : (float)(top_code - format->zero);
     for (int64_t first = 0; first < count; first += TGI_FIELD_BATCH) {
         tgi_field_buffer buffer;
         const tgi_fields fields = tgi_fields_in(&buffer);

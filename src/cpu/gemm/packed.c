@@ -57,9 +57,10 @@ static void pack_piece(void *context, int64_t piece, int worker) {
     for (int part = 0; part < job->part_count; part++) {
         const int64_t bytes = tgi_weight_bytes(format, part, job->k);
         parts[part] = (tgi_tile){buffer, tgi_weight_elements(format, part, job->k), 1};
+        const int64_t size = (first_row_of(job, end) - top) * bytes;
         if (atomic_load(&job->failed) ||
-            !tgi_tensor_read_bytes(job->parts[part], top * bytes, buffer,
-                                   (first_row_of(job, end) - top) * bytes, &err)) {
+            !tgi_tensor_read_bytes(job->parts[part], top * bytes, buffer, size, &err) ||
+            !tgi_quant_check_numbers(format->quant, part, buffer, size, &err)) {
             if (!atomic_exchange(&job->failed, true))
                 *job->err = err;
             return;
