@@ -20,8 +20,7 @@ typedef struct tg_outlet {
  */
 typedef struct tg_var {
     tg_trace *trace;
-    tg_outlet outlet;
-    double number; /**< private to `tg_number` */
+    tg_outlet outlet; /**< private if there is no trace */
 } tg_var;
 
 /** A literal that takes the other operand's dtype: `tg_mul(x, tg_number(2))`. */

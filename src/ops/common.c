@@ -87,13 +87,13 @@ static const tg_fact *operand_of(const char *op, tg_trace *trace, tg_var var) {
 
 tg_var tgi_as_dtype(const char *op, tg_trace *trace, tg_var value, tg_dtype dtype) {
     if (tgi_is_number(value))
-        return tgi_literal(op, trace, dtype, value.number);
+        return tgi_literal(op, trace, dtype, tgi_number_value(value));
     return operand_of(op, trace, value) ? tg_cast(value, dtype) : tgi_failed_var(trace);
 }
 
 tg_var tgi_as_index(const char *op, tg_trace *trace, tg_var indices) {
     if (tgi_is_number(indices))
-        return tgi_literal(op, trace, TG_I64, indices.number);
+        return tgi_literal(op, trace, TG_I64, tgi_number_value(indices));
     const tg_fact *fact = operand_of(op, trace, indices);
     if (!fact)
         return tgi_failed_var(trace);

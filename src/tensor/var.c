@@ -1,7 +1,21 @@
 #include "tensor/var.h"
 
+#include <math.h>
+#include <string.h>
+
 tg_var tg_number(double value) {
-    return (tg_var){.outlet = {TGI_NUMBER_NODE, 0}, .number = value};
+    uint64_t bits = 0;
+    value = isnan(value) ? NAN : value;
+    memcpy(&bits, &value, sizeof bits);
+    return (tg_var){.outlet = {(int32_t)(uint32_t)bits, (int32_t) ~(uint32_t)(bits >> 32)}};
+}
+
+double tgi_number_value(tg_var number) {
+    const uint64_t bits =
+        (uint64_t) ~(uint32_t)number.outlet.slot << 32 | (uint32_t)number.outlet.node;
+    double value = 0;
+    memcpy(&value, &bits, sizeof value);
+    return value;
 }
 
 tg_var tg_none(void) {
@@ -9,5 +23,5 @@ tg_var tg_none(void) {
 }
 
 bool tg_is_none(tg_var var) {
-    return !var.trace && var.outlet.node == 0;
+    return !var.trace && !var.outlet.node && !var.outlet.slot;
 }

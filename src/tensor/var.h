@@ -4,11 +4,16 @@
 
 #include <tgraph/var.h>
 
-enum { TGI_FAILED_NODE = -1, TGI_NUMBER_NODE = -2 };
+enum { TGI_FAILED_NODE = -1 };
 
+/*
+ * A number lies in the outlet, which keeps a Var to two registers. The slot has the inverse of its
+ * high half, and so is never 0: only a NaN that `tg_number` replaces has all those bits set.
+ */
 static inline bool tgi_is_number(tg_var var) {
-    return var.outlet.node == TGI_NUMBER_NODE;
+    return !var.trace && var.outlet.slot;
 }
+double tgi_number_value(tg_var number);
 
 /* What an op returns once `trace`, which may be NULL, has failed. */
 static inline tg_var tgi_failed_var(tg_trace *trace) {

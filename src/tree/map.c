@@ -134,16 +134,13 @@ static bool hold_the_same(const tg_leaf *a, const tg_leaf *b) {
     if (a->tensor || b->tensor)
         return a->tensor == b->tensor;
     return a->var.trace == b->var.trace && a->var.outlet.node == b->var.outlet.node &&
-           a->var.outlet.slot == b->var.outlet.slot &&
-           (!tgi_is_number(a->var) || a->var.number == b->var.number);
+           a->var.outlet.slot == b->var.outlet.slot;
 }
 
 static uint64_t hash_held(uint64_t seed, const tg_leaf *leaf) {
     if (leaf->tensor)
         return tgi_hash_word(seed, (uintptr_t)leaf->tensor);
-    return tgi_is_number(leaf->var)
-               ? tgi_hash_bytes(seed, &leaf->var.number, sizeof leaf->var.number)
-               : tgi_hash_bytes(seed, &leaf->var.outlet, sizeof leaf->var.outlet);
+    return tgi_hash_bytes(seed, &leaf->var.outlet, sizeof leaf->var.outlet);
 }
 
 /*

@@ -1,6 +1,8 @@
 #include "ops/elementwise.h"
 #include "ops/harness.h"
 
+#include <string.h>
+
 #include <math.h>
 
 static void float_functions(void) {
@@ -189,8 +191,22 @@ static void errors(void **state) {
     assert_run_fails(tg_add(given("f32[2]"), given("f32[3]")), shape, "n2");
 }
 
+/* Numbers share a Var's bits with none and with a failure, and must never pass for either. */
+static void every_number_keeps_its_value(void) {
+    const uint64_t bits[] = {0,           1,         UINT32_MAX, 1ULL << 63, 0xfff0ULL << 48,
+                             ~0ULL << 32, UINT64_MAX};
+    for (size_t i = 0; i < COUNT(bits); i++) {
+        const tg_view value = random_view(arena, &(uint64_t){0}, tg_view_of(NULL, TG_F64, 0, NULL));
+        memcpy(value.data, &bits[i], sizeof bits[i]);
+        const tg_var number = tg_number(*(const double *)value.data);
+        assert_false(tg_is_none(number));
+        expect_close(tg_mul(given("f64[] 1"), number), value, 0);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        op_test(every_number_keeps_its_value),
         op_test(float_functions),
         op_test(float_pairs),
         op_test(nan_and_infinity),
