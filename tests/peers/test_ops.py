@@ -22,7 +22,7 @@ def struct(**fields):
 
 
 Error = struct(code=c.c_int, message=c.c_char * 1020)
-Var = struct(trace=c.c_void_p, node=c.c_int32, slot=c.c_int32, number=c.c_double)
+Var = struct(trace=c.c_void_p, node=c.c_int32, slot=c.c_int32)
 Sizes = c.c_int64 * 8
 View = struct(data=c.c_void_p, dtype=c.c_int, rank=c.c_int, shape=Sizes, strides=Sizes)
 Axes = struct(count=c.c_int, axes=c.c_int * 8, keep=c.c_bool, all=c.c_bool)
