@@ -207,7 +207,7 @@ static bool scan_gradient(const tg_backward *backward) {
     const int count = backward->input_count;
     reversal self = {backward, scan, find_varying(trace, backward, scan)};
     self.wanted = tgi_trace_alloc(trace, (size_t)count, sizeof(bool));
-    if (!self.wanted)
+    if (!self.varies || !self.wanted)
         return true;
     for (int i = 0; i < count; i++)
         self.wanted[i] =
