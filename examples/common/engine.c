@@ -73,7 +73,9 @@ tg_runner *engine_start(tg_arena *arena, const engine_options *engine, const tg_
                         const tg_runner_options *options, tg_error *err) {
     const tg_compile_options how = {
         .device = tg_device_new(&engine->device, err),
-        .precision = engine->bits == BITS_EXACT ? TG_PRECISION_EXACT : TG_PRECISION_DEFAULT,
+        .precision = engine->bits == BITS_EXACT ? TG_PRECISION_EXACT
+                     : engine->is_fast          ? TG_PRECISION_FAST
+                                                : TG_PRECISION_DEFAULT,
     };
     tg_plan *plan = tg_compile(graph, &how, err);
     tg_runner *runner = tg_runner_new(plan, options, err);

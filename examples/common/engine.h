@@ -13,6 +13,7 @@ enum { BITS_AS_STORED = 0, BITS_EXACT = 32 };
 typedef struct engine_options {
     const char *folder; /* or a GGUF file */
     int bits;
+    bool is_fast;             /* TG_PRECISION_FAST, unless `bits` asks for exact results */
     const char *mode, *cache; /* for language models; NULL is the default */
     tg_device_options device;
 } engine_options;

@@ -7,7 +7,7 @@
 /* A step runs early if it reads this many times what it writes. */
 enum { SHRINKAGE = 4 };
 
-static size_t first_straight_step(const tgi_schedule *schedule) {
+size_t tgi_first_straight_step(const tgi_schedule *schedule) {
     int64_t first = 0;
     for (size_t at = 0; at < schedule->first_commit; at++)
         if (!schedule->steps.items[at].kernel)
@@ -156,7 +156,7 @@ bool tgi_reorder_steps(tgi_schedule *schedule, const tgi_target *target, tg_erro
     if (target->reference)
         return true;
     tgi_pool pool = {.allocator = schedule->pool.allocator};
-    const size_t first = first_straight_step(schedule);
+    const size_t first = tgi_first_straight_step(schedule);
     hoist_reductions(schedule, first, &pool, err);
     update_in_place(schedule, first, &pool, err);
     tgi_pool_clear(&pool);

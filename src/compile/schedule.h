@@ -55,6 +55,9 @@ bool tgi_lower(tgi_schedule *schedule, const tgi_target *target, tg_error *err);
 bool tgi_reorder_steps(tgi_schedule *schedule, const tgi_target *target, tg_error *err);
 bool tgi_plan_memory(tgi_schedule *schedule, tg_error *err);
 
+/* The first step after all branches and loops. */
+size_t tgi_first_straight_step(const tgi_schedule *schedule);
+
 /* A buffer's size where every symbol has a typical value, for comparing it with others. */
 int64_t tgi_typical_bytes(const tgi_buffer *buffer);
 

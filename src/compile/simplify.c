@@ -82,7 +82,7 @@ static bool matmul_to_projection(const simplifier *self, const tg_node *node, co
     /* A projection would copy a transposed x, as in a weight's gradient, and have nothing to pack.
      */
     if (made_by(inputs[0], &tgi_op_transpose) && !tgi_constant_of(inputs[1]) && !stays_narrow &&
-        self->target->precision != TG_PRECISION_FAST)
+        (self->target->precision != TG_PRECISION_FAST || self->target->device->backend->remote))
         return false;
     const tg_var operands[] = {
         inputs[0], tg_transpose(stays_narrow ? before_cast(inputs[1]) : inputs[1], TG_ALL_AXES)};

@@ -51,6 +51,8 @@ bool tgi_gpu_check_fault(const tgi_fault *fault, int *step, tg_error *err) {
     if (!fault->is_raised)
         return true;
     *step = (int)fault->step;
+    if (fault->kind == TGI_FAULT_WINDOW)
+        return tgi_fail_window(fault->index, fault->length, fault->size, err);
     return fault->kind == TGI_FAULT_POSITION ? tgi_fail_position(fault->index, fault->size, err)
                                              : tgi_fail_index(fault->index, fault->size, err);
 }

@@ -1,5 +1,7 @@
-/* Project steps, gathered projections, matmul, lookup and dequantize. */
+/* Project steps, gathered and transposed projections, matmul, lookup and dequantize. */
 #include "gpu/shared.h"
+
+#include "ops/backward.h"
 
 _Static_assert((int)TGI_PRODUCT_WEIGHTS == TGI_MAX_PRODUCTS &&
                    TGI_PRODUCT_EXTRAS == TGI_MAX_FORMULA_INPUTS - 1,
@@ -9,7 +11,7 @@ _Static_assert(sizeof(tgi_product_arguments) <= TGI_GPU_MAX_ARGUMENT_SIZE, "driv
 /* With more rows than this, tiles are quicker than reading the weights once for each row. */
 enum { FEW_ROWS = 8 };
 
-extern const char tgi_source_matrix[], tgi_source_lookup[], tgi_source_product[];
+extern const char tgi_source_matrix[], tgi_source_lookup[], tgi_source_product[], tgi_source_tile[];
 
 typedef struct multipliers {
     tgi_gpu_function *by_rows, *by_tiles;
@@ -23,10 +25,11 @@ static tgi_matrix_strides strides_of(const tg_view *view) {
 static bool compile_projection(const tgi_preparation *preparation, const tgi_step *step,
                                const tgi_projection *projection, multipliers *functions,
                                tg_error *err) {
-    char text[TGI_GPU_TEXT_SIZE];
+    char text[2 * TGI_GPU_TEXT_SIZE];
     tgi_writer writer = tgi_writer_on(text, sizeof text);
-    tgi_write(&writer, "#define PRODUCT_COUNT %d\n#define IS_GATHERED %d\n",
-              projection->product_count, step->op == &tgi_op_project_gathered);
+    tgi_write(&writer, "#define PRODUCT_COUNT %d\n#define IS_GATHERED %d\n#define IS_ACROSS %d\n",
+              projection->product_count, step->op == &tgi_op_project_gathered,
+              step->op == &tgi_op_project_transposed);
     for (int i = 0; i < TGI_MAX_PRODUCTS; i++) {
         const tgi_product *product = &projection->products[i < projection->product_count ? i : 0];
         tgi_define_slab_format(
@@ -35,6 +38,7 @@ static bool compile_projection(const tgi_preparation *preparation, const tgi_ste
     }
     tgi_gpu_define_formula(&writer, tgi_gpu_of(preparation->device), &projection->formula,
                            projection->product_count, err);
+    tgi_write(&writer, "%s", tgi_source_tile);
     functions->by_rows = tgi_gpu_compile_shared(preparation, text, tgi_source_matrix,
                                                 tgi_source_product, "multiply_rows", err);
     functions->by_tiles = tgi_gpu_compile_shared(preparation, text, tgi_source_matrix,
@@ -45,10 +49,11 @@ static bool compile_projection(const tgi_preparation *preparation, const tgi_ste
 static bool multiply(const tgi_call *call, const multipliers *functions,
                      const tgi_product_arguments *arguments, tg_error *err) {
     const int64_t m = arguments->m, n = arguments->n;
+    const bool has_few = m <= FEW_ROWS && call->step->op != &tgi_op_project_transposed;
     const int64_t groups =
-        m <= FEW_ROWS ? m * tgi_ceil_div(n, TGI_PRODUCT_COLUMNS)
-                      : tgi_ceil_div(m, TGI_PRODUCT_TILE) * tgi_ceil_div(n, TGI_PRODUCT_TILE);
-    return TGI_LAUNCH(call, m <= FEW_ROWS ? functions->by_rows : functions->by_tiles,
+        has_few ? m * tgi_ceil_div(n, TGI_PRODUCT_COLUMNS)
+                : tgi_ceil_div(m, TGI_PRODUCT_TILE) * tgi_ceil_div(n, TGI_PRODUCT_TILE);
+    return TGI_LAUNCH(call, has_few ? functions->by_rows : functions->by_tiles,
                       arguments->batch.count * groups, *arguments, m, err);
 }
 
@@ -119,6 +124,18 @@ static bool run_matmul(const tgi_call *call, tg_error *err) {
     return multiply(call, call->step->prepared, &arguments, err);
 }
 
+static bool prepare_transposed(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
+    return prepare_product(preparation, step, tgi_weight_quant(step->attrs), 1, err);
+}
+
+static bool run_transposed(const tgi_call *call, tg_error *err) {
+    const tg_view x = tgi_rows_of(call->operands[0]), result = tgi_rows_of(call->results[0]);
+    tgi_product_arguments arguments = product_of(&x, &result);
+    arguments.weights[0] = tgi_address_of(call->operands[1]->data);
+    arguments.weight_strides[0] = strides_of(call->operands[1]);
+    return multiply(call, call->step->prepared, &arguments, err);
+}
+
 static bool prepare_gathered(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
     return prepare_product(preparation, step, tgi_weight_quant(step->attrs), 2, err);
 }
@@ -142,16 +159,20 @@ static bool run_gathered(const tgi_call *call, tg_error *err) {
     return multiply(call, call->step->prepared, &arguments, err);
 }
 
-static bool prepare_lookup(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
-    const bool has_indices = step->op == &tgi_op_lookup;
+tgi_gpu_function *tgi_gpu_compile_lookup(const tgi_preparation *preparation, const tgi_step *step,
+                                         int operand, tg_error *err) {
     char text[160];
     tgi_writer writer = tgi_writer_on(text, sizeof text);
-    tgi_write(&writer, "#define HAS_INDICES %d\n", has_indices);
+    tgi_write(&writer, "#define HAS_INDICES %d\n", step->op == &tgi_op_lookup);
     tgi_define_slab_format(
         &writer, "FORMAT_0",
-        tgi_slab_format_at(tgi_weight_quant(step->attrs), step->operands + has_indices));
-    step->prepared = tgi_gpu_compile_shared(preparation, text, tgi_source_matrix, tgi_source_lookup,
-                                            "lookup", err);
+        tgi_slab_format_at(tgi_weight_quant(step->attrs), step->operands + operand));
+    return tgi_gpu_compile_shared(preparation, text, tgi_source_matrix, tgi_source_lookup, "lookup",
+                                  err);
+}
+
+static bool prepare_lookup(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
+    step->prepared = tgi_gpu_compile_lookup(preparation, step, step->op == &tgi_op_lookup, err);
     return step->prepared;
 }
 
@@ -173,6 +194,8 @@ static bool run_lookup(const tgi_call *call, tg_error *err) {
 
 const tgi_kernel tgi_gpu_gathered = {
     .name = "gathered", .prepare = prepare_gathered, .run = run_gathered};
+const tgi_kernel tgi_gpu_transposed = {
+    .name = "transposed", .prepare = prepare_transposed, .run = run_transposed};
 const tgi_kernel tgi_gpu_project = {.name = "project",
                                     .operand_layout = TGI_STRIDED,
                                     .result_layout = TGI_ROWS,

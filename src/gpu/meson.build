@@ -15,13 +15,16 @@ endif
 
 core_sources += files(
   'attention.c',
+  'convolution.c',
   'formula.c',
   'gpu.c',
+  'gradients.c',
   'index.c',
   'map.c',
   'matrix.c',
   'reduce.c',
   'rows.c',
+  'scatter.c',
   'shared.c',
   'weights.c',
 )
@@ -30,16 +33,22 @@ kernel_sources += files(
   'kernels/arguments.h',
   'kernels/attention.cl',
   'kernels/common.cl',
+  'kernels/convolution.cl',
   'kernels/decode.cl',
+  'kernels/gradients.cl',
   'kernels/index.cl',
   'kernels/lookup.cl',
   'kernels/map.cl',
   'kernels/matrix.cl',
+  'kernels/pooling.cl',
   'kernels/product.cl',
   'kernels/reduce.cl',
   'kernels/rows.cl',
+  'kernels/scatter.cl',
   'kernels/slab.h',
+  'kernels/tile.cl',
   'kernels/walk.cl',
+  'kernels/window.cl',
 )
 
 # Kernels are compiled at run time, so each file becomes a string.

@@ -12,20 +12,20 @@ static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error
     return step->prepared;
 }
 
-static bool run_rows(const tgi_call *call, tg_error *err) {
-    const int operand_count = call->step->operand_count;
-    tg_view views[] = {*call->results[0], *call->operands[0]};
-    const int64_t length = views[0].shape[views[0].rank - 1];
-    tgi_rows_arguments arguments = {
-        .result = tgi_address_of(views[0].data),
-        .x = tgi_address_of(views[1].data),
-        .weight = operand_count > 1 ? tgi_address_of(call->operands[1]->data) : 0,
-        .bias = operand_count > 2 ? tgi_address_of(call->operands[2]->data) : 0,
-        .length = length,
-        .lanes = tgi_lanes_for(length / ELEMENTS_PER_THREAD),
-        .epsilon = operand_count > 1 ? (float)call->attrs[0].real : 0};
-    views[1].rank = --views[0].rank;
+tgi_rows_arguments tgi_describe_rows(const tg_view *result, const tg_view *x) {
+    tg_view views[] = {*result, *x};
+    const int64_t length = x->shape[x->rank - 1];
+    tgi_rows_arguments arguments = {.result = tgi_address_of(result->data),
+                                    .x = tgi_address_of(x->data),
+                                    .length = length,
+                                    .lanes = tgi_lanes_for(length / ELEMENTS_PER_THREAD)};
+    views[0].rank = --views[1].rank;
     tgi_describe_walk(views, 2, &arguments.rows, arguments.strides);
+    return arguments;
+}
+
+static bool run_rows(const tgi_call *call, tg_error *err) {
+    const tgi_rows_arguments arguments = tgi_describe_norm(call);
     return TGI_LAUNCH(call, call->step->prepared,
                       tgi_groups_for(arguments.rows.count * arguments.lanes), arguments, length,
                       err);

@@ -1,7 +1,10 @@
 /* Which nodes the shared kernels take, and what their launches have in common. */
 #include "gpu/shared.h"
 
+#include "ops/backward.h"
 #include "ops/common.h"
+#include "ops/convolution.h"
+#include "ops/cross_entropy.h"
 
 _Static_assert((int)TGI_WALK_RANK == TG_MAX_RANK, "a walk takes any view");
 
@@ -23,6 +26,11 @@ const tgi_kernel *tgi_gpu_choose(const tg_device *device, const tg_op *op, const
         {&tgi_op_take, &tgi_gpu_gather, ANY},
         {&tgi_op_gather, &tgi_gpu_gather, ANY},
         {&tgi_op_cache_append, &tgi_gpu_cache_append, ANY},
+        {&tgi_op_random_bits, &tgi_gpu_random_bits, ANY},
+        {&tgi_op_dynamic_slice, &tgi_gpu_dynamic, ANY},
+        {&tgi_op_dynamic_update, &tgi_gpu_dynamic, ANY},
+        {&tgi_op_scatter, &tgi_gpu_scatter, COMPUTABLE},
+        {&tgi_op_scatter_add, &tgi_gpu_scatter, COMPUTABLE},
         {&tgi_op_lookup, &tgi_gpu_lookup, ANY},
         {&tgi_op_dequantize, &tgi_gpu_lookup, ANY},
         {&tgi_op_sum, &tgi_gpu_reduce, COMPUTABLE},
@@ -38,9 +46,19 @@ const tgi_kernel *tgi_gpu_choose(const tg_device *device, const tg_op *op, const
         {&tgi_op_project_gathered, &tgi_gpu_gathered, ONLY_F32},
         {&tgi_op_matmul, &tgi_gpu_matmul, ONLY_F32},
         {&tgi_op_attention, &tgi_gpu_attention, ONLY_F32},
+        {&tgi_op_project_transposed, &tgi_gpu_transposed, ONLY_F32},
+        {&tgi_op_norm_backward, &tgi_gpu_gradients, ONLY_F32},
+        {&tgi_op_cross_entropy, &tgi_gpu_gradients, ONLY_F32},
+        {&tgi_op_cross_entropy_gradient, &tgi_gpu_gradients, ONLY_F32},
+        {&tgi_op_convolution, &tgi_gpu_convolution, ONLY_F32},
+        {&tgi_op_convolution_transposed, &tgi_gpu_convolution, ONLY_F32},
+        {&tgi_op_convolution_weight_gradient, &tgi_gpu_convolution, ONLY_F32},
+        {&tgi_op_max_pool, &tgi_gpu_pooling, ONLY_F32},
+        {&tgi_op_max_pool_gradient, &tgi_gpu_pooling, ONLY_F32},
     };
     const bool has_weight = op == &tgi_op_project || op == &tgi_op_project_gathered ||
-                            op == &tgi_op_lookup || op == &tgi_op_dequantize;
+                            op == &tgi_op_project_transposed || op == &tgi_op_lookup ||
+                            op == &tgi_op_dequantize;
     if (has_weight &&
         !tgi_slab_format_of(tgi_weight_quant(attrs), inputs[input_count - 1]->dtype).codes)
         return NULL;
@@ -82,6 +100,12 @@ void tgi_describe_walk(tg_view *views, int count, tgi_walk *walk, tgi_strides *s
         for (int i = 0; i < count; i++)
             strides[i].of[rank - 1 - axis] = views[i].strides[axis];
     }
+}
+
+tg_view tgi_rows_of(const tg_view *view) {
+    tg_view leading = *view;
+    const int64_t length = view->shape[--leading.rank];
+    return (tg_view){view->data, view->dtype, 2, {tgi_view_count(&leading), length}, {length, 1}};
 }
 
 tgi_strides4 tgi_strides4_of(const tg_view *view) {

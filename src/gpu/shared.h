@@ -2,13 +2,25 @@
 #ifndef TGI_GPU_SHARED_H
 #define TGI_GPU_SHARED_H
 
+#include "compile/emit.h"
 #include "gpu/gpu.h"
 
 #include "gpu/kernels/arguments.h"
 
 extern const tgi_kernel tgi_gpu_iota, tgi_gpu_gather, tgi_gpu_cache_append, tgi_gpu_reduce,
     tgi_gpu_rows, tgi_gpu_rope, tgi_gpu_lookup, tgi_gpu_project, tgi_gpu_gathered, tgi_gpu_matmul,
-    tgi_gpu_attention;
+    tgi_gpu_attention, tgi_gpu_random_bits, tgi_gpu_dynamic, tgi_gpu_scatter, tgi_gpu_gradients,
+    tgi_gpu_transposed, tgi_gpu_convolution, tgi_gpu_pooling;
+
+/* A norm_backward step may get this operand too, which it adds to the gradient of x. */
+enum { TGI_NORM_ADDEND = 3 };
+
+/* If the last step is a norm_backward, this gives the sums over its rows steps of their own. */
+void tgi_gpu_split_norm_backward(tgi_emitter *emitter);
+
+/* The kernel `lookup` for a step whose weight starts at `operand`. */
+tgi_gpu_function *tgi_gpu_compile_lookup(const tgi_preparation *preparation, const tgi_step *step,
+                                         int operand, tg_error *err);
 
 /* Compiles `name` from `definitions`, then the files `helpers`, which may be "", and `source`. */
 tgi_gpu_function *tgi_gpu_compile_shared(const tgi_preparation *preparation,
@@ -39,6 +51,17 @@ int64_t tgi_lanes_for(int64_t count);
 
 /* Simplifies `count` views of one shape, and describes them for `locate`. */
 void tgi_describe_walk(tg_view *views, int count, tgi_walk *walk, tgi_strides *strides);
+
+/* The addresses and rows of x and of a result, which may lack the last axis. */
+tgi_rows_arguments tgi_describe_rows(const tg_view *result, const tg_view *x);
+
+/* All the arguments of a softmax, a norm or a norm_backward. */
+tgi_rows_arguments tgi_describe_norm(const tgi_call *call);
+/* The macros that kernels/gradients.cl needs. */
+void tgi_gpu_define_norm(tgi_writer *writer, const tgi_step *step);
+
+/* A dense array as a matrix with the same last axis. */
+tg_view tgi_rows_of(const tg_view *view);
 
 /* A view of rank 2 or 3 has no heads. */
 tgi_strides4 tgi_strides4_of(const tg_view *view);

@@ -1,7 +1,8 @@
 #include "gpu/weights.h"
 
-#include "compile/emit.h"
+#include "gpu/shared.h"
 #include "graph/dim.h"
+#include "ops/backward.h"
 
 _Static_assert((int)TGI_SLAB_COLUMNS == TGI_MAX_BLOCK, "a slab's row has one pair of factors");
 
@@ -285,6 +286,8 @@ static void pack_weights_of(tgi_emitter *emitter, const tgi_step *step) {
     for (size_t i = 0; i < TGI_COUNT(by_first_part) && !tgi_runs_on_host(step); i++)
         if (step->op == by_first_part[i])
             pack_weight(emitter, tgi_weight_quant(step->attrs), step->operands + i);
+    if (step->op == &tgi_op_project_transposed && !tgi_runs_on_host(step))
+        pack_weight(emitter, tgi_weight_quant(step->attrs), step->operands + 1);
 }
 
 bool tgi_gpu_pack_weights(tgi_schedule *schedule, const tgi_target *target, tg_error *err) {
@@ -296,8 +299,11 @@ bool tgi_gpu_pack_weights(tgi_schedule *schedule, const tgi_target *target, tg_e
     tgi_step *steps = schedule->steps.items;
     memset(&schedule->steps, 0, sizeof schedule->steps);
     for (size_t at = 0; !err->code && at < count; at++) {
-        pack_weights_of(&(tgi_emitter){schedule, target, err, steps[at].name}, &steps[at]);
-        if (err->code || !TGI_PUSH(allocator, &schedule->steps, steps[at], err))
+        tgi_emitter emitter = {schedule, target, err, steps[at].name};
+        pack_weights_of(&emitter, &steps[at]);
+        if (!err->code && TGI_PUSH(allocator, &schedule->steps, steps[at], err))
+            tgi_gpu_split_norm_backward(&emitter);
+        if (err->code)
             tgi_step_blame(&steps[at], err);
         places[at + 1] = schedule->steps.count;
     }

@@ -31,7 +31,8 @@ int64_t tgi_expert_size(const tgi_call *call);
 /*
  * Every GPU back end's `merge_steps` starts with this. Afterwards each part of a quantized weight
  * that a kernel gets has the shape and dtype that it had, and its data is the weight's slabs.
- * Constants are packed and uploaded here, and other weights by a step on the host.
+ * Constants are packed and uploaded here, and other weights by a step on the host. Since it
+ * renumbers the steps anyway, it also calls `tgi_gpu_split_norm_backward`.
  */
 bool tgi_gpu_pack_weights(tgi_schedule *schedule, const tgi_target *target, tg_error *err);
 

@@ -8,6 +8,13 @@ bool tgi_fail_index(int64_t index, int64_t size, tg_error *err) {
                    "index %" PRId64 " is out of range for an axis of size %" PRId64, index, size);
 }
 
+bool tgi_fail_window(int64_t start, int64_t length, int64_t size, tg_error *err) {
+    return tg_fail(err, TG_ERROR_INDEX,
+                   "%" PRId64 " elements from index %" PRId64
+                   " are out of range for an axis of size %" PRId64,
+                   length, start, size);
+}
+
 /* Kernels check every index first, even where the result is empty, and then use `from_start`. */
 static bool check_indices(const tg_view *indices, int64_t size, tg_error *err) {
     const int64_t *values = indices->data;
@@ -392,10 +399,7 @@ static bool find_window(const tg_kernel_call *call, const tg_view *whole, const 
     const int64_t given = *(const int64_t *)call->inputs[1].data;
     const int64_t start = from_start(given, size);
     if (start < 0 || start > size - length)
-        return tg_fail(err, TG_ERROR_INDEX,
-                       "%" PRId64 " elements from index %" PRId64
-                       " are out of range for an axis of size %" PRId64,
-                       length, given, size);
+        return tgi_fail_window(given, length, size, err);
     *window = tgi_view_narrow(whole, axis, start, length);
     return true;
 }

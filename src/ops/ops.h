@@ -87,8 +87,9 @@ enum {
 /* cache [batch, heads, capacity, size], entries of its dtype, i64 positions [batch, tokens]. */
 extern const tg_op tgi_op_cache_append;
 
-/* Every back end words these failures alike. Both return false. */
+/* Every back end words these failures alike. All return false. */
 bool tgi_fail_index(int64_t index, int64_t size, tg_error *err);
+bool tgi_fail_window(int64_t start, int64_t length, int64_t size, tg_error *err);
 bool tgi_fail_position(int64_t position, int64_t capacity, tg_error *err);
 
 #endif

@@ -1,6 +1,9 @@
 /* Running on a device with memory of its own. */
 #include "runtime/runtime.h"
 
+/* A recording holds every turn of a scan, and takes time and memory to match. */
+enum { MAX_RECORDED_STEPS = 1 << 15 };
+
 static tg_device *device_of(const tg_runner *runner) {
     return runner->plan->device;
 }
@@ -12,7 +15,8 @@ bool tgi_remote_open(tg_runner *runner, tg_error *err) {
     own->landing.space = TGI_TRANSFER_SPACE;
     own->can_record = runner->remote->begin_recording && !runner->profiles;
     for (size_t i = 0; i < schedule->steps.count; i++)
-        if (!schedule->steps.items[i].kernel || tgi_runs_on_host(&schedule->steps.items[i]))
+        if (schedule->steps.items[i].kind == TGI_STEP_BRANCH ||
+            tgi_runs_on_host(&schedule->steps.items[i]))
             own->can_record = false;
     own->states = tgi_pool_alloc(&runner->pool, schedule->states.count, sizeof *own->states, err);
     own->is_output_on_device =
@@ -25,9 +29,11 @@ bool tgi_remote_open(tg_runner *runner, tg_error *err) {
 
 void tgi_remote_forget_recording(tg_runner *runner) {
     tgi_remote_run *own = &runner->on_device;
-    if (own->recording)
-        runner->remote->free_recording(own->queue, own->recording);
-    own->recording = NULL;
+    for (size_t i = 0; i < TGI_COUNT(own->recordings); i++) {
+        if (own->recordings[i])
+            runner->remote->free_recording(own->queue, own->recordings[i]);
+        own->recordings[i] = NULL;
+    }
     own->has_run = false;
 }
 
@@ -161,30 +167,50 @@ static bool refresh_states(tg_runner *runner, tg_error *err) {
     return true;
 }
 
+/* How many steps a run takes within the scans from `begin` up to `end`. */
+static double count_repeated_steps(const tg_runner *runner, size_t begin, size_t end) {
+    double count = 0;
+    for (size_t at = begin; at < end; at++) {
+        const tgi_call *call = &runner->calls[at];
+        if (call->step->kind != TGI_STEP_SCAN)
+            continue;
+        const size_t after = (size_t)call->step->target;
+        count += (double)call->operands[0]->shape[0] *
+                 ((double)(after - at) + count_repeated_steps(runner, at + 1, after));
+        at = after - 1;
+    }
+    return count;
+}
+
 /*
  * The run goes on if this fails. It does when another thread of the program synchronises the whole
  * device meanwhile, or there is no room for the recording.
  */
-static void record(tg_runner *runner, tg_error *err) {
-    tgi_remote_run *own = &runner->on_device;
+static tgi_recording *record(tg_runner *runner, size_t begin, size_t end, tg_error *err) {
+    tgi_queue *queue = runner->on_device.queue;
     tg_error failure = {0};
-    if (!runner->remote->begin_recording(own->queue, &failure))
-        return;
-    tgi_run_steps(runner, 0, runner->schedule->first_commit, &failure);
-    own->recording = runner->remote->end_recording(own->queue, &failure);
+    if (count_repeated_steps(runner, begin, end) > MAX_RECORDED_STEPS ||
+        !runner->remote->begin_recording(queue, &failure))
+        return NULL;
+    tgi_run_steps(runner, begin, end, &failure);
+    tgi_recording *recording = runner->remote->end_recording(queue, &failure);
     if (failure.code == TG_ERROR_CANCELLED)
         *err = failure;
+    return recording;
 }
 
 /* Shapes and addresses that come twice in a row tend to come again, so that run is recorded. */
-static void compute(tg_runner *runner, tg_error *err) {
+static void compute(tg_runner *runner, bool is_commit, tg_error *err) {
     tgi_remote_run *own = &runner->on_device;
-    if (own->can_record && own->has_run && !own->recording)
-        record(runner, err);
-    if (own->recording)
-        runner->remote->replay(own->queue, own->recording, err);
+    const size_t begin = is_commit ? runner->schedule->first_commit : 0;
+    const size_t end = is_commit ? runner->schedule->steps.count : runner->schedule->first_commit;
+    tgi_recording **recording = &own->recordings[is_commit];
+    if (own->can_record && own->has_run && !*recording)
+        *recording = record(runner, begin, end, err);
+    if (*recording)
+        runner->remote->replay(own->queue, *recording, err);
     else
-        own->has_run = tgi_run_steps(runner, 0, runner->schedule->first_commit, err);
+        tgi_run_steps(runner, begin, end, err);
 }
 
 static bool has_port_on_device(const tg_runner *runner) {
@@ -231,15 +257,16 @@ bool tgi_remote_run_all(tg_runner *runner, tg_error *err) {
     tgi_point_outside_values(runner);
     send_inputs(runner, err);
     if (!err->code)
-        compute(runner, err);
+        compute(runner, false, err);
     fetch_outputs(runner, err);
     /* Kernels report bad indices only now, so no state has been overwritten yet. */
     if (!tgi_remote_finish(runner, err) || !tgi_check_not_cancelled(runner, err))
         return false;
     if (schedule->first_commit < schedule->steps.count) {
-        tgi_run_steps(runner, schedule->first_commit, schedule->steps.count, err);
+        compute(runner, true, err);
         tgi_remote_finish(runner, err);
     }
+    runner->on_device.has_run = !err->code;
     for (size_t i = 0; !err->code && i < schedule->states.count; i++)
         if (schedule->states.items[i].is_written)
             tgi_mirror_changed(runner->states[i], &runner->on_device.states[i]->mirror, err);

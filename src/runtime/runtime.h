@@ -47,8 +47,8 @@ typedef struct tgi_remote_run {
     bool *is_output_on_device;
     void *callers_stream;
     bool can_record;
-    bool has_run; /* with the present layout and state */
-    tgi_recording *recording;
+    bool has_run;                 /* with the present layout and state */
+    tgi_recording *recordings[2]; /* of the steps before the commit, and of that */
 } tgi_remote_run;
 
 struct tg_runner {

@@ -119,6 +119,7 @@ int main(int argc, char **argv) {
         {"--heads", "N", "(default: 4)", .integer = &job.size.heads, .min = 1, .max = 1e3},
         {"--tokens", "N", "(default: 128)", .integer = &job.size.context, .min = 1, .max = 1e6},
         {"--clip", "NORM", "clip the gradients", .number = &job.adamw.clip_norm, .max = 1e6},
+        {"--fast", NULL, "with TG_PRECISION_FAST", .flag = &job.engine.is_fast},
         DEVICE_OPTIONS(how, job.engine.device),
         TIMING_OPTIONS(how),
         {0},

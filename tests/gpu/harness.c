@@ -58,6 +58,11 @@ static int skip_device(const char *reason) {
 static bool is_only_for_cpu(const char *name) {
     static const char *const names[] = {
         "a_querys_bits_do_not_depend_on_its_company_or_the_capacity",
+        "an_image_has_the_same_bits_in_any_batch",
+        "a_key_that_is_not_seen_spreads_nothing", /* test_training.c has its own */
+        "weights_of_every_format",                /* likewise */
+        "each_allocation_may_fail",
+        "joined_updates_give_the_bits_of_their_maps",
         "functions_are_right_to_a_few_ulps",
         "slots_past_the_position_are_not_touched", /* its input cannot be read, so nor uploaded */
     };
@@ -153,6 +158,12 @@ void check_gpu_matches(tg_arena *arena, const kernel_case *test, place where) {
             check_close(actual.views[i], expected.views[i], test->tolerance, where);
         else
             check_same_bits(actual.views[i], expected.views[i], where);
+}
+
+void check_any_gpu_kernels(tg_arena *arena, const kernel_case *test, place where) {
+    kernel_case unnamed = *test;
+    unnamed.kernel = NULL;
+    check_gpu_matches(arena, &unnamed, where);
 }
 
 static void free_runner(void *runner) {

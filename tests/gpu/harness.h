@@ -42,6 +42,8 @@ case_outputs run_on_gpu_at(tg_arena *arena, const kernel_case *test, place where
 /* Floats are within the case's tolerance of the reference, and all else is exact. */
 #define assert_gpu_matches(arena, ...) check_gpu_matches(arena, __VA_ARGS__, HERE)
 void check_gpu_matches(tg_arena *arena, const kernel_case *test, place where);
+/* The same, whatever kernel the case names. */
+void check_any_gpu_kernels(tg_arena *arena, const kernel_case *test, place where);
 
 /* A runner of `graph` on `device`, or of the reference if that is NULL. The arena frees it. */
 tg_runner *runner_on(tg_arena *arena, const tg_graph *graph, tg_device *device, tg_error *err);

@@ -2,7 +2,7 @@
 on_gpu = '-Dtg_compile=compile_on_gpu'
 gpu_harness_dep = declare_dependency(
   link_with: [
-    static_library('gpu-harness', 'harness.c', dependencies: support_dep),
+    static_library('gpu-harness', 'harness.c', 'training_graph.c', dependencies: support_dep),
     static_library('harnesses-on-gpu', '../cpu/harness.c', '../ops/harness.c',
       c_args: on_gpu, dependencies: support_dep),
   ],
@@ -27,11 +27,24 @@ foreach runner, owners : borrowed
   endforeach
 endforeach
 
+# These name kernels that only the CPU has.
+foreach name : ['backward', 'convolution']
+  program = executable('test_gpu_cpu_' + name, '../cpu/test_' + name + '.c',
+    c_args: [
+      on_gpu,
+      '-D_cmocka_run_group_tests=run_thoroughly_on_gpus',
+      '-Dcheck_matches_reference=check_any_gpu_kernels',
+    ],
+    dependencies: gpu_harness_dep)
+  test('cpu_' + name, program, suite: 'gpu', timeout: 600)
+endforeach
+
 extra_deps += gpu_harness_dep
-programs += ['formulas', 'kernels', 'no_driver', 'ports', 'runs', 'weights']
+programs += ['formulas', 'kernels', 'no_driver', 'ports', 'runs', 'training', 'weights']
 
 if gpu_config.has('TGI_HAS_CUDA')
-  cuda_graphs = static_library('cuda-graphs', 'cuda_graphs.c', dependencies: support_dep)
+  cuda_graphs = static_library('cuda-graphs', 'cuda_graphs.c', 'training_graph.c',
+    dependencies: support_dep)
   cuda_mocks = [shared_library('cuda', 'cuda_mock.c',
     soversion: 1, include_directories: [private_include, '..'])]
   cuda_mocks += shared_library('cublasLt', 'cuda_mock_blas.c',

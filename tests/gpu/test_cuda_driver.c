@@ -4,6 +4,7 @@
 #include "gpu/cuda/driver.h"
 #include "gpu/cuda_graphs.h"
 #include "gpu/cuda_mock.h"
+#include "gpu/training_graph.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -67,6 +68,7 @@ static void compile_every_kernel(tg_arena *arena, const char *name) {
         tg_precision precision;
     } cases[] = {
         {shared_kernels_graph(arena)},
+        {make_training_step(arena, 1, 32, 1).graph},
         {attention_graph(arena, (head_shape){TG_F16, 4, 2, 64}, NULL)},
         {attention_graph(arena, (head_shape){TG_BF16, 4, 2, 128}, NULL)},
         {block_graph(arena, (weight_format){TG_BF16}, 64, 128)},
@@ -119,6 +121,25 @@ static void a_block_is_three_launches_and_then_a_graph(void **state) {
         assert_int_equal(mock.graph_launches, 4);
         assert_int_equal(mock.overlapped_launches, index ? 2 * 2 : 0);
     }
+}
+
+static void a_training_step_is_two_graphs(void **state) {
+    static const int64_t zeros[2 * 40];
+    tg_device *device = need_device("cuda:1");
+    tg_error err = {0};
+    tg_runner *runner =
+        start_runner(*state, make_training_step(*state, 1, 32, 1).graph, device, 0, &err);
+    tg_device_free(device);
+    for (int run = 0; run < 3; run++) {
+        mock.launches = mock.graph_launches = 0;
+        tg_set_input(runner, "ids", TG_VIEW(zeros, TG_I64, 2, 40), &err);
+        tg_set_input(runner, "labels", TG_VIEW(zeros, TG_I64, 2, 40), &err);
+        tg_run(runner, &err);
+    }
+    assert_ok(&err);
+    assert_int_equal(mock.launches, 0);
+    assert_int_equal(mock.graph_launches, 2);
+    assert_int_equal(count_steps(runner, "cuda sums"), 1);
 }
 
 static void a_run_survives_a_spoilt_recording(void **state) {
@@ -345,6 +366,7 @@ int main(int argc, char **argv) {
         mock_test(every_kernel_compiles_for_sm_90),
         mock_test(every_kernel_compiles_for_sm_80),
         mock_test(a_block_is_three_launches_and_then_a_graph),
+        mock_test(a_training_step_is_two_graphs),
         mock_test(a_run_survives_a_spoilt_recording),
         mock_test(quantized_prompts_need_no_cublaslt_on_sm_90),
         mock_test(weights_are_on_the_card_once_and_leave_with_their_last_plan),

@@ -1,6 +1,8 @@
 /* Opening a CUDA device, and choosing its kernels. */
 #include "gpu/cuda/tuned.h"
 
+#include "ops/backward.h"
+
 #include <stdio.h>
 
 enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13 };
@@ -177,9 +179,15 @@ static const tgi_kernel *choose(const tg_device *device, const tg_op *op, const 
         {&tgi_op_project_gathered, tgi_cuda_offer_gathered},
         {&tgi_op_matmul, tgi_cuda_offer_matmul},
         {&tgi_op_attention, tgi_cuda_offer_attention},
+        {&tgi_op_attention, tgi_cuda_offer_wide_attention},
+        {&tgi_op_attention_backward, tgi_cuda_offer_wide_attention},
+        {&tgi_op_layer_norm, tgi_cuda_offer_norm},
+        {&tgi_op_norm_backward, tgi_cuda_offer_norm},
+        {&tgi_op_project_transposed, tgi_cuda_offer_transposed},
     };
     const tgi_kernel *shared = tgi_gpu_choose(device, op, attrs, inputs, input_count);
-    const bool may_tune = shared && tgi_cuda_is_tuned_for(tgi_cuda_of(device));
+    const bool may_tune =
+        (shared || op == &tgi_op_attention_backward) && tgi_cuda_is_tuned_for(tgi_cuda_of(device));
     for (size_t i = 0; may_tune && i < TGI_COUNT(tuned); i++) {
         const tgi_kernel *kernel = tuned[i].op == op ? tuned[i].offer(attrs, inputs) : NULL;
         if (kernel)

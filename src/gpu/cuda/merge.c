@@ -1,46 +1,33 @@
 /*
  * Joins steps before memory is planned. A launch costs microseconds however little it does, and a
- * decode step is mostly such launches. A step that has been taken in loses its kernel.
+ * decode step is mostly such launches.
  */
-#include "compile/emit.h"
-#include "gpu/cuda/tuned.h"
+#include "gpu/cuda/merge.h"
+
 #include "graph/dim.h"
 
 /* How far ahead of its reader a norm may be. */
 enum { NORM_REACH = 16 };
 
-typedef struct buffer_use {
-    int reads, writes;
-    tgi_step *reader, *writer; /* the last of each */
-    bool becomes_bf16;
-} buffer_use;
-
-typedef struct merger {
-    tgi_emitter emitter;
-    tgi_schedule *schedule;
-    const tgi_target *target;
-    buffer_use *uses;
-} merger;
-
-static void count_uses(const merger *self) {
+static void count_uses(const tgi_merger *self) {
     const tgi_schedule *schedule = self->schedule;
     memset(self->uses, 0, schedule->buffers.count * sizeof *self->uses);
     for (size_t at = 0; at < schedule->steps.count; at++) {
         tgi_step *step = &schedule->steps.items[at];
-        for (int i = 0; step->kernel && i < step->operand_count; i++) {
+        const bool is_kept = step->kernel || at < self->first;
+        for (int i = 0; is_kept && i < step->operand_count; i++) {
             self->uses[step->operands[i]->buffer].reads++;
             self->uses[step->operands[i]->buffer].reader = step;
         }
-        for (int i = 0; step->kernel && i < step->result_count; i++) {
+        for (int i = 0; is_kept && i < step->result_count; i++) {
             self->uses[step->results[i]->buffer].writes++;
             self->uses[step->results[i]->buffer].writer = step;
         }
     }
 }
 
-/* Whether the value's buffer only passes from one step to one other. */
-static bool is_private(const merger *self, const tgi_value *value) {
-    const buffer_use *use = &self->uses[value->buffer];
+bool tgi_is_private(const tgi_merger *self, const tgi_value *value) {
+    const tgi_buffer_use *use = &self->uses[value->buffer];
     return self->schedule->buffers.items[value->buffer].kind == TGI_BUFFER_WORK &&
            use->reads == 1 && use->writes == 1;
 }
@@ -52,15 +39,49 @@ static bool is_among(const tgi_value *value, const tgi_value *const *values, int
     return false;
 }
 
-static bool overwrites_operand(const tgi_step *writer, const tgi_step *reader) {
+bool tgi_overwrites_operand(const tgi_step *writer, const tgi_step *reader) {
     for (int i = 0; i < reader->operand_count; i++)
         if (is_among(reader->operands[i], writer->results, writer->result_count))
             return true;
     return false;
 }
 
-static const char *join_ops(merger *self, const char *first, const char *second) {
+const char *tgi_join_ops(tgi_merger *self, const char *first, const char *second) {
     return tgi_pool_format(&self->schedule->pool, self->emitter.err, "%s+%s", first, second);
+}
+
+bool tgi_steps_conflict(const tgi_step *a, const tgi_step *b) {
+    for (int i = 0; i < a->result_count; i++)
+        if (is_among(a->results[i], b->results, b->result_count))
+            return true;
+    return tgi_overwrites_operand(a, b) || tgi_overwrites_operand(b, a);
+}
+
+void tgi_join_steps(tgi_merger *self, tgi_step *const *members, int count, const tgi_kernel *kernel,
+                    void *prepared) {
+    tgi_step joined = {.kind = TGI_STEP_NODE,
+                       .kernel = kernel,
+                       .name = members[0]->name,
+                       .ops = count == 1
+                                  ? members[0]->ops
+                                  : tgi_pool_format(&self->schedule->pool, self->emitter.err,
+                                                    "%s and %d more", members[0]->ops, count - 1),
+                       .prepared = prepared,
+                       .kernel_name = kernel->name};
+    size_t operand_count = 0;
+    for (int i = 0; i < count; i++)
+        operand_count += (size_t)members[i]->operand_count;
+    joined.operands = tgi_emit_alloc(&self->emitter, operand_count, sizeof *joined.operands);
+    joined.results = tgi_emit_alloc(&self->emitter, (size_t)count, sizeof *joined.results);
+    if (!joined.results)
+        return;
+    for (int i = 0; i < count; i++) {
+        for (int j = 0; j < members[i]->operand_count; j++)
+            joined.operands[joined.operand_count++] = members[i]->operands[j];
+        joined.results[joined.result_count++] = members[i]->results[0];
+        members[i]->kernel = NULL;
+    }
+    *members[count - 1] = joined;
 }
 
 static bool is_whole_matrix(const tgi_value *view, const tgi_value *rows) {
@@ -70,9 +91,9 @@ static bool is_whole_matrix(const tgi_value *view, const tgi_value *rows) {
            tg_dim_equal(tg_shape_count(&view->shape), tg_shape_count(&rows->shape));
 }
 
-static void merge_norm(merger *self, tgi_step *norm) {
+static void merge_norm(tgi_merger *self, tgi_step *norm) {
     if (norm->op != &tgi_op_rms_norm || tgi_runs_on_host(norm) ||
-        !is_private(self, norm->results[0]))
+        !tgi_is_private(self, norm->results[0]))
         return;
     const tgi_value *weight = norm->operands[1];
     tgi_step *project = self->uses[norm->results[0]->buffer].reader;
@@ -84,7 +105,7 @@ static void merge_norm(merger *self, tgi_step *norm) {
         !tgi_value_reshape(&x, &project->operands[0]->shape) || !tgi_value_has_layout(&x, TGI_ROWS))
         return;
     for (const tgi_step *between = norm + 1; between < project; between++)
-        if (overwrites_operand(between, norm))
+        if (tgi_overwrites_operand(between, norm))
             return;
     const int count = project->operand_count;
     const tgi_value **operands =
@@ -97,7 +118,7 @@ static void merge_norm(merger *self, tgi_step *norm) {
     project->operands = operands;
     project->operand_count++;
     project->attrs = norm->attrs;
-    project->ops = join_ops(self, norm->ops, project->ops);
+    project->ops = tgi_join_ops(self, norm->ops, project->ops);
     norm->kernel = NULL;
 }
 
@@ -122,9 +143,9 @@ static bool is_written(const placer *group, const tgi_value *value) {
 }
 
 /* The placing whose result is `value`, if that is read just once; else -1. */
-static int find_placing(const merger *self, const placer *group, const tgi_value *value) {
+static int find_placing(const tgi_merger *self, const placer *group, const tgi_value *value) {
     for (int i = 0; i < group->result_count; i++)
-        if (group->results[i] == value && is_private(self, value))
+        if (group->results[i] == value && tgi_is_private(self, value))
             return i;
     return -1;
 }
@@ -136,7 +157,7 @@ static int add_placing(placer *group, const tgi_value *source) {
     return group->result_count++;
 }
 
-static int continue_placing(const merger *self, placer *group, const tgi_value *source) {
+static int continue_placing(const tgi_merger *self, placer *group, const tgi_value *source) {
     const int index = find_placing(self, group, source);
     return index >= 0 ? index : add_placing(group, source);
 }
@@ -153,7 +174,7 @@ static int add_rope(placer *group, const tgi_step *step) {
     return index;
 }
 
-static int add_append(const merger *self, placer *group, const tgi_step *step) {
+static int add_append(const tgi_merger *self, placer *group, const tgi_step *step) {
     const tgi_value *cache = step->operands[0];
     if (is_written(group, cache) || is_among(cache, group->operands, group->operand_count) ||
         is_among(cache, step->operands + 1, 1))
@@ -170,7 +191,7 @@ static bool is_cast_from_f32(const tgi_step *step) {
            step->formula->term_count == 1 && step->formula->terms[0].op == TGI_CAST;
 }
 
-static bool add_step(const merger *self, placer *group, const tgi_step *step) {
+static bool add_step(const tgi_merger *self, placer *group, const tgi_step *step) {
     if (!step->kernel || tgi_runs_on_host(step) || step->result_count != 1 ||
         !is_narrow_float(step->results[0]))
         return false;
@@ -184,7 +205,7 @@ static bool add_step(const merger *self, placer *group, const tgi_step *step) {
 }
 
 /* Joins the ropes, their casts and the cache appends that follow each other from `first` on. */
-static void merge_placings(merger *self, tgi_step *first) {
+static void merge_placings(tgi_merger *self, tgi_step *first) {
     tgi_pool *pool = &self->schedule->pool;
     tg_error *err = self->emitter.err;
     const tgi_step *end = self->schedule->steps.items + self->schedule->first_commit;
@@ -197,7 +218,7 @@ static void merge_placings(merger *self, tgi_step *first) {
         return;
     const char *ops = first->ops;
     for (int i = 1; !err->code && i < count; i++) {
-        ops = join_ops(self, ops, first[i].ops);
+        ops = tgi_join_ops(self, ops, first[i].ops);
         first[i].kernel = NULL;
     }
     const size_t size = sizeof(tgi_value *);
@@ -222,10 +243,11 @@ static bool is_f32_rows(const tgi_value *value) {
 }
 
 /* Gives `attention` the operands from TGI_NEW_QUERIES on, if `step` is a place step that suits. */
-static void share_placings(merger *self, const tgi_step *step, tgi_step *attention) {
+static void share_placings(tgi_merger *self, const tgi_step *step, tgi_step *attention) {
     if (step->kernel != &tgi_cuda_place || step->result_count != 3 ||
         !tgi_cuda_runs_attention(self->target->precision, attention) ||
-        attention->operand_count != TGI_NEW_QUERIES || !is_private(self, attention->operands[0]))
+        attention->operand_count != TGI_NEW_QUERIES ||
+        !tgi_is_private(self, attention->operands[0]))
         return;
     tgi_place *place = step->prepared;
     const tgi_value *operands[TGI_PLACING_OPERANDS] = {0};
@@ -261,15 +283,16 @@ static void share_placings(merger *self, const tgi_step *step, tgi_step *attenti
 }
 
 /* What would only be rounded to bf16 is written as that. */
-static void narrow_results(const merger *self) {
+static void narrow_results(const tgi_merger *self) {
     const tgi_schedule *schedule = self->schedule;
     const tg_device *device = self->target->device;
     const tg_precision precision = self->target->precision;
     for (size_t at = 0; at < schedule->steps.count; at++) {
         const tgi_step *step = &schedule->steps.items[at];
-        if (!tgi_cuda_takes_bf16(device, precision, step) || !is_private(self, step->operands[0]))
+        if (!tgi_cuda_takes_bf16(device, precision, step) ||
+            !tgi_is_private(self, step->operands[0]))
             continue;
-        buffer_use *use = &self->uses[step->operands[0]->buffer];
+        tgi_buffer_use *use = &self->uses[step->operands[0]->buffer];
         use->becomes_bf16 = tgi_cuda_runs_project(device, precision, use->writer) ||
                             tgi_cuda_runs_attention(precision, use->writer);
     }
@@ -278,42 +301,52 @@ static void narrow_results(const merger *self) {
             schedule->values.items[i]->dtype = TG_BF16;
 }
 
-static void drop_merged_steps(tgi_schedule *schedule) {
-    size_t kept = 0;
-    for (size_t at = 0; at < schedule->steps.count; at++)
+static void drop_merged_steps(const tgi_merger *self) {
+    tgi_schedule *schedule = self->schedule;
+    const size_t first_commit = schedule->first_commit;
+    size_t kept = self->first;
+    for (size_t at = kept; at < schedule->steps.count; at++) {
         if (schedule->steps.items[at].kernel)
             schedule->steps.items[kept++] = schedule->steps.items[at];
-    schedule->first_commit -= schedule->steps.count - kept;
+        else if (at < first_commit)
+            schedule->first_commit--;
+    }
     schedule->steps.count = kept;
 }
 
+static void merge_norms_and_placings(tgi_merger *self) {
+    const tgi_schedule *schedule = self->schedule;
+    for (size_t at = self->first; !self->emitter.err->code && at < schedule->first_commit; at++) {
+        merge_norm(self, &schedule->steps.items[at]);
+        merge_placings(self, &schedule->steps.items[at]);
+    }
+}
+
+static void narrow_and_share(tgi_merger *self) {
+    const tgi_schedule *schedule = self->schedule;
+    narrow_results(self);
+    for (size_t at = self->first + 1; at < schedule->first_commit; at++)
+        share_placings(self, &schedule->steps.items[at - 1], &schedule->steps.items[at]);
+}
+
 bool tgi_cuda_merge_steps(tgi_schedule *schedule, const tgi_target *target, tg_error *err) {
+    static void (*const passes[])(tgi_merger *) = {
+        tgi_adopt_dense_projections, tgi_forward_gradients, tgi_gather_sums,
+        merge_norms_and_placings,    narrow_and_share,      tgi_batch_maps};
     if (!tgi_gpu_pack_weights(schedule, target, err))
         return false;
-    /* Branches name their targets by index. */
-    bool may_merge = !target->reference && tgi_cuda_is_tuned_for(tgi_cuda_of(target->device));
-    for (size_t at = 0; at < schedule->steps.count; at++)
-        may_merge = may_merge && schedule->steps.items[at].kernel;
-    if (!may_merge)
+    if (target->reference || !tgi_cuda_is_tuned_for(tgi_cuda_of(target->device)))
         return true;
     const tg_allocator *allocator = &schedule->pool.allocator;
-    merger self = {{schedule, target, err, ""},
-                   schedule,
-                   target,
-                   tgi_alloc(allocator, schedule->buffers.count, sizeof *self.uses, err)};
-    if (!self.uses)
-        return false;
-    count_uses(&self);
-    for (size_t at = 0; !err->code && at < schedule->first_commit; at++) {
-        merge_norm(&self, &schedule->steps.items[at]);
-        merge_placings(&self, &schedule->steps.items[at]);
-    }
-    if (!err->code) {
-        drop_merged_steps(schedule);
+    tgi_merger self = {{schedule, target, err, ""},
+                       schedule,
+                       target,
+                       tgi_alloc(allocator, schedule->buffers.count, sizeof *self.uses, err),
+                       tgi_first_straight_step(schedule)};
+    for (size_t i = 0; !err->code && i < TGI_COUNT(passes); i++) {
         count_uses(&self);
-        narrow_results(&self);
-        for (size_t at = 1; at < schedule->first_commit; at++)
-            share_placings(&self, &schedule->steps.items[at - 1], &schedule->steps.items[at]);
+        passes[i](&self);
+        drop_merged_steps(&self);
     }
     tgi_free(allocator, self.uses);
     return !err->code;

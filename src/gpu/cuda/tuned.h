@@ -6,16 +6,17 @@
 #include "gpu/cuda/driver.h"
 #include "gpu/cuda/kernels/cuda_abi.h"
 
-extern const char tgi_source_cuda_abi[], tgi_source_cuda_warp[];
+extern const char tgi_source_cuda_abi[], tgi_source_cuda_warp[], tgi_source_cuda_tf32[];
 
 static inline bool tgi_cuda_is_tuned_for(const tgi_cuda *cuda) {
     return cuda->architecture >= 80;
 }
 
-/* For a node that has a shared kernel. NULL leaves it to that. */
+/* NULL leaves the node to its shared kernel, or its decomposition. */
 typedef const tgi_kernel *tgi_cuda_offer(const tg_attr *attrs, const tg_fact *const *inputs);
 tgi_cuda_offer tgi_cuda_offer_project, tgi_cuda_offer_gathered, tgi_cuda_offer_matmul,
-    tgi_cuda_offer_attention;
+    tgi_cuda_offer_attention, tgi_cuda_offer_wide_attention, tgi_cuda_offer_transposed,
+    tgi_cuda_offer_norm;
 
 /* Prepares `step` for the shared kernel that it would have had, and hands it over to that. */
 bool tgi_cuda_hand_over(const tgi_preparation *preparation, tgi_step *step,

@@ -40,6 +40,29 @@ typedef struct tgi_gather_arguments {
     tgi_strides strides[2]; /* of x, but for the axis, and of the indices */
 } tgi_gather_arguments;
 
+typedef struct tgi_random_arguments {
+    tgi_address result, key;
+    int64_t count;
+} tgi_random_arguments;
+
+typedef struct tgi_dynamic_arguments {
+    tgi_address result, x, start, updates, fault;
+    int64_t step, element_size, size, length, is_update;
+    int64_t start_stride; /* along the axis: the updates', or else that of x */
+    tgi_walk walk;
+    tgi_strides strides[3];
+} tgi_dynamic_arguments;
+
+/* Of a lane's indices: the most that are not sorted, that one launch sorts, and one group. */
+enum { TGI_UNSORTED_ENTRIES = 32, TGI_SORTED_RUN = 2048, TGI_RANKED_ENTRIES = 16 };
+
+typedef struct tgi_scatter_arguments {
+    tgi_address result, x, indices, updates, fault, sorted, runs;
+    int64_t step, size, count, index_stride, update_stride, run_length;
+    tgi_walk lanes, walk;
+    tgi_strides lane_strides, strides[4];
+} tgi_scatter_arguments;
+
 typedef struct tgi_append_arguments {
     tgi_address cache, entries, positions, fault;
     int64_t step, element_size, groups;
@@ -62,7 +85,8 @@ enum { TGI_PARTIAL_SIZE = 16 };
 
 typedef struct tgi_rows_arguments {
     tgi_address result, x, weight, bias;
-    int64_t length, lanes;
+    tgi_address cotangent, addend, products, labels, fault;
+    int64_t length, lanes, step, ignored_label;
     float epsilon, unused;
     tgi_walk rows;
     tgi_strides strides[2]; /* of the result and of x */
@@ -103,6 +127,31 @@ typedef struct tgi_product_arguments {
     /* Of the result, x, and the indices if gathered or else the first weight, which is then f32. */
     tgi_strides batch_strides[3];
 } tgi_product_arguments;
+
+/* x has `size` elements along the axis, and y has `places`. */
+typedef struct tgi_window_axis {
+    int64_t stride, dilation, padding, taps, size, places;
+} tgi_window_axis;
+
+typedef struct tgi_factor_strides {
+    int64_t digits[3], column, group;
+} tgi_factor_strides;
+
+/* For each group, patches [m, k] of the image times the other factor [k, n]. */
+typedef struct tgi_convolution_arguments {
+    tgi_address result, image, other, partials;
+    int64_t m, n, k, groups, count, chunks, chunk_length;
+    int64_t row_sizes[3], term_sizes[3], image_group_stride;
+    tgi_strides4 image_strides;
+    tgi_factor_strides other_strides, result_strides;
+    tgi_window_axis axes[2];
+} tgi_convolution_arguments;
+
+typedef struct tgi_pool_arguments {
+    tgi_address result, x, cotangent, taps;
+    int64_t count, gives_taps;
+    tgi_window_axis axes[2];
+} tgi_pool_arguments;
 
 /* A group takes this many queries of one key head, and this many features of their results. */
 enum { TGI_ATTENTION_QUERIES = 8, TGI_ATTENTION_FEATURES = 128 };

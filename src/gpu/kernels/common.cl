@@ -45,16 +45,17 @@ DEFINE_DTYPE(f64, double, double, x, x)
 
 /*
  * Makes the queue's `finish` fail. `step` is the call's index. Later launches still run, so the
- * kernel must go on to stay within bounds.
+ * kernel must go on to stay within bounds. True if this is the fault that will be reported.
  */
-FUNCTION void raise_fault(GLOBAL tgi_fault *fault, int64_t step, int kind, int64_t index,
+FUNCTION bool raise_fault(GLOBAL tgi_fault *fault, int64_t step, int kind, int64_t index,
                           int64_t size) {
-    if (CLAIM(&fault->is_raised)) {
-        fault->kind = kind;
-        fault->step = step;
-        fault->index = index;
-        fault->size = size;
-    }
+    if (!CLAIM(&fault->is_raised))
+        return false;
+    fault->kind = kind;
+    fault->step = step;
+    fault->index = index;
+    fault->size = size;
+    return true;
 }
 
 /* What generated formulas call. */

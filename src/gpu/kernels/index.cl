@@ -40,6 +40,53 @@ KERNEL(gather, tgi_gather_arguments) {
     write_element(POINTER(uint8_t, result), index, args.element_size, bits);
 }
 
+/* A dynamic slice of x or, with `updates`, x with that window replaced. */
+KERNEL(dynamic_window, tgi_dynamic_arguments) {
+    const int64_t index = GLOBAL_INDEX, given = POINTER(const int64_t, start)[0];
+    const int64_t start = given < 0 ? given + args.size : given;
+    if (index >= args.walk.count)
+        return;
+    int64_t offsets[3]; /* in x and in the updates, and the place along the axis */
+    locate(&args.walk, args.strides, 3, index, offsets);
+    uint64_t bits = 0;
+    if (start < 0 || start > args.size - args.length) {
+        if (index == 0 &&
+            raise_fault(POINTER(tgi_fault, fault), args.step, TGI_FAULT_WINDOW, given, args.size))
+            POINTER(tgi_fault, fault)->length = args.length;
+    } else if (args.is_update && offsets[2] >= start && offsets[2] < start + args.length) {
+        bits = read_element(POINTER(const uint8_t, updates), offsets[1] - start * args.start_stride,
+                            args.element_size);
+    } else {
+        bits = read_element(POINTER(const uint8_t, x),
+                            offsets[0] + (args.is_update ? 0 : start * args.start_stride),
+                            args.element_size);
+    }
+    write_element(POINTER(uint8_t, result), index, args.element_size, bits);
+}
+
+/* As `tgi_threefry`, with a thread for each counter. */
+KERNEL(random_bits, tgi_random_arguments) {
+    const int64_t counter = GLOBAL_INDEX;
+    GLOBAL const uint32_t *key = POINTER(const uint32_t, key);
+    const uint32_t schedule[3] = {key[0], key[1], key[0] ^ key[1] ^ 0x1bd11bdaU};
+    uint32_t low = (uint32_t)counter + schedule[0], high = (uint32_t)(counter >> 32) + schedule[1];
+#pragma unroll
+    for (uint32_t injection = 1; injection <= 5; injection++) {
+#pragma unroll
+        for (int step = 0; step < 4; step++) {
+            const uint32_t rotation = (injection % 2 ? 0x061a0f0dU : 0x18101d11U) >> 8 * step & 31;
+            low += high;
+            high = (high << rotation | high >> (32 - rotation)) ^ low;
+        }
+        low += schedule[injection % 3];
+        high += schedule[(injection + 1) % 3] + injection;
+    }
+    if (2 * counter < args.count)
+        POINTER(uint32_t, result)[2 * counter] = low;
+    if (2 * counter + 1 < args.count)
+        POINTER(uint32_t, result)[2 * counter + 1] = high;
+}
+
 /* Each group checks every position before it writes, so that a failure leaves the cache alone. */
 KERNEL(cache_append, tgi_append_arguments) {
     SHARED int32_t has_bad, may_repeat;

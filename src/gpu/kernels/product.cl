@@ -1,7 +1,7 @@
-/* Matrix products in f32. Needs `formula`, RESULT, INPUTS, PRODUCT_COUNT, FORMAT_0, FORMAT_1 and
- * IS_GATHERED. */
+/* Matrix products in f32. Needs `formula`, RESULT, INPUTS, PRODUCT_COUNT, FORMAT_0, FORMAT_1,
+ * IS_GATHERED and IS_ACROSS: whether the weight is [k, n], which only tiles can read. */
 
-#define WEIGHT(i) MATRIX(weights[i], FORMAT_##i, args.k, args.weight_strides[i])
+#define WEIGHT(i) MATRIX(weights[i], FORMAT_##i, IS_ACROSS ? args.n : args.k, args.weight_strides[i])
 #define INPUT(type, i)                                                                             \
     POINTER(const type, extras[i])                                                                 \
     [row * args.extra_strides[i].row + column * args.extra_strides[i].column]
@@ -80,15 +80,6 @@ KERNEL(multiply_rows, tgi_product_arguments) {
 #undef PRODUCT
 }
 
-/* Threads form a square of SIDE, and each holds SPAN by SPAN sums, SIDE apart. */
-enum {
-    TILE = TGI_PRODUCT_TILE,
-    DEPTH = TGI_GROUP_SIZE * OCTET / TILE,
-    PITCH = DEPTH + 1, /* so that rows start in different banks */
-    SIDE = 16,
-    SPAN = TILE / SIDE,
-};
-
 FUNCTION void load_tile(LOCAL float *tile, matrix m, int64_t first_row, int64_t rows, int64_t k,
                         int worker) {
     const int row = is_transposed(m) ? worker % TILE : worker / (DEPTH / OCTET);
@@ -100,19 +91,15 @@ FUNCTION void load_tile(LOCAL float *tile, matrix m, int64_t first_row, int64_t 
         tile[row * PITCH + depth + i] = values[i];
 }
 
-FUNCTION void multiply_tile(PRIVATE float *sums, LOCAL const float *a, LOCAL const float *b,
-                            int worker) {
-    a += worker / SIDE * PITCH;
-    b += worker % SIDE * PITCH;
-    float own[SPAN * SPAN] = {0};
-    for (int depth = 0; depth < DEPTH; depth++)
-#pragma unroll
-        for (int i = 0; i < SPAN * SPAN; i++)
-            own[i] =
-                fma(a[i / SPAN * SIDE * PITCH + depth], b[i % SPAN * SIDE * PITCH + depth], own[i]);
-#pragma unroll
-    for (int i = 0; i < SPAN * SPAN; i++)
-        sums[i] += own[i];
+/* The same, from a matrix whose rows are the terms. */
+FUNCTION void load_across(LOCAL float *tile, matrix m, int64_t first_column, int64_t k,
+                          int64_t terms, int worker) {
+    const int column = worker % (TILE / OCTET) * OCTET, depth = worker / (TILE / OCTET);
+    float values[OCTET] = {0};
+    if (k + depth < terms && first_column + column < m.columns)
+        read_octet(m, k + depth, first_column + column, 1, values);
+    for (int i = 0; i < OCTET; i++)
+        tile[(column + i) * PITCH + depth] = values[i];
 }
 
 KERNEL(multiply_tiles, tgi_product_arguments) {
@@ -125,7 +112,10 @@ KERNEL(multiply_tiles, tgi_product_arguments) {
     float sums[PRODUCT_COUNT][SPAN * SPAN] = {{0}};
     for (int64_t k = 0; k < args.k; k += DEPTH) {
         load_tile(tiles[0], x, first_row, args.m, k, worker);
-        load_tile(tiles[1], first, first_column, args.n, k, worker);
+        if (IS_ACROSS)
+            load_across(tiles[1], first, first_column, k, args.k, worker);
+        else
+            load_tile(tiles[1], first, first_column, args.n, k, worker);
         if (PRODUCT_COUNT > 1)
             load_tile(tiles[PRODUCT_COUNT], second, first_column, args.n, k, worker);
         BARRIER();

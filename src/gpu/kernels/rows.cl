@@ -4,7 +4,7 @@
 typedef struct share {
     GLOBAL float *result;
     GLOBAL const float *x;
-    int64_t first, end;
+    int64_t row, first, end;
     int worker, lanes;
 } share;
 
@@ -15,7 +15,7 @@ FUNCTION share share_of(ARGS const tgi_rows_arguments *args, GLOBAL float *resul
     const bool has_row = row < args->rows.count;
     int64_t offsets[2];
     locate(&args->rows, args->strides, 2, has_row ? row : 0, offsets);
-    const share own = {result + offsets[0],        x + offsets[1], worker % lanes,
+    const share own = {result + offsets[0],        x + offsets[1], row, worker % lanes,
                        has_row ? args->length : 0, worker,         lanes};
     return own;
 }
@@ -45,6 +45,22 @@ FUNCTION float inverse_deviation(LOCAL float *values, share own, float mean, flo
     return 1 / sqrt(combine(values, own, squares, false) / length + epsilon);
 }
 
+/* Measured from the first element, the mean of a constant row is exact. */
+FUNCTION float row_mean(LOCAL float *values, share own, float length) {
+    const float origin = own.x[0];
+    float sum = 0;
+    for (int64_t i = own.first; i < own.end; i += own.lanes)
+        sum += own.x[i] - origin;
+    return origin + combine(values, own, sum, false) / length;
+}
+
+FUNCTION float row_peak(LOCAL float *values, share own) {
+    float peak = -INFINITY;
+    for (int64_t i = own.first; i < own.end; i += own.lanes)
+        peak = fmax(peak, own.x[i]);
+    return combine(values, own, peak, true);
+}
+
 KERNEL(rms_norm, tgi_rows_arguments) {
     SHARED float squares[TGI_GROUP_SIZE];
     const share own = OWN_SHARE;
@@ -56,12 +72,7 @@ KERNEL(rms_norm, tgi_rows_arguments) {
 KERNEL(layer_norm, tgi_rows_arguments) {
     SHARED float sums[TGI_GROUP_SIZE], squares[TGI_GROUP_SIZE];
     const share own = OWN_SHARE;
-    /* Measured from the first element, the mean of a constant row is exact. */
-    const float origin = own.x[0];
-    float sum = 0;
-    for (int64_t i = own.first; i < own.end; i += own.lanes)
-        sum += own.x[i] - origin;
-    const float mean = origin + combine(sums, own, sum, false) / (float)args.length;
+    const float mean = row_mean(sums, own, (float)args.length);
     const float scale = inverse_deviation(squares, own, mean, (float)args.length, args.epsilon);
     for (int64_t i = own.first; i < own.end; i += own.lanes)
         own.result[i] = fma((own.x[i] - mean) * scale, POINTER(const float, weight)[i],
@@ -71,10 +82,8 @@ KERNEL(layer_norm, tgi_rows_arguments) {
 KERNEL(softmax, tgi_rows_arguments) {
     SHARED float peaks[TGI_GROUP_SIZE], sums[TGI_GROUP_SIZE];
     const share own = OWN_SHARE;
-    float peak = -INFINITY, sum = 0;
-    for (int64_t i = own.first; i < own.end; i += own.lanes)
-        peak = fmax(peak, own.x[i]);
-    peak = combine(peaks, own, peak, true);
+    const float peak = row_peak(peaks, own);
+    float sum = 0;
     for (int64_t i = own.first; i < own.end; i += own.lanes)
         sum += own.result[i] = exp(own.x[i] - peak);
     sum = combine(sums, own, sum, false);

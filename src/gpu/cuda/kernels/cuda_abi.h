@@ -47,6 +47,40 @@ typedef struct tgi_decode_args {
     int64_t first_octet, octets;
 } tgi_decode_args;
 
+/* a [m, k] times the transpose of b [n, k]. Each stride is that of the axis that is not dense. */
+typedef struct tgi_dense_args {
+    tgi_address result, sequel, a, b;
+    int64_t m, n, k, a_stride, b_stride;
+    tgi_extra_args extras[7];
+} tgi_dense_args;
+
+enum { TGI_MAX_SUMS = 40 };
+
+/* The transpose of a [k, m] times b [k, n]. With no `a`, m is 1 and the rows of b are added. */
+typedef struct tgi_sum_args {
+    tgi_address result, parts, a, b;
+    int64_t k, a_stride, b_stride, chunk_length;
+    int32_t m, n, tiles, chunks, first_counter;
+    uint32_t end; /* of its blocks */
+} tgi_sum_args;
+
+typedef struct tgi_sums_args {
+    tgi_address counters;
+    tgi_sum_args sums[TGI_MAX_SUMS];
+} tgi_sums_args;
+
+/* As many as fit in the 4 KiB that a kernel's arguments may take. */
+enum { TGI_MAX_CHAINS = 32, TGI_MAX_MAP_ADDRESSES = 440 };
+
+typedef struct tgi_maps_args {
+    struct {
+        int64_t count;
+        uint32_t end; /* of its blocks */
+        uint16_t kind, first_address;
+    } chains[TGI_MAX_CHAINS];
+    tgi_address addresses[TGI_MAX_MAP_ADDRESSES]; /* each map's operands, then its result */
+} tgi_maps_args;
+
 typedef struct tgi_strided {
     tgi_address data;
     int64_t strides[4];
@@ -66,6 +100,15 @@ typedef struct tgi_flash_args {
     int32_t batch, key_count, kv_heads, group, row_blocks, splits;
     float scale;
 } tgi_flash_args;
+
+enum { TGI_OWNED_ROWS = 64, TGI_QUERY_STATISTICS = 4 };
+
+typedef struct tgi_wide_attention_args {
+    tgi_strided queries, keys, values, positions, result, cotangents, gradients[3];
+    tgi_address statistics;
+    int32_t batch, heads, key_heads, sharers, tokens, key_count;
+    float scale;
+} tgi_wide_attention_args;
 
 enum { TGI_MAX_PLACINGS = 4, TGI_PLACE_THREADS = 64 };
 enum { TGI_PLACE_F32, TGI_PLACE_F16, TGI_PLACE_BF16 };
