@@ -168,6 +168,8 @@ static void add_turn(transcript *chat, const char *role, const char *message, si
 
 tg_tokens chat_encode(tg_arena *arena, const chat_format *format, const char *message,
                       tg_error *err) {
+    /* On its own first, so that an error's offset counts from its start. */
+    tg_encode(arena, format->tokenizer, message, strlen(message), NULL, err);
     while (format->trim && isspace((unsigned char)*message))
         message++;
     size_t length = strlen(message);

@@ -31,10 +31,13 @@ static tg_visit_action add_setting(void *object, const char *path, const tg_stat
 
 model_files model_files_open(tg_arena *arena, const char *path, tg_error *err) {
     model_files files = {path, .settings = config_load_optional(arena, path, "config.json", err)};
-    if (files.settings.json)
+    /* Some GGUF files are published with a config.json, so the weights decide. */
+    tg_tree *tree = tg_load(arena, path, NULL, files.settings.json ? NULL : err);
+    if (tg_tree_kind(tree, "metadata.general.architecture") == TG_STATIC)
+        files.gguf = tree;
+    else if (files.settings.json)
         return files;
-    files.gguf = tg_load(arena, path, NULL, err);
-    if (tg_tree_kind(files.gguf, "metadata.general.architecture") != TG_STATIC)
+    else
         tg_fail(err, TG_ERROR_FORMAT, "%s is neither a GGUF model nor a folder with config.json",
                 path);
     files.settings = config_keep(arena, json_object(), path, err);

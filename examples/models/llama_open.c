@@ -82,8 +82,14 @@ static tg_tree *renamed(tg_arena *arena, const tg_tree *from, const char *const 
     return to;
 }
 
+typedef struct tensor_check {
+    const char *unused; /* a pattern, among the names above */
+    tg_error *err;
+} tensor_check;
+
 /* A tensor that the forward pass would not use means that this is some other architecture. */
-static tg_visit_action refuse_unknown(void *err, const char *path, const tg_leaf *leaf) {
+static tg_visit_action refuse_unknown(void *context, const char *path, const tg_leaf *leaf) {
+    const tensor_check *check = context;
     (void)leaf;
     const bool in_block = tg_pattern_selects("blk.*", path);
     bool known = tg_pattern_selects("rope_freqs.weight", path);
@@ -94,13 +100,22 @@ static tg_visit_action refuse_unknown(void *err, const char *path, const tg_leaf
                  **names);
         known |= tg_pattern_selects(pattern, path);
     }
-    if (!known)
-        tg_fail(err, TG_ERROR_UNSUPPORTED, "a model with the tensor %s is not implemented", path);
+    if (!known || tg_pattern_selects(check->unused, path))
+        tg_fail(check->err, TG_ERROR_UNSUPPORTED, "a model with the tensor %s is not implemented",
+                path);
     return TG_CONTINUE;
 }
 
+static void check_tensors(const tg_tree *file, const language_model *model, tg_error *err) {
+    char unused[160];
+    snprintf(unused, sizeof unused, "token_embd.bias|**.*_norm.bias|**.*_exps.bias|blk.%d%s%s",
+             model->layers, model->normalizes_heads ? "" : "|blk.*.attn_q_norm|blk.*.attn_k_norm",
+             model->experts.chosen ? "" : "|blk.*.ffn_gate_inp|blk.*.*_exps");
+    tensor_check check = {unused, err};
+    tg_visit(file, &(tg_visitor){.leaf = refuse_unknown, .context = &check}, err);
+}
+
 static tg_tree *renamed_weights(tg_arena *arena, const tg_tree *file, tg_error *err) {
-    tg_visit(file, &(tg_visitor){.leaf = refuse_unknown, .context = err}, err);
     tg_tree *weights = renamed(arena, file, top_names, err), *blocks = tg_list(arena, err);
     for (size_t layer = 0; layer < tg_tree_count(file, "blk"); layer++) {
         char path[32];
@@ -132,6 +147,7 @@ language_model llama_open_gguf(tg_arena *arena, const model_files *files, tg_err
         model.experts.chosen = config_size(settings, "expert_used_count", REQUIRED, err);
         model.experts.rescales = true;
     }
+    check_tensors(files->gguf, &model, err);
     const int width = config_size(settings, "embedding_length", REQUIRED, err);
     const int head_size = config_size(settings, "attention.key_length", width / model.heads, err);
     model.rope = rope_read_gguf(arena, settings, files->gguf, head_size, err);

@@ -145,6 +145,13 @@ def test_random_models(name, quant, tmp_path, logits):
     assert_near(logits(path, random_ids(), "--bits=32"), model(random_ids()).logits)
 
 
+def test_a_config_beside_the_file_is_ignored(tmp_path, logits):
+    model = random_llama(tmp_path)
+    finish(convert(model, tmp_path / "model.gguf"))
+    (tmp_path / "model.safetensors").unlink()
+    assert_near(logits(tmp_path, random_ids(), "--bits=32"), model(random_ids()).logits)
+
+
 def test_chat_and_end_tokens(tmp_path, greedy):
     model = random_llama(tmp_path)
     template = "{{ '<|im_start|>system\\nBe brief.<|im_end|>\\n' }}" + CHATML
@@ -172,6 +179,15 @@ def test_a_continuation_keeps_its_first_space(tmp_path, generate):
     assert text.startswith(" t")
 
 
+UNUSED = [
+    "blk.1.attn_sinks.weight",
+    "blk.0.attn_q_norm.weight",
+    "blk.0.ffn_gate_inp.weight",
+    "blk.0.ffn_norm.bias",
+    "output_norm.bias",
+]
+
+
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
@@ -185,9 +201,10 @@ def test_a_continuation_keeps_its_first_space(tmp_path, generate):
         (lambda w: w.add_sliding_window(8), "llama.attention.sliding_window"),
         (lambda w: w.add_head_count([4, 2]), "should be a positive number"),
         (lambda w: w.add_block_count(3), "has 3 layers"),
-        (
-            lambda w: w.add_tensor("blk.1.attn_sinks.weight", torch.ones(4).numpy()),
-            "blk.1.attn_sinks",
+        (lambda w: w.add_block_count(1), "the tensor blk.1."),
+        *(
+            (lambda w, name=name: w.add_tensor(name, torch.ones(16).numpy()), f"the tensor {name}")
+            for name in UNUSED
         ),
         (lambda w: None, "tokenizer.ggml.model is missing"),
     ],

@@ -72,6 +72,7 @@ def perplexity_ratio(logits):
         pytest.param([], id="bf16"),
         pytest.param(["--bits=4"], id="4 bits"),
         pytest.param(["--bits=8"], id="8 bits"),
+        pytest.param(["--mode=mxfp4"], id="mxfp4"),
     ],
 )
 def test_default_precision_costs_little_perplexity(words, perplexity_ratio):
@@ -224,6 +225,10 @@ def test_a_message_cannot_forge_special_tokens(tmp_path, greedy):
     ids = [1, *plain(f"user\n{message}"), 2, *plain("\n"), 1, *plain("assistant\n")]
     assert ids.count(2) == 1
     assert greedy(tmp_path, message, 16) == reference_greedy(model, ids, 16)
+
+
+def test_a_bad_byte_is_located_in_the_message(generate):
+    assert "UTF-8 at byte 3" in generate(download(SMOL), "caf\udce9", status=1).stderr
 
 
 def test_the_context_is_a_limit(tmp_path, generate):
