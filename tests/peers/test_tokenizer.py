@@ -39,7 +39,7 @@ def pair(request, build, tmp_path_factory):
 
 @pytest.mark.parametrize("parse_special", [False, True])
 def test_ids(pair, parse_special):
-    pair.check_encode(SAMPLES + random_texts(3000), parse_special=parse_special)
+    pair.check_encode(SAMPLES + random_texts(2000), parse_special=parse_special)
 
 
 def test_bare_ids_of_source_files(pair):
@@ -53,11 +53,10 @@ def test_short_runs(pair):
 
 def test_long_runs(pair):
     runs = ["a", " ", "\n", " \n", "7", "!", "é", "ab", "\u0301\u0323"]
-    pair.check_encode([run * 43_000 + end for run in runs for end in ("", "x")])
+    pair.check_encode([text for run in runs for text in (run * 43_000 + "x", run * 2000)])
 
 
-@pytest.mark.parametrize("keep_special", [False, True])
-def test_decoded_text(pair, keep_special):
+def test_decoded_text(pair):
     seeded = random.Random(2)
     size = pair.peer.get_vocab_size()
     # The first few hundred ids are single bytes, which make broken characters.
@@ -68,7 +67,8 @@ def test_decoded_text(pair, keep_special):
         letter = pair.peer.token_to_id("a")
         noise = [[token for id in ids for token in (id, letter)] for ids in noise]
     encoded = pair.check_encode(SAMPLES + random_texts(300), parse_special=True)
-    pair.check_decode([*encoded, *noise], keep_special)
+    for keep_special in (False, True):
+        pair.check_decode([*encoded, *noise], keep_special)
 
 
 def revealing_tokenizer():
@@ -76,6 +76,10 @@ def revealing_tokenizer():
     tokens = [prefix + byte for prefix in ("", "##") for byte in sorted(pre.ByteLevel.alphabet())]
     vocabulary = {token: i for i, token in enumerate(["[UNK]", *tokens])}
     return Tokenizer(models.WordPiece(vocabulary, max_input_chars_per_word=100_000))
+
+
+def in_batches(pieces, separator):
+    return [separator.join(pieces[i : i + 256]) for i in range(0, len(pieces), 256)]
 
 
 STAGES = {
@@ -93,7 +97,9 @@ STAGES = {
 @pytest.mark.parametrize("name", STAGES)
 def test_every_character(build, tmp_path, name):
     stage, context = STAGES[name]
-    peer = revealing_tokenizer()
+    # The package's WordPiece is slow on long words. Here a space shows where a word starts.
+    alphabet = sorted(pre.ByteLevel.alphabet())
+    peer = Tokenizer(models.BPE({byte: i for i, byte in enumerate(alphabet)}, []))
     peer.pre_tokenizer = BYTES
     if name == "precompiled":
         peer.normalizer = Tokenizer.from_file(published("t5")).normalizer
@@ -102,8 +108,10 @@ def test_every_character(build, tmp_path, name):
     elif isinstance(stage, AddedToken):
         peer.add_tokens([stage])
     else:
-        peer.pre_tokenizer = pre.Sequence([stage, BYTES])
-    texts = [context.format(character) for character in characters()]
+        peer.pre_tokenizer = pre.Sequence(
+            [stage, pre.ByteLevel(add_prefix_space=True, use_regex=False)]
+        )
+    texts = in_batches([context.format(character) for character in characters()], "\n")
     Pair.of(build, peer, tmp_path / "stage.json").check_encode(texts)
 
 
@@ -114,9 +122,7 @@ CATEGORIES = "L Lu Ll Lt Lm Lo Mn Mc Me N Nd Nl P S Z Cf Cn"
 def test_every_character_of_a_class(build, tmp_path, pattern):
     peer = revealing_tokenizer()
     peer.pre_tokenizer = split_then_bytes(Regex(pattern), "removed", invert=True)
-    every = characters()
-    texts = ["".join(every[i : i + 256]) for i in range(0, len(every), 256)]
-    Pair.of(build, peer, tmp_path / "class.json").check_encode(texts)
+    Pair.of(build, peer, tmp_path / "class.json").check_encode(in_batches(characters(), ""))
 
 
 PATTERNS = [

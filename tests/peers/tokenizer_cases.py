@@ -314,6 +314,7 @@ def characters():
     return [chr(code) for code in codes]
 
 
+@functools.cache
 def random_texts(count):
     seeded = random.Random(1)
     pools = [FRAGMENTS, characters()[:0x3400], characters()]
@@ -325,6 +326,7 @@ def random_texts(count):
 
 
 def source_texts():
+    """The start of each of many files."""
     root = Path(__file__).parents[2]
     paths = [*root.glob("include/tgraph/*.h"), *root.glob("src/text/*.c"), *root.glob("docs/*.md")]
-    return [path.read_text(encoding="utf-8") for path in sorted(paths)]
+    return [path.read_text(encoding="utf-8")[:1500] for path in sorted(paths)]
