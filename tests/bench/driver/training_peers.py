@@ -99,7 +99,7 @@ def torch_lora(options: argparse.Namespace) -> Work:
     dtype = getattr(torch, options.dtype)
     factory: Any = AutoModelForCausalLM
     model = factory.from_config(LlamaConfig(**sizes), dtype=dtype).requires_grad_(False)
-    adapters = []
+    adapters: list[Any] = []
 
     def adapt(layer: Any) -> None:
         a = nn.Parameter(torch.randn(RANK, layer.in_features) * layer.in_features**-0.5)
