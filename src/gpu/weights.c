@@ -183,8 +183,9 @@ static void upload_slabs(const tgi_recipe *recipe, tg_device *device, char *addr
         const int64_t first = first_row_of(&self, self.first_band);
         const int64_t rows = first_row_of(&self, self.first_band + bands) - first;
         for (int i = 0; i < recipe->count; i++)
-            tgi_tensor_read_bytes(recipe->parts[i], (size_t)(first * row_sizes[i]), parts[i],
-                                  (size_t)(rows * row_sizes[i]), err);
+            if (tgi_tensor_read_bytes(recipe->parts[i], (size_t)(first * row_sizes[i]), parts[i],
+                                      (size_t)(rows * row_sizes[i]), err))
+                tgi_quant_check_numbers(self.quant, i, parts[i], rows * row_sizes[i], err);
         if (err->code)
             break;
         tgi_parallel(device->threads, bands, pack_band, &self);

@@ -299,6 +299,23 @@ static void matmul_takes_any_batch_and_strides(void **state) {
     }
 }
 
+static void a_nan_byte_is_not_compiled(void **state) {
+    static const uint32_t codes[4] = {0};
+    static const uint8_t scale = 0xff;
+    tg_error err = {0};
+    tg_trace *trace = tg_trace_new(&err);
+    const tg_weight weight = {
+        tg_param(trace, tg_tensor_constant(*state, TG_VIEW(codes, TG_U32, 1, 4), &err)),
+        tg_param(trace, tg_tensor_constant(*state, TG_VIEW(&scale, TG_U8, 1, 1), &err)),
+        .quant = {TG_QUANT_MXFP4}};
+    tg_output(trace, "y", tg_project(tg_input(trace, "x", TG_F32, TG_SHAPE(32)), weight));
+    tg_graph *graph = tg_trace_finish(trace, &err);
+    assert_ok(&err);
+    assert_null(tg_compile(graph, &(tg_compile_options){gpu}, &err));
+    assert_error(&err, TG_ERROR_FORMAT, "holds a NaN");
+    tg_graph_free(graph);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(every_width_projects),
@@ -308,6 +325,7 @@ int main(void) {
         arena_test(lookups_are_exact),
         arena_test(every_format_serves_every_op),
         arena_test(dense_experts_are_gathered),
+        arena_test(a_nan_byte_is_not_compiled),
         arena_test(quantized_weights_may_be_inputs),
         arena_test(matmul_takes_any_batch_and_strides),
     };
