@@ -142,6 +142,24 @@ static void a_training_step_is_two_graphs(void **state) {
     assert_int_equal(count_steps(runner, "cuda sums"), 1);
 }
 
+typedef struct compilation {
+    training_step step;
+    tg_device *device;
+} compilation;
+
+static void compile_training(tg_allocator allocator, void *context, tg_error *err) {
+    const compilation *own = context;
+    tg_graph *graph = trace_training_step(&own->step, allocator, err);
+    tg_plan_free(tg_compile(graph, &(tg_compile_options){own->device}, err));
+    tg_graph_free(graph);
+}
+
+static void joining_a_training_step_may_run_out_of_memory(void **state) {
+    compilation own = {make_training_step(*state, 1, 32, 1), need_device("cuda:1")};
+    assert_true(fail_each_allocation(compile_training, &own) > 0);
+    tg_device_free(own.device);
+}
+
 static void a_run_survives_a_spoilt_recording(void **state) {
     tg_device *device = need_device("cuda:1");
     tg_error err = {0};
@@ -367,6 +385,7 @@ int main(int argc, char **argv) {
         mock_test(every_kernel_compiles_for_sm_80),
         mock_test(a_block_is_three_launches_and_then_a_graph),
         mock_test(a_training_step_is_two_graphs),
+        mock_test(joining_a_training_step_may_run_out_of_memory),
         mock_test(a_run_survives_a_spoilt_recording),
         mock_test(quantized_prompts_need_no_cublaslt_on_sm_90),
         mock_test(weights_are_on_the_card_once_and_leave_with_their_last_plan),

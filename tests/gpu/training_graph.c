@@ -33,25 +33,31 @@ static void free_graph(void *graph) {
     tg_graph_free(graph);
 }
 
-training_step make_training_step(tg_arena *arena, int layers, int64_t width, int64_t heads) {
-    /* The usual epsilon would blow up the rounding in gradients that are 0, as a key's bias has. */
-    const tg_optimizer adamw = {.learning_rate = 0.01, .weight_decay = 0.01, .epsilon = 1e-3};
-    tg_error err = {0};
-    tg_tree *model = make_model(arena, layers, width, &err);
-    tg_tree *state = tg_optimizer_init(arena, &adamw, model, &err);
-    tg_trace *trace = tg_trace_new(&err);
+/* The usual epsilon would blow up the rounding in gradients that are 0, as a key's bias has. */
+static const tg_optimizer adamw = {.learning_rate = 0.01, .weight_decay = 0.01, .epsilon = 1e-3};
+
+tg_graph *trace_training_step(const training_step *step, tg_allocator allocator, tg_error *err) {
+    const tg_tree *model = step->model;
+    tg_trace *trace = tg_trace_new_with(&(tg_trace_options){allocator}, err);
     tg_use(trace, "model", model);
-    tg_use(trace, "optimizer", state);
+    tg_use(trace, "optimizer", step->state);
     const tg_shape shape = TG_SHAPE(tg_batch(trace), tg_symbol(trace, "tokens"));
     tg_var x = tg_embedding(tg_input(trace, "ids", TG_I64, shape), model, "table");
-    for (int i = 0; i < layers; i++)
-        x = run_block(x, tg_subtree(trace, model, "blocks.%d", i), heads);
+    for (size_t i = 0; i < tg_tree_count(model, "blocks"); i++)
+        x = run_block(x, tg_subtree(trace, model, "blocks.%zu", i), step->heads);
     const tg_var loss = tg_cross_entropy(tg_linear(x, model, "table"),
                                          tg_input(trace, "labels", TG_I64, shape), NULL);
-    tg_optimizer_step(trace, &adamw, state, model, tg_grad(loss, model));
+    tg_optimizer_step(trace, &adamw, step->state, model, tg_grad(loss, model));
     tg_output(trace, "loss", loss);
-    tg_graph *graph = tg_trace_finish(trace, &err);
-    tg_arena_defer(arena, free_graph, graph, &err);
+    return tg_trace_finish(trace, err);
+}
+
+training_step make_training_step(tg_arena *arena, int layers, int64_t width, int64_t heads) {
+    tg_error err = {0};
+    training_step step = {make_model(arena, layers, width, &err), .heads = heads};
+    step.state = tg_optimizer_init(arena, &adamw, step.model, &err);
+    step.graph = trace_training_step(&step, (tg_allocator){0}, &err);
+    tg_arena_defer(arena, free_graph, step.graph, &err);
     assert_ok(&err);
-    return (training_step){model, graph};
+    return step;
 }

@@ -129,6 +129,11 @@ static bool is_large(const tgi_value *matrix) {
     return tgi_may_exceed(tg_shape_count(&matrix->shape), LARGE_WEIGHT - 1);
 }
 
+static bool is_trained(const tgi_schedule *schedule, const tgi_value *weight) {
+    const tgi_buffer *buffer = &schedule->buffers.items[weight->buffer];
+    return buffer->kind == TGI_BUFFER_STATE && schedule->states.items[buffer->port].is_written;
+}
+
 static bool suits_projections(const tgi_merger *self, const tgi_step *step) {
     const tg_precision precision = self->target->precision;
     if (step->kind != TGI_STEP_PROJECT || precision == TG_PRECISION_EXACT)
@@ -138,7 +143,8 @@ static bool suits_projections(const tgi_merger *self, const tgi_step *step) {
         const tgi_value *weight = weight_of(step, i);
         if (step->projections[i].product_count != 1 ||
             step->projections[i].products[0].quant.bits || weight->dtype != TG_F32 ||
-            weight->constant || (has_other && is_large(weight)) ||
+            weight->constant ||
+            (has_other && (is_large(weight) || !is_trained(self->schedule, weight))) ||
             !(tgi_dim_is(weight->strides[0], 1) || tgi_dim_is(weight->strides[1], 1)))
             return false;
     }
