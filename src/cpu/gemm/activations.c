@@ -140,8 +140,8 @@ VEC_INLINE vec_uint negated_integers(vec x) {
     return tgi_f32_bits(shifter) - (vec_uint)(x + shifter);
 }
 
-VEC_INLINE vec_uint negated_row_terms(const vec *terms, int count, int64_t size) {
-    if (VEC_LANES != TGI_RUN || size == TGI_RUN)
+VEC_INLINE vec_uint negated_row_terms(const vec *terms, int count, int64_t size, int code_bits) {
+    if (VEC_LANES != TGI_RUN || size == TGI_RUN || code_bits > 4)
         return (vec_uint){0};
     vec sums[2];
     sum_lanes(terms, count, sums);
@@ -169,7 +169,8 @@ VEC_INLINE void round_sized(batch *groups, int64_t size) {
     const vec scales = limits * (1.0F / TGI_INT8_LIMIT) + totals * 0.0F;
     const vec sums = scales * totals;
     const vec_uint starts = starts_of(halves, groups->code_bits);
-    const vec_uint winograd_starts = starts + negated_row_terms(terms, count, size);
+    const vec_uint winograd_starts =
+        starts + negated_row_terms(terms, count, size, groups->code_bits);
     for (int i = 0; i < count; i++)
         *groups->headers[i] = (group_header){scales[i], sums[i], starts[i], winograd_starts[i]};
     groups->checks += totals * 0.0F;
@@ -197,6 +198,8 @@ bool TGI_TIERED(tgi_gemm_round_int8)(const tgi_rows *x, int64_t first, int64_t r
     groups.checks = vec_zero();
     for (int64_t top = 0; top < rows; top += TILE_ROWS) {
         const int64_t height = tgi_min(TILE_ROWS, rows - top);
+        if (height < TILE_ROWS)
+            round_batch(&groups);
         groups.run_stride = height * TGI_RUN;
         for (int64_t r = 0; r < height; r++) {
             const float *row = tgi_row_at(x, first + top + r);
@@ -215,7 +218,7 @@ bool TGI_TIERED(tgi_gemm_round_int8)(const tgi_rows *x, int64_t first, int64_t r
                     round_batch(&groups);
             }
         }
-        round_batch(&groups);
     }
+    round_batch(&groups);
     return vec_sum_lanes(groups.checks) == 0;
 }
