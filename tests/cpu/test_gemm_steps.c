@@ -325,7 +325,7 @@ static void a_row_does_not_depend_on_the_others(void **state) {
             tg_device *device = open_device(*state, tier_at(tier), 1);
             for (tg_precision precision = 0; precision <= last_precision(formats[f]); precision++) {
                 const tg_view all = multiply(*state, x, &w, device, precision);
-                for (int64_t rows = 1; rows < 30; rows += rows < 8 ? 1 : 5)
+                for (int64_t rows = 1; rows < 30; rows += rows < 18 ? 1 : 5)
                     assert_same_bits(
                         multiply(*state, narrow_view(x, 0, rows, rows), &w, device, precision),
                         narrow_view(all, 0, rows, rows));

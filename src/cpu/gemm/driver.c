@@ -280,8 +280,12 @@ static void multiply_as(const span *at, const tgi_gemm_weight *weight, tgi_round
     point_at_x(at, &block);
     const tgi_gemm_method *method = method_of(gemm, rounding);
     const bool expands = should_expand(method, &block);
-    const bool streams = weight->panels && !expands && at->rows <= method->stream_rows;
-    const int64_t panels = streams ? at->panels : method->panels;
+    const bool is_direct = weight->panels && !expands;
+    const bool is_narrow = is_direct && weight->format.dtype == TG_F32 &&
+                           at->rows > method->stream_rows && at->rows <= method->narrow_rows;
+    const bool streams =
+        is_direct && at->rows <= (is_narrow ? method->tall_rows : method->stream_rows);
+    const int64_t panels = is_narrow ? 1 : streams ? at->panels : method->panels;
     const int64_t depth = streams ? gemm->k : block_depth(method, &weight->format, gemm->k);
     for (int64_t panel = 0; panel < at->panels; panel += panels) {
         block.panels = tgi_min(panels, at->panels - panel);

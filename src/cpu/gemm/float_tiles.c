@@ -13,6 +13,16 @@ enum { TILE_ROWS = 4, CONVERTING_ROWS = 2, STREAM_ROWS = 0, DIRECT_ROWS = 2, DEP
 #endif
 enum { BLOCK_PANELS = (MAX_VECTORS + PANEL_VECTORS - 1) / PANEL_VECTORS };
 
+/*
+ * Where a tile could span two panels, one leaves registers for more rows of f32. The weights are
+ * then read fewer times and as one stream, which pays while they come from memory for few rows.
+ */
+#if defined(TGI_BUILD_AVX512)
+enum { TALL_ROWS = 8, NARROW_ROWS = 4 * TALL_ROWS };
+#else
+enum { TALL_ROWS = TILE_ROWS, NARROW_ROWS = 0 };
+#endif
+
 /* A constant wherever a tile is built. */
 typedef struct tile_kind {
     int rows, vectors;
@@ -48,15 +58,18 @@ VEC_INLINE vec add_product(tile_kind kind, vec sum, vec weights, vec x) {
     return vec_fma(weights, x, sum);
 }
 
+/* The rows that one address and one stride reach, with no register for each row's offset. */
+enum { REACH = 3 };
+
 /* Where a tile has got to. */
 typedef struct cursor {
-    const char *x, *line;
+    const char *x[(TALL_ROWS + REACH - 1) / REACH], *line;
     int64_t x_stride, x_step, panel_stride;
     int64_t column;
 } cursor;
 
 VEC_INLINE void add_step(tile_kind kind, cursor *at, int64_t half,
-                         vec sums[TILE_ROWS][MAX_VECTORS]) {
+                         vec sums[TALL_ROWS][MAX_VECTORS]) {
     vec weights[MAX_VECTORS];
     VEC_UNROLL
     for (int64_t v = 0; v < kind.vectors; v++)
@@ -64,12 +77,14 @@ VEC_INLINE void add_step(tile_kind kind, cursor *at, int64_t half,
                                   at->column + v % PANEL_VECTORS * VEC_LANES, half);
     VEC_UNROLL
     for (int64_t r = 0; r < kind.rows; r++) {
-        const vec x = (vec)broadcast_word(at->x + r * at->x_stride);
+        const vec x = (vec)broadcast_word(at->x[r / REACH] + r % REACH * at->x_stride);
         VEC_UNROLL
         for (int64_t v = 0; v < kind.vectors; v++)
             sums[r][v] = add_product(kind, sums[r][v], weights[v], x);
     }
-    at->x += at->x_step;
+    VEC_UNROLL
+    for (int64_t r = 0; r < kind.rows; r += REACH)
+        at->x[r / REACH] = stepped(at->x[r / REACH], at->x_step);
 }
 
 /* Whether the tile converts its weights as it goes, two k at a time. */
@@ -82,28 +97,49 @@ VEC_INLINE int64_t steps_of(const tgi_gemm_block *block, tile_kind kind) {
     return converts(kind) ? block->depth / 2 : (block->depth + kind.paired) >> kind.paired;
 }
 
+/*
+ * A copy that lives no longer than one tile. gcc keeps what all tiles share in vector registers,
+ * and each move from there takes the turn of a multiplication.
+ */
+VEC_INLINE int64_t own_copy(int64_t value) {
+    __asm__ volatile("" : "+r"(value));
+    return value;
+}
+
+/* Whether steps are left. The odds make a tile's loop first in line for registers. */
+VEC_INLINE bool goes_on(int64_t left) {
+    return __builtin_expect_with_probability(left > 0, 1, 0.998);
+}
+
 VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, int64_t row,
                               int64_t column, lookahead *ahead) {
     float *to = block->sums + row * block->sums_stride + column;
-    vec sums[TILE_ROWS][MAX_VECTORS];
+    vec sums[TALL_ROWS][MAX_VECTORS];
     load_sums(block, to, kind.rows, kind.vectors, sums);
-    cursor at = {.x = block->x + row * block->x_stride +
-                      block->first * (kind.paired ? 2 : block->x_step),
-                 .line = block->weights + column / TGI_PANEL * block->panel_stride,
-                 .x_stride = block->x_stride,
-                 .x_step = kind.paired ? 4 : block->x_step,
-                 .panel_stride = block->panel_stride,
-                 .column = column % TGI_PANEL};
+    cursor at = {
+        .x = {block->x + row * block->x_stride + block->first * (kind.paired ? 2 : block->x_step)},
+        .line = block->weights + column / TGI_PANEL * block->panel_stride,
+        .x_stride = kind.rows > 1 ? own_copy(block->x_stride) : 0,
+        .x_step = kind.paired ? 4 : own_copy(block->x_step),
+        .panel_stride = kind.vectors > PANEL_VECTORS ? own_copy(block->panel_stride) : 0,
+        .column = column % TGI_PANEL};
+    VEC_UNROLL
+    for (int64_t r = REACH; r < kind.rows; r += REACH)
+        at.x[r / REACH] = at.x[0] + r * at.x_stride;
     const bool has_halves = kind.dtype != TG_F32 && !kind.paired;
     const bool narrows = kind.dtype == TG_F32 && kind.paired;
-    const int64_t line_stride = block->line_stride * (narrows ? 2 : 1);
-    for (int64_t left = steps_of(block, kind); left > 0; left--, at.line += line_stride) {
+    const int64_t line_stride = own_copy(block->line_stride * (narrows ? 2 : 1));
+    const int64_t ahead_stride = kind.vectors > PANEL_VECTORS ? own_copy(block->ahead_stride) : 0;
+    lookahead own = {stepped(ahead->start, own_copy(0)), own_copy(ahead->done),
+                     own_copy(ahead->step)};
+    for (int64_t left = steps_of(block, kind); goes_on(left); left--, at.line += line_stride) {
         if (kind.rows > 1 || kind.vectors < PANEL_VECTORS)
-            prefetch(ahead, kind.vectors > PANEL_VECTORS ? 2 : 1, block->ahead_stride);
+            prefetch(&own, kind.vectors > PANEL_VECTORS ? 2 : 1, ahead_stride);
         add_step(kind, &at, 0, sums);
         if (has_halves)
             add_step(kind, &at, 1, sums);
     }
+    ahead->done = own.done;
     if (converts(kind) && block->depth % 2)
         add_step(kind, &at, narrows, sums);
     store_sums(block, to, kind.rows, kind.vectors, sums);
@@ -135,13 +171,31 @@ VEC_INLINE void multiply_rows(tile_kind kind, const tgi_gemm_block *block, int64
         multiply_tile(kind, block, row, column, ahead);
 }
 
+/* How many of the block's rows go in tall tiles. One row by itself would be slow. */
+VEC_INLINE int64_t tall_rows_of(const tgi_gemm_block *block, tile_kind kind) {
+    if (!NARROW_ROWS || kind.dtype != TG_F32 || kind.paired || block->panels > 1)
+        return 0;
+    const int64_t left = block->rows % TALL_ROWS;
+    if (left == 1 && block->rows > 1)
+        return block->rows - 1 - TALL_ROWS;
+    return left > TILE_ROWS ? block->rows : block->rows - left;
+}
+
 VEC_INLINE void multiply_block(const tgi_gemm_block *block, tg_dtype dtype, bool paired) {
     const tile_kind kind = {.dtype = dtype, .paired = paired};
     const int height = converts(kind) ? CONVERTING_ROWS : TILE_ROWS;
-    const int64_t tiles =
-        block->rows / height * tiles_across(height) + tiles_across(block->rows % height);
+    const int64_t tall = tall_rows_of(block, kind), rest = block->rows - tall;
+    const int64_t tiles = tgi_ceil_div(tall, TALL_ROWS) + rest / height * tiles_across(height) +
+                          tiles_across(rest % height);
     lookahead ahead = look_ahead(block, tiles * steps_of(block, kind));
-    int64_t row = 0;
+    for (int64_t top = 0; top < tall; top += TALL_ROWS) {
+        prefetch_upcoming(block, top, tgi_min(TALL_ROWS, tall - top));
+        if (top + TALL_ROWS <= tall)
+            multiply_tile((tile_kind){TALL_ROWS, 2, dtype}, block, top, 0, &ahead);
+        else
+            multiply_tile((tile_kind){TALL_ROWS - 1, 2, dtype}, block, top, 0, &ahead);
+    }
+    int64_t row = tall;
     for (; row + height <= block->rows; row += height) {
         prefetch_upcoming(block, row, height);
         multiply_rows(kind, block, row, height, &ahead);
@@ -268,6 +322,8 @@ const tgi_gemm_method TGI_TIERED(tgi_gemm_f32) = {.multiply = multiply,
                                                   .multiply_expanded = multiply_f32,
                                                   .multiply_tiny = multiply_tiny,
                                                   .stream_rows = STREAM_ROWS,
+                                                  .narrow_rows = NARROW_ROWS,
+                                                  .tall_rows = TALL_ROWS,
                                                   .direct_rows = DIRECT_ROWS,
                                                   .panels = BLOCK_PANELS,
                                                   .depth = DEPTH};

@@ -5,7 +5,7 @@
 #include "cpu/cpu.h"
 #include "cpu/gemm/layout.h"
 
-/* Every tile's height divides this, and blocks of rows start at its multiples. */
+/* Every wide tile's height divides this, and blocks of rows start at its multiples. */
 enum { TGI_ROW_MULTIPLE = 12 };
 enum { TGI_MAX_UPCOMING = 2 };
 
@@ -97,6 +97,8 @@ typedef struct tgi_gemm_method {
     bool sums_in_16_bits; /* only for int8: a group of codes below 8 bits must then fit them */
     int64_t stream_rows;  /* up to this many rows read each line once, and need no blocks */
     int64_t direct_rows;  /* for more than this, it pays to expand dense weights of another dtype */
+    int64_t narrow_rows;  /* up to this many rows take packed f32 weights one panel at a time */
+    int64_t tall_rows;    /* and up to this many of those read each line once */
     int64_t panels;       /* of a block: as many as a tile is wide, and at most TGI_BLOCK_PANELS */
     int64_t depth;        /* the most in a block: at least TGI_SLAB */
 } tgi_gemm_method;

@@ -86,6 +86,13 @@ VEC_INLINE vec_uint integers_of_e2m1(vec_uint codes) {
 #endif
 }
 
+/* Hides the sum from the compiler, which would work out each row's address early and spill it. */
+VEC_INLINE void *stepped(const void *from, int64_t bytes) {
+    char *to = (char *)from + bytes;
+    __asm__("" : "+r"(to));
+    return to;
+}
+
 VEC_INLINE void load_sums(const tgi_gemm_block *block, const float *from, int rows, int vectors,
                           vec sums[][MAX_VECTORS]) {
     VEC_UNROLL
@@ -96,21 +103,25 @@ VEC_INLINE void load_sums(const tgi_gemm_block *block, const float *from, int ro
     }
     if (!block->first)
         return;
+    const int64_t stride = block->sums_stride * 4;
     VEC_UNROLL
     for (int64_t r = 0; r < rows; r++) {
+        from = r ? stepped(from, stride) : from;
         VEC_UNROLL
         for (int64_t v = 0; v < vectors; v++)
-            sums[r][v] = vec_load(from + r * block->sums_stride + v * VEC_LANES);
+            sums[r][v] = vec_load(from + v * VEC_LANES);
     }
 }
 
 VEC_INLINE void store_sums(const tgi_gemm_block *block, float *to, int rows, int vectors,
                            vec sums[][MAX_VECTORS]) {
+    const int64_t stride = block->sums_stride * 4;
     VEC_UNROLL
     for (int64_t r = 0; r < rows; r++) {
+        to = r ? stepped(to, stride) : to;
         VEC_UNROLL
         for (int64_t v = 0; v < vectors; v++)
-            vec_store(to + r * block->sums_stride + v * VEC_LANES, sums[r][v]);
+            vec_store(to + v * VEC_LANES, sums[r][v]);
     }
 }
 
