@@ -143,13 +143,14 @@ static void products_keep_the_precision_of_f32_and_its_infinities(void **state) 
     only_if_thorough();
     for (size_t i = 0; i < COUNT(sizes); i++) {
         const int64_t m = sizes[i][0], n = sizes[i][1], k = sizes[i][2];
+        const tg_view x = positive_matrix(*state, m, k);
+        assert_true(tg_view_copy(narrow_view(narrow_view(x, 0, 0, 1), 1, 1, 1),
+                                 TG_VIEW(&(float){INFINITY}, TG_F32, 1, 1), NULL));
         const kernel_case test = {build_products,
                                   NULL,
-                                  {positive_matrix(*state, m, k), positive_matrix(*state, n, k),
-                                   positive_matrix(*state, m, n)},
+                                  {x, positive_matrix(*state, n, k), positive_matrix(*state, m, n)},
                                   NULL,
                                   3e-6};
-        ((float *)test.inputs[0].data)[1] = INFINITY;
         assert_gpu_matches(*state, &test);
     }
 }
