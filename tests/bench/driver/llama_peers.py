@@ -9,7 +9,7 @@ from bench import Bench
 from contest import Peer
 from gguf_files import random_gguf, suits
 from models import Model, Work
-from processes import FreshProcess, LlamaBench, Timer
+from processes import FreshProcess, LlamaBench, ProgramFailed, Timer
 
 TESTS = 200  # in one llama-bench: more than any row uses
 
@@ -38,8 +38,10 @@ def tests_for(program: Program, work: Work) -> list[object]:
 
 
 def batched_seconds(output: str) -> float:
-    last = [line for line in output.splitlines() if line.startswith("{")][-1]
-    return 1 / float(json.loads(last)["speed_tg"])
+    results = [line for line in output.splitlines() if line.startswith("{")]
+    if not results:
+        raise ProgramFailed(["llama-batched-bench"], f"{output}\nIt printed no result.")
+    return 1 / float(json.loads(results[-1])["speed_tg"])
 
 
 def start(
