@@ -99,8 +99,9 @@ def measure(model: str, depths: tuple[int, ...], bottleneck: bool, bench: Bench,
     folder = output_of([bench.root / "tools/download", model]).strip()
     ours = partial(TurnTaker, [bench.program("resnet"), folder, "--threads", bench.threads], "run")
     peer = Peer("ONNX Runtime", "all optimizations", theirs, ONNXRUNTIME_VERSION)
-    # Winograd's method saves operations, so a share of this limit can be over 100%.
     run_contest(bench, row, ours, [peer], 9, Limit("f32", network.operations))
+    # Winograd's method saves operations, so this is no true limit, and being near it meets nothing.
+    row.met = (row.ratio or 0) >= row.target_ratio
 
 
 def tasks() -> list[Task]:
