@@ -44,7 +44,7 @@ tgi_body tgi_trace_body(tg_trace *trace, const char *op, tg_function *function, 
         const tg_fact fact = {signature.arguments[i].dtype, signature.arguments[i].shape};
         arguments[i] = tgi_trace_add_source(trace, &tgi_op_argument, op, fact, NULL);
     }
-    if (!function || !tgi_trace_ok(trace))
+    if (!function || !results || !tgi_trace_ok(trace))
         return (tgi_body){0};
 
     const size_t first = trace->records.count;
@@ -77,8 +77,10 @@ tg_var *tgi_with_captures(tg_trace *trace, const tg_var *inputs, int *count, con
 }
 
 tg_fact *tgi_facts_of(tg_trace *trace, const char *op, const tg_var *vars, int count) {
-    if (count < 0 || (count && !vars))
+    if (count < 0 || (count && !vars)) {
         tg_trace_fail(trace, TG_ERROR_ARGUMENT, op, "a list of Vars is missing");
+        return NULL;
+    }
     tg_fact *facts = tgi_trace_alloc(trace, (size_t)count, sizeof *facts);
     if (!facts || !tgi_check_operands(trace, op, vars, count))
         return NULL;

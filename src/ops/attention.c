@@ -153,7 +153,7 @@ static bool infer_attention_backward(const tg_inference *inference, tg_error *er
     const tg_fact *const *inputs = inference->inputs;
     const int count = inference->input_count;
     const tg_dtype dtype = inputs[QUERIES]->dtype;
-    tg_shape shape;
+    tg_shape shape = {0};
     if (!check_attention(inference, 2, &shape, err))
         return false;
     if (!tgi_guard_fact(inference->trace, inputs[count - 2], dtype, shape) ||

@@ -71,7 +71,9 @@ static bool map_node(void *context, tg_trace *trace, int index, const tg_var *in
     const mapping *self = context;
     const tg_node *node = tg_graph_node(self->graph, index);
     bool *mapped = tgi_trace_alloc(trace, (size_t)node->input_count, sizeof *mapped);
-    for (int i = 0; mapped && i < node->input_count; i++) {
+    if (!mapped)
+        return true;
+    for (int i = 0; i < node->input_count; i++) {
         mapped[i] = self->mapped[node->inputs[i].node];
         self->mapped[index] = self->mapped[index] || mapped[i];
     }
