@@ -24,7 +24,9 @@ const char *__asan_default_options(void);
 
 /* Drivers keep some of their memory until the process ends. */
 const char *__lsan_default_suppressions(void) {
-    return "leak:libpocl\nleak:libLLVM\nleak:libclang-cpp\nleak:libcuda\nleak:libnvrtc\n";
+    /* A stack of their compilers' may end in libstdc++, which nothing of ours calls. */
+    return "leak:libpocl\nleak:libLLVM\nleak:libclang-cpp\nleak:libstdc++\n"
+           "leak:libcuda\nleak:libnvrtc\n";
 }
 
 /* CUDA maps memory in that gap. */
