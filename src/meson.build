@@ -37,7 +37,7 @@ sources_at = {'s': [], '2': [], '3': []}
 core_parts = []
 foreach folder : [
   'base', 'tensor', 'tree', 'graph', 'ops', 'transform', 'compile', 'cpu', 'gpu', 'runtime', 'io',
-  'nn',
+  'nn', 'onnx', 'pipeline',
 ]
   core_sources = []
   subdir(folder)
@@ -87,3 +87,4 @@ pkgconfig.generate(libtgraph, description: 'Tensor-tree graphs for C programs')
 
 subdir('text')
 subdir('mpi')
+subdir('cli')

@@ -14,6 +14,7 @@
 #include "lora.h"
 #include "loss.h"
 #include "nn.h"
+#include "onnx.h"
 #include "op.h"
 #include "ops.h"
 #include "optimizer.h"

@@ -1,0 +1,7 @@
+if get_option('onnx').disabled()
+  core_sources += files('absent.c')
+  subdir_done()
+endif
+
+core_sources += files(
+)
