@@ -58,6 +58,29 @@ TG_API const tg_port *tg_graph_output(const tg_graph *graph, int index);
 /** The tensor bound to a node, or an input's default; NULL if it has none. */
 TG_API const tg_tensor *tg_graph_binding(const tg_graph *graph, int node);
 
+/**
+ * The tensors bound under `name`, or all that have a path if that is NULL, as a tree that shares
+ * them with the graph. Ties hold, and the parts of a quantized weight make a quantized layer.
+ * `tg_graph_rebind` and `tg_use` take it back under the same name, which is "" for NULL.
+ */
+TG_API tg_tree *tg_graph_tree(tg_arena *arena, const tg_graph *graph, const char *name,
+                              tg_error *err);
+
+/**
+ * A named list of strings, such as a classifier's labels. It is saved with its graph, passes to the
+ * graphs made from that one, and is no part of the program.
+ */
+typedef struct tg_metadata {
+    const char *name;
+    const char *const *values;
+    int count;
+} tg_metadata;
+
+/** NULL if the graph has none called `name`. */
+TG_API const tg_metadata *tg_graph_metadata(const tg_graph *graph, const char *name);
+/** Each in turn, in the byte order of their names; NULL past the last. */
+TG_API const tg_metadata *tg_graph_metadata_at(const tg_graph *graph, int index);
+
 /** A hash of the program. Bindings and scope names do not count. */
 TG_API uint64_t tg_graph_fingerprint(const tg_graph *graph);
 /** Whether the programs are the same. Bindings and scope names do not count. */
@@ -75,14 +98,24 @@ TG_API tg_graph *tg_graph_with_default(const tg_graph *graph, const char *input,
 /** Makes `outlet` a further output. */
 TG_API tg_graph *tg_graph_with_output(const tg_graph *graph, const char *name, tg_outlet outlet,
                                       tg_error *err);
+/**
+ * Adds a copy of each of `entries`, in place of any of its name. One whose `values` is NULL is
+ * removed.
+ */
+TG_API tg_graph *tg_graph_with_metadata(const tg_graph *graph, const tg_metadata *entries,
+                                        int count, tg_error *err);
 
 /** Writes text such as "f32[batch,784]" as `snprintf` does. */
 TG_API size_t tg_fact_format(const tg_fact *fact, char *buffer, size_t size);
+
+/* In what these write, a name's control characters and invalid UTF-8 appear as escapes. */
 
 /** Writes a listing with one line for each node. */
 TG_API bool tg_graph_print(const tg_graph *graph, FILE *file, tg_error *err);
 /** Writes the graph in Graphviz's DOT language. */
 TG_API bool tg_graph_print_dot(const tg_graph *graph, FILE *file, tg_error *err);
+/** Writes the graph as one JSON object, which docs/tracing.md describes. */
+TG_API bool tg_graph_print_json(const tg_graph *graph, FILE *file, tg_error *err);
 
 /** A symbol's value. A list of them ends with a zeroed entry. */
 typedef struct tg_symbol_size {

@@ -2,7 +2,7 @@
 #ifndef TGRAPH_QUANTIZE_H
 #define TGRAPH_QUANTIZE_H
 
-#include "tree.h"
+#include "graph.h"
 
 TG_BEGIN_DECLS
 
@@ -22,6 +22,29 @@ TG_API tg_quantized *tg_quantize_tensor(tg_arena *arena, const tg_tensor *weight
 
 /** The values of `quantized`, as a constant f32 tensor. */
 TG_API tg_tensor *tg_dequantize(tg_arena *arena, const tg_quantized *quantized, tg_error *err);
+
+/** A weight that `tg_graph_quantize` has just quantized. */
+typedef struct tg_quantize_report {
+    const char *path; /**< the layer's; valid only during the call */
+    int index;        /**< from 0 */
+    int count;
+    double relative_error; /**< the norm of the change over the norm of the weight */
+} tg_quantize_report;
+
+typedef struct tg_graph_quantize_options {
+    /** Returns false to stop, with TG_ERROR_CANCELLED. */
+    bool (*report)(void *context, const tg_quantize_report *layer);
+    void *context;
+    void *reserved[4];
+} tg_graph_quantize_options;
+
+/**
+ * A graph whose projections and lookups by constant dense weights use quantized ones. `pattern`
+ * selects layers by their whole paths, such as "model.layers.*.mlp.*", and otherwise acts as in
+ * `tg_quantize`.
+ */
+TG_API tg_graph *tg_graph_quantize(const tg_graph *graph, const char *pattern, tg_quant quant,
+                                   const tg_graph_quantize_options *options, tg_error *err);
 
 TG_END_DECLS
 #endif

@@ -49,7 +49,10 @@ bool tgi_graph_match_tree(const tg_graph *graph, const char *name, const tg_tree
 
 static tg_graph *unbound_copy(const tg_graph *graph, tg_error *err) {
     tgi_ref(&graph->program->references);
-    return tgi_graph_new(graph->program, err);
+    tg_graph *copy = tgi_graph_new(graph->program, err);
+    if (copy)
+        copy->metadata = tgi_metadata_retain(graph->metadata);
+    return copy;
 }
 
 /* Keeps the bindings that `copy` was given, and takes the others from `graph`. */
@@ -57,6 +60,13 @@ static void complete_bindings(tg_graph *copy, const tg_graph *graph, int cleared
     for (int i = 0; i < graph->program->node_count; i++)
         copy->bindings[i] = tgi_tensor_retain(
             copy->bindings[i] || i == cleared_node ? copy->bindings[i] : graph->bindings[i]);
+}
+
+tg_graph *tgi_graph_copy(const tg_graph *graph, tg_error *err) {
+    tg_graph *copy = unbound_copy(graph, err);
+    if (copy)
+        complete_bindings(copy, graph, -1);
+    return copy;
 }
 
 static bool is_param(const tg_graph *graph, int node) {

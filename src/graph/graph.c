@@ -78,6 +78,7 @@ void tg_graph_free(tg_graph *graph) {
     tgi_program *program = graph->program;
     for (int i = 0; i < program->node_count; i++)
         tgi_tensor_release(graph->bindings[i]);
+    tgi_metadata_release(graph->metadata);
     tgi_free(&program->pool.allocator, graph);
     release_program(program);
 }

@@ -50,14 +50,22 @@ typedef struct tgi_program {
     uint64_t fingerprint;
 } tgi_program;
 
+/* Graphs share it. */
+typedef struct tgi_metadata tgi_metadata;
+tgi_metadata *tgi_metadata_retain(tgi_metadata *metadata);
+void tgi_metadata_release(tgi_metadata *metadata);
+
 struct tg_graph {
     atomic_int references;
     tgi_program *program;
+    tgi_metadata *metadata;      /* or NULL */
     const tg_tensor *bindings[]; /* by node */
 };
 
 /* A graph with no bindings yet. It takes over one reference to `program`, even if it fails. */
 tg_graph *tgi_graph_new(tgi_program *program, tg_error *err);
+/* Another graph of the same program, bindings and metadata, for its maker to change. */
+tg_graph *tgi_graph_copy(const tg_graph *graph, tg_error *err);
 
 static inline const tg_allocator *tgi_graph_allocator(const tg_graph *graph) {
     return &graph->program->pool.allocator;

@@ -8,6 +8,7 @@ core_sources += files(
   'extract.c',
   'fact.c',
   'graph.c',
+  'metadata.c',
   'ports.c',
   'print.c',
   'rewrite.c',

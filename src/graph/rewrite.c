@@ -102,7 +102,10 @@ tg_graph *tgi_rewrite(const tg_graph *graph, const tgi_rewriting *rewriting, tg_
     trace->intercept = rewriting->intercept;
     trace->intercept_context = rewriting->context;
     rewrite_into(trace, graph, rewriting);
-    return tg_trace_finish(trace, err);
+    tg_graph *rewritten = tg_trace_finish(trace, err);
+    if (rewritten)
+        rewritten->metadata = tgi_metadata_retain(graph->metadata);
+    return rewritten;
 }
 
 static bool copy_unread_paths(tgi_program *to, const tgi_program *from, tg_error *err) {
