@@ -4,4 +4,7 @@ if get_option('onnx').disabled()
 endif
 
 core_sources += files(
+  'convolution.c',
+  'pooling.c',
+  'window.c',
 )
