@@ -4,6 +4,11 @@ if get_option('onnx').disabled()
 endif
 
 core_sources += files(
+  'activations.c',
+  'elementwise.c',
+  'normalization.c',
+  'products.c',
+  'reductions.c',
   'convolution.c',
   'pooling.c',
   'window.c',
