@@ -11,18 +11,9 @@ const tg_tensor *tgi_constant_of(tg_var var) {
                                                                             : NULL;
 }
 
-static bool attrs_are_known(const tg_node *node) {
-    for (int i = 0; i < node->op->attr_count; i++)
-        for (int j = 0; node->op->attrs[i].type == TG_ATTR_DIMS && j < node->attrs[i].dims.rank;
-             j++)
-            if (!tg_dim_is_known(node->attrs[i].dims.dims[j]))
-                return false;
-    return true;
-}
-
 static bool is_worth_folding(const tg_node *node, const tg_var *inputs, double *budget) {
     if (!node->op->kernel || node->op->flags & (TG_OP_EFFECT | TG_OP_BARRIER) ||
-        !attrs_are_known(node))
+        !tgi_attrs_are_known(node))
         return false;
     double read = 0;
     double written = 0;

@@ -43,6 +43,19 @@ static void lower_barrier(tgi_lowering *self, const tg_node *node, const tgi_val
     results[0] = tgi_lowered(self, node->inputs[0]);
 }
 
+static void lower_bind_size(tgi_lowering *self, const tg_node *node, const tgi_value **results) {
+    (void)results;
+    if (self->graph != self->emitter->schedule->graph)
+        tg_fail(self->emitter->err, TG_ERROR_UNSUPPORTED, "a subgraph cannot bind a size");
+    const tgi_value *size = tgi_lowered(self, node->inputs[0]);
+    tgi_emit_step(self->emitter, (tgi_step){.kind = TGI_STEP_NODE,
+                                            .op = node->op,
+                                            .attrs = node->attrs,
+                                            .operands = &size,
+                                            .operand_count = 1,
+                                            .ops = node->op->name});
+}
+
 bool tgi_is_used(const tgi_lowering *self, const tg_node *node, int slot) {
     const tgi_program *program = self->graph->program;
     const tg_outlet outlet = {(int32_t)(node - program->nodes), slot};
@@ -62,7 +75,7 @@ static const struct {
     {&tgi_op_transpose, lower_transpose}, {&tgi_op_slice, lower_slice},
     {&tgi_op_concat, lower_concat},       {&tgi_op_barrier, lower_barrier},
     {&tgi_op_cond, tgi_lower_cond},       {&tgi_op_scan, tgi_lower_scan},
-    {&tgi_op_while, tgi_lower_while},
+    {&tgi_op_while, tgi_lower_while},     {&tgi_op_bind_size, lower_bind_size},
 };
 
 /* Whether the node is all that reads its first input, a state, and gives that state's new value. */

@@ -15,5 +15,6 @@ core_sources += files(
   'resident.c',
   'schedule.c',
   'simplify.c',
+  'stages.c',
   'transposed.c',
 )

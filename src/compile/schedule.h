@@ -43,6 +43,9 @@ typedef struct tgi_schedule {
     int slot_count;
     TGI_ARRAY(tg_dim) expressions; /* each symbolic dimension that a run needs, once */
     size_t expression_limit;       /* above all their indices */
+    /* A run learns its sizes in stages: see stages.c. */
+    int last_stage;
+    int *expression_stages, *value_stages;
 } tgi_schedule;
 
 /* Compiles into a zeroed schedule, which must be cleared whether or not this works. */
@@ -53,9 +56,19 @@ void tgi_schedule_clear(tgi_schedule *schedule);
 /* The stages of `tgi_schedule_build`. */
 bool tgi_lower(tgi_schedule *schedule, const tgi_target *target, tg_error *err);
 bool tgi_reorder_steps(tgi_schedule *schedule, const tgi_target *target, tg_error *err);
+bool tgi_find_stages(tgi_schedule *schedule, tg_error *err);
 bool tgi_plan_memory(tgi_schedule *schedule, tg_error *err);
 
-/* The first step after all branches and loops. */
+static inline int tgi_stage_of(const tgi_schedule *schedule, tg_dim dim) {
+    return dim.form ? schedule->expression_stages[tgi_dim_index(dim)] : 0;
+}
+
+/* Such a step has no kernel: the runner does it. */
+static inline bool tgi_binds_size(const tgi_step *step) {
+    return step->op == &tgi_op_bind_size;
+}
+
+/* The first step after all branches, loops and steps that bind a size. */
 size_t tgi_first_straight_step(const tgi_schedule *schedule);
 
 /* A buffer's size where every symbol has a typical value, for comparing it with others. */

@@ -44,7 +44,7 @@ extern const tg_op tgi_op_state;
 extern const tg_op tgi_op_constant; /* a small tensor that is part of the program */
 extern const tg_op tgi_op_argument; /* of a body that is being traced; no graph holds one */
 
-/* A flag of the built-in ops that only run the graphs in their attributes. */
+/* A flag of the built-in ops that have no kernel since the runner does their work. */
 enum { TGI_OP_CONTROL = 1 << 30 };
 
 #endif

@@ -20,6 +20,14 @@ bool tg_dim_is_known(tg_dim dim) {
     return !dim.form;
 }
 
+bool tgi_dim_is_valid(tg_dim dim) {
+    return !dim.form || dim.form->owner;
+}
+
+bool tgi_dim_is_simpler(tg_dim a, tg_dim b) {
+    return b.form && (!a.form || a.form->weight < b.form->weight);
+}
+
 bool tg_dim_equal(tg_dim a, tg_dim b) {
     if (!a.form || !b.form)
         return a.form == b.form && a.value == b.value;

@@ -29,6 +29,11 @@ const char *tgi_dim_symbol_name(tg_dim dim);
 /* Refuses a dimension that failed arithmetic made, or that another trace did. */
 bool tgi_dim_check(const tgi_dims *dims, tg_dim dim, tg_error *err);
 
+/* False for what failed arithmetic made. */
+bool tgi_dim_is_valid(tg_dim dim);
+/* Whether `a` is written with fewer symbols and operations than `b`. */
+bool tgi_dim_is_simpler(tg_dim a, tg_dim b);
+
 static inline bool tgi_dim_is(tg_dim dim, int64_t value) {
     return !dim.form && dim.value == value;
 }

@@ -6,6 +6,15 @@ bool tgi_op_is_source(const tg_op *op) {
            op == &tgi_op_constant || op == &tgi_op_argument;
 }
 
+bool tgi_attrs_are_known(const tg_node *node) {
+    for (int i = 0; i < node->op->attr_count; i++)
+        for (int j = 0; node->op->attrs[i].type == TG_ATTR_DIMS && j < node->attrs[i].dims.rank;
+             j++)
+            if (!tg_dim_is_known(node->attrs[i].dims.dims[j]))
+                return false;
+    return true;
+}
+
 bool tgi_node_is_effect(const tg_node *node) {
     bool is_effect = node->op->flags & TG_OP_EFFECT;
     for (int i = 0; i < node->op->attr_count; i++)

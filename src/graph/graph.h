@@ -76,6 +76,8 @@ static inline bool tgi_outlet_equal(tg_outlet a, tg_outlet b) {
 }
 
 bool tgi_op_is_source(const tg_op *op);
+/* Whether no attribute is symbolic. */
+bool tgi_attrs_are_known(const tg_node *node);
 /* Whether the op, or one in a subgraph, is an effect. */
 bool tgi_node_is_effect(const tg_node *node);
 /* Keeps, or lets go of, the node's constant and subgraphs. */

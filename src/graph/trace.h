@@ -16,6 +16,7 @@ typedef struct tgi_record {
     bool in_body;   /* a body's graph has taken it over */
     /* For the extraction numbered `visit`: the node's number in the new graph. */
     int visit, number;
+    const struct tgi_contents *contents; /* see `evaluated` */
 } tgi_record;
 
 typedef struct tgi_ports {
@@ -53,6 +54,8 @@ struct tg_trace {
     const char *building;  /* the op that last checked its operands, which other guards name */
     int body_depth;
     int visits;
+    int evaluated;   /* how many records have been looked at for their contents */
+    int bound_sizes; /* numbers the symbols that a run binds */
 
     /* For passes. */
     bool merges_equal_nodes;

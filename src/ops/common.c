@@ -130,7 +130,7 @@ bool tgi_check_wide(const tg_fact *fact, tg_error *err) {
 bool tgi_unify(tg_trace *trace, tg_dim *size, tg_dim other) {
     if (!tgi_guard_equal(trace, *size, other))
         return false;
-    if (tg_dim_is_known(other))
+    if (tgi_dim_is_simpler(other, *size))
         *size = other;
     return true;
 }

@@ -66,6 +66,8 @@ tg_var tgi_fit(const char *op, const char *role, tg_var x, tg_shape shape);
 tg_var tgi_slice(tg_var x, int axis, tg_dim start, tg_dim length, int64_t step);
 /* The node of that name. */
 tg_var tgi_take_transposed(tg_var values, tg_var indices, int axis, tg_dim size);
+/* A new symbol, which each run binds to the i64 scalar `size`. */
+tg_dim tgi_bind_size(tg_var size);
 /* `length` i64 values that count up from `start`. */
 tg_var tgi_count_from(tg_trace *trace, tg_dim start, tg_dim length);
 /*
@@ -86,7 +88,7 @@ bool tgi_infer_result(const tg_inference *inference, tg_dtype dtype, const tg_sh
 bool tgi_check_axis(int64_t axis, int rank, tg_error *err);
 bool tgi_check_wide(const tg_fact *fact, tg_error *err);
 
-/* Guards `*size == other`, and keeps in `*size` whichever is known. */
+/* Guards `*size == other`, and keeps in `*size` whichever is simpler. */
 bool tgi_unify(tg_trace *trace, tg_dim *size, tg_dim other);
 /* As `tgi_unify`, but a known 1 gives way. */
 bool tgi_broadcast_size(tg_trace *trace, tg_dim *size, tg_dim other);

@@ -87,6 +87,12 @@ enum {
 /* cache [batch, heads, capacity, size], entries of its dtype, i64 positions [batch, tokens]. */
 extern const tg_op tgi_op_cache_append;
 
+/*
+ * An i64 scalar, and no outputs. Attributes: the symbol that it gives its value. As an effect, it
+ * comes before every node that was traced with that symbol.
+ */
+extern const tg_op tgi_op_bind_size;
+
 /* Every back end words these failures alike. All return false. */
 bool tgi_fail_index(int64_t index, int64_t size, tg_error *err);
 bool tgi_fail_window(int64_t start, int64_t length, int64_t size, tg_error *err);

@@ -242,21 +242,25 @@ static int overlapping_output(const tg_runner *runner, int count, const void *da
     return overlaps(data, size, buffer->data, tgi_view_bytes(buffer)) ? index : -1;
 }
 
-/* Lists the caller's buffers that hold anything in `buffer_order`, and gives their count. */
-static int list_buffers(tg_runner *runner, tg_error *err) {
-    int count = 0;
+bool tgi_check_output_buffers(const tg_runner *runner, int stage, tg_error *err) {
     for (int i = 0; i < runner->program->output_count; i++) {
         const tg_view *buffer = &runner->output_buffers[i];
-        if (!buffer->data)
-            continue;
-        const tg_view *output = &runner->views[runner->schedule->outputs[i]->index];
-        if (!tgi_view_same_shape(buffer, output))
-            tg_fail(err, TG_ERROR_SHAPE, "the output \"%s\" is %s, but its buffer is %s",
-                    runner->program->outputs[i].name, tgi_view_name(output).text,
-                    tgi_view_name(buffer).text);
-        if (tgi_view_count(buffer))
-            runner->buffer_order[count++] = i;
+        const int value = runner->schedule->outputs[i]->index;
+        if (buffer->data && runner->schedule->value_stages[value] == stage &&
+            !tgi_view_same_shape(buffer, &runner->views[value]))
+            return tg_fail(err, TG_ERROR_SHAPE, "the output \"%s\" is %s, but its buffer is %s",
+                           runner->program->outputs[i].name,
+                           tgi_view_name(&runner->views[value]).text, tgi_view_name(buffer).text);
     }
+    return true;
+}
+
+/* Lists the caller's buffers that hold anything in `buffer_order`, and gives their count. */
+static int list_buffers(tg_runner *runner) {
+    int count = 0;
+    for (int i = 0; i < runner->program->output_count; i++)
+        if (runner->output_buffers[i].data && tgi_view_count(&runner->output_buffers[i]))
+            runner->buffer_order[count++] = i;
     sort_buffers(runner, count);
     return count;
 }
@@ -288,8 +292,8 @@ static bool lies_in_cache(const tg_runner *runner, const tg_view *input) {
 }
 
 bool tgi_prepare_ports(tg_runner *runner, tg_error *err) {
-    const int buffers = list_buffers(runner, err);
-    if (err->code || !check_buffers_apart(runner, buffers, err))
+    const int buffers = list_buffers(runner);
+    if (!tgi_check_output_buffers(runner, 0, err) || !check_buffers_apart(runner, buffers, err))
         return false;
     for (int i = 0; i < runner->program->input_count; i++) {
         tgi_input *input = &runner->inputs[i];

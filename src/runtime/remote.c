@@ -13,7 +13,7 @@ bool tgi_remote_open(tg_runner *runner, tg_error *err) {
     tgi_remote_run *own = &runner->on_device;
     runner->workspace.space = TGI_DEVICE_SPACE;
     own->landing.space = TGI_TRANSFER_SPACE;
-    own->can_record = runner->remote->begin_recording && !runner->profiles;
+    own->can_record = runner->remote->begin_recording && !runner->profiles && !schedule->last_stage;
     for (size_t i = 0; i < schedule->steps.count; i++)
         if (schedule->steps.items[i].kind == TGI_STEP_BRANCH ||
             tgi_runs_on_host(&schedule->steps.items[i]))
@@ -75,7 +75,7 @@ bool tgi_remote_size_landing(tg_runner *runner, tg_error *err) {
         own->output_offsets[i + 1] =
             own->output_offsets[i] +
             aligned(tgi_view_bytes(&runner->views[runner->schedule->outputs[i]->index]));
-    size_t room = 1; /* for the predicate of a branch */
+    size_t room = sizeof(int64_t); /* for a size, or the predicate of a branch */
     for (size_t at = 0; at < runner->schedule->steps.count; at++) {
         const tgi_call *call = &runner->calls[at];
         if (!tgi_runs_on_host(call->step) || runner->is_empty[at])
@@ -151,9 +151,9 @@ bool tgi_remote_run_on_host(const tg_runner *runner, const tgi_call *call, tg_er
     return !err->code;
 }
 
-bool tgi_remote_read_flag(const tg_runner *runner, const tg_view *flag, tg_error *err) {
-    download(runner, host_room(runner), flag, err);
-    return tgi_remote_finish(runner, err) && *host_room(runner);
+const void *tgi_remote_read_scalar(const tg_runner *runner, const tg_view *scalar, tg_error *err) {
+    download(runner, host_room(runner), scalar, err);
+    return tgi_remote_finish(runner, err) ? host_room(runner) : NULL;
 }
 
 static bool refresh_states(tg_runner *runner, tg_error *err) {

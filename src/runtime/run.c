@@ -52,8 +52,9 @@ static bool run_step(tg_runner *runner, size_t index, tg_error *err) {
     return done;
 }
 
-static bool is_true(const tg_runner *runner, const tg_view *flag, tg_error *err) {
-    return runner->remote ? tgi_remote_read_flag(runner, flag, err) : *(const uint8_t *)flag->data;
+static int64_t read_scalar(const tg_runner *runner, const tg_view *scalar, tg_error *err) {
+    const void *data = runner->remote ? tgi_remote_read_scalar(runner, scalar, err) : scalar->data;
+    return !data ? 0 : scalar->dtype == TG_BOOL ? *(const uint8_t *)data : *(const int64_t *)data;
 }
 
 /* Points a scan's cursors at the elements of its next turn. False if there is none. */
@@ -74,7 +75,11 @@ static bool falls_through(tg_runner *runner, size_t at, bool came_back, tg_error
     const tgi_call *call = &runner->calls[at];
     if (call->step->kind == TGI_STEP_SCAN)
         return begin_turn(runner, at, came_back);
-    return call->step->kind == TGI_STEP_BRANCH && is_true(runner, call->operands[0], err);
+    if (call->step->kind == TGI_STEP_JUMP)
+        return false;
+    const int64_t value = read_scalar(runner, call->operands[0], err);
+    return tgi_binds_size(call->step) ? !err->code && tgi_lay_out_after(runner, at, value, err)
+                                      : value != 0;
 }
 
 bool tgi_run_steps(tg_runner *runner, size_t begin, size_t end, tg_error *err) {

@@ -63,8 +63,7 @@ static bool allocate_tables(tg_runner *runner, tg_error *err) {
     runner->sizes = tgi_pool_alloc(pool, schedule->expression_limit, sizeof *runner->sizes, err);
     runner->views = tgi_pool_alloc(pool, schedule->values.count, sizeof *runner->views, err);
     runner->offsets = tgi_pool_alloc(pool, schedule->values.count, sizeof *runner->offsets, err);
-    runner->slot_offsets =
-        tgi_pool_alloc(pool, (size_t)schedule->slot_count + 1, sizeof(int64_t), err);
+    runner->slots = tgi_pool_alloc(pool, (size_t)schedule->slot_count + 1, sizeof(tgi_slot), err);
     runner->calls = tgi_pool_alloc(pool, schedule->steps.count, sizeof *runner->calls, err);
     runner->turns = tgi_pool_alloc(pool, schedule->steps.count, sizeof *runner->turns, err);
     runner->is_empty = tgi_pool_alloc(pool, schedule->steps.count, sizeof *runner->is_empty, err);

@@ -38,6 +38,11 @@ typedef struct tgi_size {
     const char *bound_by; /* the input or state that gave a symbol its size */
 } tgi_size;
 
+typedef struct tgi_slot {
+    int64_t offset, size;
+    int64_t needed;
+} tgi_slot;
+
 /* What a runner adds on a device with memory of its own. */
 typedef struct tgi_remote_run {
     tgi_queue *queue;
@@ -65,13 +70,14 @@ struct tg_runner {
 
     /* The layout, which holds until an input or a state changes its shape. */
     bool is_laid_out;
-    tgi_size *sizes;       /* by expression */
-    tg_view *views;        /* by value */
-    int64_t *offsets;      /* by value: bytes from the start of its buffer */
-    int64_t *slot_offsets; /* by slot, and one more for the scratch */
-    tgi_call *calls;       /* by step */
-    bool *is_empty;        /* by step */
-    int64_t *turns;        /* by step: how often a scan has run its body so far */
+    int stage;        /* the last that it holds for, with the sizes bound when last run */
+    tgi_size *sizes;  /* by expression */
+    tg_view *views;   /* by value */
+    int64_t *offsets; /* by value: bytes from the start of its buffer */
+    tgi_slot *slots;  /* and one more for the scratch */
+    tgi_call *calls;  /* by step */
+    bool *is_empty;   /* by step */
+    int64_t *turns;   /* by step: how often a scan has run its body so far */
     tgi_block workspace;
     TGI_ARRAY(int) outside_values; /* those whose memory the caller can change between runs */
 
@@ -91,11 +97,15 @@ void tgi_block_free(const tg_runner *runner, tgi_block *block);
 
 /* Takes the symbols from the inputs and the state, checks the guards, and places every value. */
 bool tgi_lay_out(tg_runner *runner, tg_error *err);
+/* Gives `size` to the symbol of the step `at`, and places the values that waited for it. */
+bool tgi_lay_out_after(tg_runner *runner, size_t at, int64_t size, tg_error *err);
 /* Points the values that lie in inputs, outputs and state at this run's memory. */
 void tgi_point_outside_values(tg_runner *runner);
 
 /* Copies the inputs that a run cannot read in place, and checks the caller's output buffers. */
 bool tgi_prepare_ports(tg_runner *runner, tg_error *err);
+/* Checks the shapes of those buffers, for the outputs whose sizes `stage` gives. */
+bool tgi_check_output_buffers(const tg_runner *runner, int stage, tg_error *err);
 /* Makes room for such copies, at the sizes that the views have now. */
 bool tgi_reserve_input_copies(tg_runner *runner, tg_error *err);
 
@@ -111,7 +121,8 @@ void tgi_remote_forget_recording(tg_runner *runner);
 void tgi_remote_forget_state(tg_runner *runner, size_t state);
 bool tgi_remote_run_all(tg_runner *runner, tg_error *err);
 bool tgi_remote_run_on_host(const tg_runner *runner, const tgi_call *call, tg_error *err);
-bool tgi_remote_read_flag(const tg_runner *runner, const tg_view *flag, tg_error *err);
+/* The host's copy of one element; NULL on failure. */
+const void *tgi_remote_read_scalar(const tg_runner *runner, const tg_view *scalar, tg_error *err);
 /* Waits for the device, and names the step of a failure there. */
 bool tgi_remote_finish(const tg_runner *runner, tg_error *err);
 /* Where the host finds an output. */

@@ -3,7 +3,11 @@
 
 #include <inttypes.h>
 
-enum { DEVICE_ALIGNMENT = 256 };
+enum { DEVICE_ALIGNMENT = 256, EVERY_STAGE = -1 };
+
+static bool is_due(int own_stage, int stage) {
+    return own_stage == stage || stage == EVERY_STAGE;
+}
 
 static int64_t size_of(const tg_runner *runner, tg_dim dim) {
     return dim.form ? runner->sizes[tgi_dim_index(dim)].range.high : dim.value;
@@ -16,11 +20,13 @@ static bool lookup_bound_symbol(const void *runner, tg_dim symbol, tgi_range *ra
     return true;
 }
 
-static bool evaluate(tg_runner *runner, tgi_symbol_lookup *lookup, const void *context,
+static bool evaluate(tg_runner *runner, int stage, tgi_symbol_lookup *lookup, const void *context,
                      tg_error *err) {
     for (size_t i = 0; i < runner->schedule->expressions.count; i++) {
         const tg_dim dim = runner->schedule->expressions.items[i];
         tgi_range range;
+        if (!is_due(tgi_stage_of(runner->schedule, dim), stage))
+            continue;
         if (!tgi_dim_evaluate(dim, lookup, context, &range, err))
             return false;
         runner->sizes[tgi_dim_index(dim)].range = range;
@@ -82,10 +88,13 @@ static bool check_ports(tg_runner *runner, port_check *check, tg_error *err) {
     return true;
 }
 
-static const tgi_guard *first_broken_guard(const tg_runner *runner) {
+static const tgi_guard *first_broken_guard(const tg_runner *runner, int stage) {
     const tgi_guard *first = NULL;
     for (int i = 0; i < runner->program->guard_count; i++) {
         const tgi_guard *guard = &runner->program->guards[i];
+        if (tgi_max(tgi_stage_of(runner->schedule, guard->a),
+                    tgi_stage_of(runner->schedule, guard->b)) != stage)
+            continue;
         const int64_t a = size_of(runner, guard->a);
         const int64_t b = size_of(runner, guard->b);
         if ((guard->is_equality ? a != b : a > b) && (!first || guard->turn < first->turn))
@@ -94,8 +103,8 @@ static const tgi_guard *first_broken_guard(const tg_runner *runner) {
     return first;
 }
 
-static bool check_guards(const tg_runner *runner, tg_error *err) {
-    const tgi_guard *guard = first_broken_guard(runner);
+static bool check_guards(const tg_runner *runner, int stage, tg_error *err) {
+    const tgi_guard *guard = first_broken_guard(runner, stage);
     if (!guard)
         return true;
     char text[400];
@@ -140,35 +149,93 @@ static size_t resolve_call(tg_runner *runner, size_t index) {
     return step->kernel->scratch_size ? step->kernel->scratch_size(call) : 0;
 }
 
-/* Works out every view and offset from the evaluated sizes, and grows the workspace to fit. */
-static bool size_workspace(tg_runner *runner, tg_error *err) {
+/* Works out the views and calls of a stage, and what they need of each slot. */
+static bool resolve(tg_runner *runner, int stage, tg_error *err) {
     const tgi_schedule *schedule = runner->schedule;
     for (size_t i = 0; i < schedule->values.count; i++) {
+        if (!is_due(schedule->value_stages[i], stage))
+            continue;
         resolve_view(runner, schedule->values.items[i]);
-        if (!tgi_view_check(&runner->views[i], err))
+        if (!tgi_view_check(&runner->views[i], err)) {
+            runner->views[i] = (tg_view){0};
             return false;
+        }
     }
-    int64_t *slots = runner->slot_offsets;
-    memset(slots, 0, ((size_t)schedule->slot_count + 1) * sizeof *slots);
+    tgi_slot *slots = runner->slots;
+    for (int i = 0; i <= schedule->slot_count; i++)
+        slots[i].needed = 0;
     for (size_t i = 0; i < schedule->buffers.count; i++) {
         const tgi_buffer *buffer = &schedule->buffers.items[i];
-        if (buffer->slot >= 0)
-            slots[buffer->slot] = tgi_max(slots[buffer->slot], size_of(runner, buffer->bytes));
+        if (buffer->slot >= 0 && is_due(tgi_stage_of(schedule, buffer->bytes), stage))
+            slots[buffer->slot].needed =
+                tgi_max(slots[buffer->slot].needed, size_of(runner, buffer->bytes));
     }
+    int64_t *most = &slots[schedule->slot_count].needed;
+    int steps_stage = 0;
     for (size_t i = 0; i < schedule->steps.count; i++) {
-        const size_t scratch = resolve_call(runner, i);
-        slots[schedule->slot_count] = tgi_max(slots[schedule->slot_count],
-                                              scratch > INT64_MAX ? INT64_MAX : (int64_t)scratch);
+        if (tgi_binds_size(&schedule->steps.items[i])) {
+            steps_stage++;
+        } else if (is_due(steps_stage, stage)) {
+            const size_t scratch = resolve_call(runner, i);
+            *most = tgi_max(*most, scratch > INT64_MAX ? INT64_MAX : (int64_t)scratch);
+        } else if (steps_stage > stage) {
+            runner->is_empty[i] = true;
+        }
     }
+    return true;
+}
+
+static int64_t aligned(const tg_runner *runner, int64_t size) {
+    return tgi_round_up(size, runner->remote ? DEVICE_ALIGNMENT : TGI_ALIGNMENT);
+}
+
+/* Carries the slots, which hold what the run has computed so far, over to a new workspace. */
+static bool move_workspace(tg_runner *runner, size_t total, tg_error *err) {
+    tgi_block moved = {.space = runner->workspace.space};
+    if (!tgi_block_grow(runner, &moved, total, err))
+        return false;
+    char *to = moved.data;
+    for (const tgi_slot *slot = runner->slots; slot < runner->slots + runner->schedule->slot_count;
+         to += slot++->needed) {
+        const char *from = runner->workspace.data + slot->offset;
+        if (!runner->remote)
+            memcpy(to, from, (size_t)slot->size);
+        else if (slot->size && !err->code)
+            runner->remote->copy(runner->on_device.queue, to, from, (size_t)slot->size, err);
+    }
+    if (runner->remote)
+        tgi_remote_finish(runner, err);
+    tgi_block_free(runner, &runner->workspace);
+    runner->workspace = moved;
+    return true;
+}
+
+/* Where later stages may want them again, slots never shrink, and they grow with headroom. */
+static bool fit_slots(tg_runner *runner, int stage, tg_error *err) {
+    tgi_slot *const first = runner->slots, *const last = first + runner->schedule->slot_count;
     int64_t total = 0;
-    for (int i = 0; i <= schedule->slot_count; i++) {
-        const int64_t size = slots[i];
-        slots[i] = total;
-        if (size > INT64_MAX / 2 - total)
-            return tgi_out_of_memory((size_t)size, err);
-        total += tgi_round_up(size, runner->remote ? DEVICE_ALIGNMENT : TGI_ALIGNMENT);
+    bool grows = false;
+    for (tgi_slot *slot = first; slot <= last; total += slot++->needed) {
+        if (slot->needed > (INT64_MAX / 2 - total) / 2)
+            return tgi_out_of_memory((size_t)slot->needed, err);
+        grows = grows || slot->needed > slot->size;
+        if (runner->schedule->last_stage && slot->needed <= slot->size)
+            slot->needed = slot->size;
+        else if (stage > 0)
+            slot->needed += slot->needed / 4;
+        slot->needed = aligned(runner, slot->needed);
     }
-    return tgi_block_grow(runner, &runner->workspace, (size_t)total, err) &&
+    if (stage > 0 ? grows && !move_workspace(runner, (size_t)total, err)
+                  : !tgi_block_grow(runner, &runner->workspace, (size_t)total, err))
+        return false;
+    total = 0;
+    for (tgi_slot *slot = first; slot <= last; total += slot++->needed)
+        *slot = (tgi_slot){total, slot->needed, slot->needed};
+    return !err->code;
+}
+
+static bool size_workspace(tg_runner *runner, int stage, tg_error *err) {
+    return resolve(runner, stage, err) && fit_slots(runner, stage, err) &&
            (!runner->remote || tgi_remote_size_landing(runner, err));
 }
 
@@ -193,7 +260,7 @@ static void point(tg_runner *runner, int index) {
         &runner->schedule->buffers.items[runner->schedule->values.items[index]->buffer];
     char *start = runner->remote ? start_on_device(runner, buffer) : start_on_host(runner, buffer);
     if (!start && buffer->slot >= 0)
-        start = runner->workspace.data + runner->slot_offsets[buffer->slot];
+        start = runner->workspace.data + runner->slots[buffer->slot].offset;
     runner->views[index].data = start ? start + runner->offsets[index] : NULL;
 }
 
@@ -202,25 +269,48 @@ void tgi_point_outside_values(tg_runner *runner) {
         point(runner, runner->outside_values.items[i]);
 }
 
-bool tgi_lay_out(tg_runner *runner, tg_error *err) {
+/* Ends a stage whose sizes have been evaluated. */
+static bool place(tg_runner *runner, int stage, tg_error *err) {
     const tgi_schedule *schedule = runner->schedule;
-    for (size_t i = 0; i < schedule->expressions.count; i++)
-        runner->sizes[tgi_dim_index(schedule->expressions.items[i])].bound_by = NULL;
-    if (!check_ports(runner, bind_symbols, err) ||
-        !evaluate(runner, lookup_bound_symbol, runner, err) ||
-        !check_ports(runner, check_sizes, err) || !check_guards(runner, err) ||
-        !size_workspace(runner, err))
+    const char *old = runner->workspace.data;
+    if (!check_guards(runner, stage, err) || !size_workspace(runner, stage, err))
         return false;
     for (size_t i = 0; i < schedule->values.count; i++)
-        point(runner, (int)i);
+        if (schedule->value_stages[i] == stage || runner->workspace.data != old)
+            point(runner, (int)i);
     /* Outputs are row-major already, but an axis of size 1 may have any stride. */
     for (int i = 0; i < runner->program->output_count; i++)
         tgi_view_make_dense(&runner->views[schedule->outputs[i]->index]);
     for (size_t i = 0; i < schedule->steps.count; i++)
         runner->calls[i].scratch =
-            runner->workspace.data + runner->slot_offsets[schedule->slot_count];
-    runner->is_laid_out = true;
+            runner->workspace.data + runner->slots[schedule->slot_count].offset;
+    runner->stage = stage;
     return true;
+}
+
+bool tgi_lay_out(tg_runner *runner, tg_error *err) {
+    const tgi_schedule *schedule = runner->schedule;
+    for (size_t i = 0; i < schedule->expressions.count; i++)
+        runner->sizes[tgi_dim_index(schedule->expressions.items[i])].bound_by = NULL;
+    runner->is_laid_out = check_ports(runner, bind_symbols, err) &&
+                          evaluate(runner, 0, lookup_bound_symbol, runner, err) &&
+                          check_ports(runner, check_sizes, err) && place(runner, 0, err);
+    return runner->is_laid_out;
+}
+
+bool tgi_lay_out_after(tg_runner *runner, size_t at, int64_t size, tg_error *err) {
+    const tgi_step *step = &runner->schedule->steps.items[at];
+    const tg_dim symbol = step->attrs[0].dims.dims[0];
+    const int stage = tgi_stage_of(runner->schedule, symbol);
+    if (size < 0)
+        return tg_fail(err, TG_ERROR_SHAPE, "the size %" PRId64 " is negative", size) ||
+               tgi_step_blame(step, err);
+    if (stage > runner->stage || size != size_of(runner, symbol)) {
+        runner->sizes[tgi_dim_index(symbol)].range = (tgi_range){size, size};
+        runner->is_laid_out =
+            evaluate(runner, stage, lookup_bound_symbol, runner, err) && place(runner, stage, err);
+    }
+    return runner->is_laid_out && tgi_check_output_buffers(runner, stage, err);
 }
 
 /* Ranges from 0, since a size such as `capacity - tokens` is largest when a symbol is small. */
@@ -235,8 +325,8 @@ bool tg_runner_reserve(tg_runner *runner, const tg_symbol_size *bounds, tg_error
     if (!TGI_REQUIRE(runner, err))
         return false;
     runner->is_laid_out = runner->has_outputs = false;
-    if (!evaluate(runner, lookup_bound, bounds, err) || !size_workspace(runner, err) ||
-        !tgi_reserve_input_copies(runner, err))
+    if (!evaluate(runner, EVERY_STAGE, lookup_bound, bounds, err) ||
+        !size_workspace(runner, EVERY_STAGE, err) || !tgi_reserve_input_copies(runner, err))
         return tgi_error_prefix(err, "tg_runner_reserve");
     /* Touching the pages now spares a later run their faults. */
     if (!runner->remote)

@@ -61,6 +61,12 @@ static bool translate_node(void *context, tg_trace *trace, int index, const tg_v
         outputs[0] = tg_state(trace, fact->dtype, own_shape(self, fact->shape), "%s", node->name);
         return true;
     }
+    if (op == &tgi_op_bind_size) {
+        const int symbol = tgi_dim_index(node->attrs[0].dims.dims[0]);
+        self->is_given[symbol] = true;
+        self->sizes[symbol] = tg_dim_from(inputs[0]);
+        return true;
+    }
     tg_attr *attrs = tgi_pool_copy(&trace->pool, node->attrs, (size_t)op->attr_count, sizeof *attrs,
                                    &trace->error);
     for (int i = 0; attrs && i < op->attr_count; i++) {
@@ -104,6 +110,11 @@ static void check_sizes(const caller *self, const tg_var *inputs) {
                           program->inputs[i].name, tgi_fact_name(&wanted).text,
                           tgi_fact_name(given).text);
     }
+}
+
+static void add_guards(const caller *self) {
+    tg_trace *trace = self->trace;
+    const tgi_program *program = self->graph->program;
     for (const tgi_guard *guard = program->guards; guard < program->guards + program->guard_count;
          guard++) {
         tg_scope_begin(trace, "%s", guard->origin);
@@ -132,6 +143,7 @@ void tg_call(tg_trace *trace, const tg_graph *graph, const tg_var *inputs, int i
             taken[i] = take_input(&self, i, inputs[i]);
         check_sizes(&self, taken);
         run_translated(trace, &self, taken, outputs);
+        add_guards(&self);
     }
     tgi_fail_outputs(trace, outputs, output_count);
 }

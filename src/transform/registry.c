@@ -7,7 +7,7 @@
 /* clang-format off */
 static const tg_op *const listed[] = {
     &tgi_op_input, &tgi_op_param, &tgi_op_state, &tgi_op_constant,
-    &tgi_op_cond, &tgi_op_scan, &tgi_op_while, &tgi_op_checkpoint,
+    &tgi_op_cond, &tgi_op_scan, &tgi_op_while, &tgi_op_checkpoint, &tgi_op_bind_size,
     &tgi_op_identity, &tgi_op_stop_gradient, &tgi_op_barrier,
     &tgi_op_take_transposed, &tgi_op_project_transposed, &tgi_op_attention_backward,
     &tgi_op_iota, &tgi_op_random_bits,

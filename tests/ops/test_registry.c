@@ -13,7 +13,7 @@ static void every_op_is_listed_once_and_complete(void **state) {
         for (int attr = 0; attr < op->attr_count; attr++)
             assert_true(op->attrs[attr].name && op->attrs[attr].type);
     }
-    assert_int_equal(without_meaning, 7); /* the four sources, cond, scan and while */
+    assert_int_equal(without_meaning, 8); /* the four sources, cond, scan, while and bind_size */
     assert_non_null(tg_op_find("attention"));
     assert_null(tg_op_find("einsum"));
     assert_null(tg_op_find(NULL));

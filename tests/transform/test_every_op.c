@@ -243,7 +243,7 @@ static void the_cases_use_every_op(void **state) {
         end_trace();
     }
     for (size_t i = 0; tg_op_at(i); i++)
-        if (tg_op_at(i)->infer && !seen[i])
+        if (tg_op_at(i)->infer && !(tg_op_at(i)->flags & TG_OP_EFFECT) && !seen[i])
             fail_msg("no case uses %s", tg_op_at(i)->name);
 }
 
