@@ -12,4 +12,7 @@ core_sources += files(
   'convolution.c',
   'pooling.c',
   'window.c',
+  'reader.c',
+  'tensors.c',
+  'wire.c',
 )

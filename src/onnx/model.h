@@ -18,7 +18,7 @@ const char *tgi_onnx_type_name(int64_t element_type);
 typedef struct tgi_onnx_tensor {
     const char *name;
     int64_t element_type;
-    /* Constant, and still in its file. 4-bit integers read as bytes. NULL for other odd types. */
+    /* Constant. Each 4-bit integer reads as one i8 or u8. NULL for other odd types. */
     const tg_tensor *tensor;
 } tgi_onnx_tensor;
 
