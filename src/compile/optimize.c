@@ -25,22 +25,21 @@ typedef struct nested {
     const tgi_target *target;
 } nested;
 
-static tg_graph *optimize_body(tg_trace *trace, const tg_graph *body, const tgi_target *target) {
-    tg_graph *optimized = tgi_optimize(body, target, &trace->error);
+static tg_graph *pass_over_body(tg_trace *trace, const tg_graph *body, tgi_pass *pass,
+                                const tgi_target *target) {
+    tg_graph *result = pass(body, target, &trace->error);
     /* Only the outermost graph's guards are checked. */
-    for (int i = 0; optimized && i < optimized->program->guard_count; i++) {
-        tgi_guard guard = optimized->program->guards[i];
+    for (int i = 0; result && i < result->program->guard_count; i++) {
+        tgi_guard guard = result->program->guards[i];
         guard.origin = tgi_pool_string(&trace->pool, guard.origin, &trace->error);
         guard.turn = (int)trace->guards.count;
         tgi_trace_add_guard(trace, guard);
     }
-    return optimized;
+    return result;
 }
 
-static bool optimize_bodies(void *context, tg_trace *trace, int index, const tg_var *inputs,
-                            tg_var *outputs) {
-    const nested *outer = context;
-    const tg_node *node = &outer->graph->program->nodes[index];
+bool tgi_apply_with_bodies(tg_trace *trace, const tg_node *node, const tg_var *inputs,
+                           tg_var *outputs, tgi_pass *pass, const tgi_target *target) {
     const tg_op *op = node->op;
     if (!(op->flags & TGI_OP_CONTROL))
         return false;
@@ -48,12 +47,19 @@ static bool optimize_bodies(void *context, tg_trace *trace, int index, const tg_
                                    &trace->error);
     for (int i = 0; attrs && i < op->attr_count; i++)
         if (op->attrs[i].type == TG_ATTR_GRAPH)
-            attrs[i].graph = optimize_body(trace, attrs[i].graph, outer->target);
+            attrs[i].graph = pass_over_body(trace, attrs[i].graph, pass, target);
     tg_apply(trace, op, attrs, inputs, node->input_count, outputs, node->output_count);
     for (int i = 0; attrs && i < op->attr_count; i++)
         if (op->attrs[i].type == TG_ATTR_GRAPH)
             tg_graph_free((tg_graph *)attrs[i].graph);
     return true;
+}
+
+static bool optimize_bodies(void *context, tg_trace *trace, int index, const tg_var *inputs,
+                            tg_var *outputs) {
+    const nested *outer = context;
+    return tgi_apply_with_bodies(trace, &outer->graph->program->nodes[index], inputs, outputs,
+                                 tgi_optimize, outer->target);
 }
 
 static tg_graph *optimize_subgraphs(const tg_graph *graph, const tgi_target *target,

@@ -24,6 +24,10 @@ tgi_pass tgi_fold;
 /* Runs the passes that suit `target`, on the graph and on its subgraphs. */
 tgi_pass tgi_optimize;
 
+/* For a rewrite's rule: adds a branch or a loop, after `pass` over its graphs. Else false. */
+bool tgi_apply_with_bodies(tg_trace *trace, const tg_node *node, const tg_var *inputs,
+                           tg_var *outputs, tgi_pass *pass, const tgi_target *target);
+
 /* The back end's kernel for a node, or NULL. `inputs` are the facts of its first inputs. */
 enum { TGI_MAX_KERNEL_INPUTS = 16 };
 const tgi_kernel *tgi_choose_kernel(const tgi_target *target, const tg_node *node,

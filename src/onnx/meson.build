@@ -3,6 +3,9 @@ if get_option('onnx').disabled()
   subdir_done()
 endif
 
+core_sources += files('recognize.c')
+subdir('patterns')
+
 core_sources += files(
   'activations.c',
   'elementwise.c',

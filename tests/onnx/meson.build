@@ -1,1 +1,3 @@
 programs = []
+extra_deps += workbench_dep
+programs += ['recognize']

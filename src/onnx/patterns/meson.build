@@ -1,0 +1,1 @@
+core_sources += files('activations.c', 'attention.c', 'masks.c', 'match.c', 'norms.c', 'rope.c')
