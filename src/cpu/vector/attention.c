@@ -75,6 +75,8 @@ static span seen_by(const work *in, int64_t first, int64_t rows) {
 }
 
 static uint64_t read_mask_word(const uint8_t *mask, int64_t stride, int64_t count) {
+    if (!stride)
+        return *mask ? UINT64_MAX >> (WORD - count) : 0;
     uint64_t bits = 0;
     int64_t i = 0;
     for (; stride == 1 && i + VEC_LANES <= count; i += VEC_LANES)
@@ -226,6 +228,8 @@ static void add_bias(const work *in, const query *row, float *scores) {
     const tg_view *view = in->attention->bias;
     const float *bias = (const float *)view->data + score_offset(in, view, row);
     int64_t key = row->seen.keys.begin & -VEC_LANES;
+    if (!view->strides[3] && row->seen.keys.end && *bias == 0)
+        return;
     for (; view->strides[3] == 1 && key < row->seen.keys.end; key += VEC_LANES)
         vec_store(scores + key,
                   vec_load(scores + key) + vec_load_up_to(bias + key, row->seen.keys.end - key));
