@@ -7,6 +7,11 @@ core_sources += files('recognize.c')
 subdir('patterns')
 
 core_sources += files(
+  'attention.c',
+  'losses.c',
+  'random.c',
+  'recurrent.c',
+  'signal.c',
   'activations.c',
   'elementwise.c',
   'normalization.c',

@@ -2,6 +2,8 @@
  * Random numbers from Threefry-2x32 with 20 rounds: Salmon, Moraes, Dror and Shaw, "Parallel random
  * numbers: as easy as 1, 2, 3" (2011).
  */
+#include "ops/random.h"
+#include "base/entropy.h"
 #include "ops/common.h"
 
 #include <math.h>
@@ -51,6 +53,28 @@ const tg_op tgi_op_random_bits = {.name = "random_bits",
                                   TGI_INPUTS(1, 1),
                                   .infer = infer_random_bits,
                                   .kernel = random_bits_kernel};
+
+static bool infer_fresh_key(const tg_inference *inference, tg_error *err) {
+    (void)err;
+    const tg_shape shape = TG_SHAPE(2);
+    return tgi_infer_result(inference, TG_U32, &shape);
+}
+
+static bool fresh_key_kernel(const tg_kernel_call *call, tg_error *err) {
+    return tgi_entropy(call->outputs->data, 2 * sizeof(uint32_t)) ||
+           tg_fail(err, TG_ERROR_IO, "the system gave no random bytes");
+}
+
+const tg_op tgi_op_fresh_key = {.name = "fresh_key",
+                                .flags = TG_OP_BARRIER,
+                                .infer = infer_fresh_key,
+                                .kernel = fresh_key_kernel};
+
+tg_var tgi_fresh_key(tg_trace *trace) {
+    tg_var key = tgi_failed_var(trace);
+    tg_apply(trace, &tgi_op_fresh_key, NULL, NULL, 0, &key, 1);
+    return key;
+}
 
 tg_var tg_random_key(tg_trace *trace, uint64_t seed) {
     const uint32_t words[] = {(uint32_t)seed, (uint32_t)(seed >> 32)};

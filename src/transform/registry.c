@@ -2,6 +2,7 @@
 #include "ops/common.h"
 #include "ops/convolution.h"
 #include "ops/cross_entropy.h"
+#include "ops/random.h"
 #include "transform/control.h"
 
 /* clang-format off */
@@ -10,7 +11,7 @@ static const tg_op *const listed[] = {
     &tgi_op_cond, &tgi_op_scan, &tgi_op_while, &tgi_op_checkpoint, &tgi_op_bind_size,
     &tgi_op_identity, &tgi_op_stop_gradient, &tgi_op_barrier,
     &tgi_op_take_transposed, &tgi_op_project_transposed, &tgi_op_attention_backward,
-    &tgi_op_iota, &tgi_op_random_bits,
+    &tgi_op_iota, &tgi_op_random_bits, &tgi_op_fresh_key,
     &tgi_op_reshape, &tgi_op_broadcast, &tgi_op_transpose, &tgi_op_slice, &tgi_op_concat,
     &tgi_op_sum, &tgi_op_product, &tgi_op_max, &tgi_op_min, &tgi_op_argmax, &tgi_op_argmin,
     &tgi_op_cumsum, &tgi_op_sort,

@@ -1,4 +1,5 @@
 /* First, since the harness declares a global `trace` that its parameters would shadow. */
+#include "ops/random.h"
 #include "ops/rules.h"
 
 #include "cases.h"
@@ -56,6 +57,7 @@ CASE(convolve_back, tg_convolve(x[0], x[1], &(tg_convolution_options){{2}, {1}, 
 CASE(max_pool, tg_max_pool(x[0], &(tg_pool_options){{3, 2}, {2, 1}, {1, 0}, .round_up = true}))
 CASE(average_pool, tg_average_pool(x[0], &(tg_pool_options){{3}, {2}, {1}, .exclude_padding = true}))
 CASE(random_values, tg_mul(x[1], tg_random_uniform(x[0], TG_F64, TG_SHAPE(3))))
+CASE(fresh_key, tg_add(x[0], tg_and(tgi_fresh_key(trace), tg_number(0))))
 CASE(identities, tgi_apply(&tgi_op_barrier, NULL, (tg_var[]){tgi_alias(x[0]), x[1]}, 2))
 /* clang-format on */
 
@@ -189,6 +191,7 @@ static const op_case cases[] = {
     {"max pool", max_pool, {"f64[2,2,4,3]"}},
     {"average pool", average_pool, {"f64[2,2,5]"}},
     {"random values", random_values, {"=u32[2] 1 2", "=f64[3]"}},
+    {"fresh key", fresh_key, {"f64[2]"}},
     {"identities", identities, {"f64[2]", "f64[3]"}},
     {"through quantized", through_quantized, {"=f64[2,32]", CODES, "=f32[2,1]", "=f32[2,1]"}},
     {"dequantize", dequantize, {CODES, "=f32[2,1]", "=f32[2,1]"}, .has_no_gradient = true},

@@ -1,0 +1,297 @@
+/* Attention, rotary embeddings and linear attention. */
+#include "onnx/maths.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <tgraph/loop.h>
+
+enum { BATCH, HEADS, TOKENS, SIZE };
+
+/* `x [batch, tokens, heads * size]` as [batch, tokens, heads, size]. */
+static tg_var split_heads(const tgi_onnx_call *call, const char *role, tg_var x, int64_t heads) {
+    if (!tgi_onnx_check_rank(call, role, x, 3, 3))
+        return tgi_failed_var(call->trace);
+    if (heads < 1)
+        return tgi_onnx_fail(call, "the heads of %s must be given, and be positive", role);
+    const tg_dim width = tg_var_dim(x, 2);
+    const tg_dim size = tg_dim_div(width, tg_dim_of(heads));
+    if (!tgi_guard_equal(call->trace, tg_dim_mul(size, tg_dim_of(heads)), width))
+        return tgi_onnx_fail(call, "%" PRId64 " heads do not divide %s", heads, role);
+    return tg_reshape(x, TG_SHAPE(tg_var_dim(x, 0), tg_var_dim(x, 1), heads, size));
+}
+
+/* An operand of rank 3 or 4 as [batch, heads, tokens, size]. */
+static tg_var heads_first(const tgi_onnx_call *call, const char *role, tg_var x,
+                          const char *attribute) {
+    if (!tgi_onnx_check_rank(call, role, x, 3, 4) || tg_var_rank(x) == 4)
+        return x;
+    return tg_swap_axes(split_heads(call, role, x, tgi_onnx_integer(call, attribute, 0)), 1, 2);
+}
+
+/* Sets the first output, in the layout of the first input. */
+static void give_heads(const tgi_onnx_call *call, tg_var y) {
+    tgi_onnx_give(call,
+                  tg_var_rank(call->inputs[0]) == 3 ? tg_flatten(tg_swap_axes(y, 1, 2), 2, 3) : y);
+}
+
+static tg_var over_root_of_size(tg_var x, tg_dim size) {
+    return tg_mul(x, tg_rsqrt(tg_cast(tg_dim_value(x.trace, size), tg_var_dtype(x))));
+}
+
+static tg_var both(tg_var optional, tg_var x) {
+    return tg_is_none(optional) ? x : tg_and(optional, x);
+}
+
+enum { QUERIES, KEYS, VALUES, MASK, PAST_KEYS, PAST_VALUES, KEY_COUNTS };
+
+static tg_var with_past(const tgi_onnx_call *call, tg_var past, tg_var x) {
+    if (tg_is_none(past) || !tgi_onnx_check_rank(call, "the past", past, 4, 4))
+        return x;
+    return tg_concat((const tg_var[]){past, x}, 2, TOKENS);
+}
+
+static void read_mask(const tgi_onnx_call *call, tg_dim keys, tg_attention_options *options) {
+    tg_var mask = tgi_onnx_input(call, MASK);
+    if (tg_is_none(mask) || !tgi_onnx_check_rank(call, "attn_mask", mask, 0, 4))
+        return;
+    const bool selects = tg_var_dtype(mask) == TG_BOOL;
+    if (!selects)
+        mask = tg_cast(mask, tgi_wide(tg_var_dtype(call->inputs[QUERIES])));
+    /* From opset 24 it may stop short of the last keys. */
+    if (call->opset >= 24 && tg_var_rank(mask) && !tg_dim_equal(tg_var_dim(mask, -1), keys))
+        mask = tg_pad(mask, -1, tg_dim_of(0), tg_dim_sub(keys, tg_var_dim(mask, -1)),
+                      tg_number(selects ? 0 : -INFINITY));
+    *(selects ? &options->mask : &options->bias) = mask;
+}
+
+/* The place of each query among the keys, as [batch or 1, tokens]. */
+static tg_var query_positions(const tgi_onnx_call *call, tg_dim tokens) {
+    const tg_var past = tgi_onnx_input(call, PAST_KEYS);
+    const tg_var counts = tgi_onnx_input(call, KEY_COUNTS);
+    const bool ends_at_counts = tg_is_none(past) && !tg_is_none(counts);
+    const tg_dim first = ends_at_counts     ? tg_dim_sub(tg_dim_of(0), tokens)
+                         : tg_is_none(past) ? tg_dim_of(0)
+                                            : tg_var_dim(past, TOKENS);
+    const tg_var places = tg_expand_dims(tgi_count_from(call->trace, first, tokens), 0);
+    return ends_at_counts ? tg_add(places, tg_reshape(counts, TG_SHAPE(-1, 1))) : places;
+}
+
+/* Which keys each query sees. With `as_mask`, causality goes into the mask too. */
+static tg_attention_options read_sight(const tgi_onnx_call *call, tg_var queries, tg_dim keys,
+                                       bool as_mask) {
+    tg_attention_options options = {0};
+    read_mask(call, keys, &options);
+    const tg_dim tokens = tg_var_dim(queries, TOKENS);
+    const tg_var positions = query_positions(call, tokens);
+    const tg_var places = tg_iota(call->trace, TG_I64, keys);
+    const tg_var ahead = tg_sub(places, tg_expand_dims(tg_expand_dims(positions, HEADS), SIZE));
+    const int64_t left = tgi_onnx_integer(call, "left_window_size", -1);
+    int64_t right = tgi_onnx_integer(call, "right_window_size", -1);
+    if (left < -1 || right < -1)
+        tgi_onnx_fail(call, "a window's size must be -1 or more");
+    if (tgi_onnx_integer(call, "is_causal", 0)) {
+        right = as_mask ? 0 : -1;
+        if (!as_mask)
+            options.positions =
+                tg_broadcast(positions, TG_SHAPE(tg_var_dim(queries, BATCH), tokens));
+    }
+    if (left >= 0)
+        options.mask = both(
+            options.mask,
+            tg_less_equal(tg_neg(ahead), tgi_rounded_scalar(call->trace, TG_I64, (double)left)));
+    if (right >= 0)
+        options.mask =
+            both(options.mask,
+                 tg_less_equal(ahead, tgi_rounded_scalar(call->trace, TG_I64, (double)right)));
+    const tg_var counts = tgi_onnx_input(call, KEY_COUNTS);
+    if (!tg_is_none(counts))
+        options.mask =
+            both(options.mask, tg_less(places, tg_reshape(counts, TG_SHAPE(-1, 1, 1, 1))));
+    return options;
+}
+
+/* `rows [batch, heads, tokens, k]` times the `matrices [batch, kv_heads, k, n]` that they share. */
+static tg_var multiply_grouped(tg_var rows, tg_var matrices) {
+    tg_shape shape = tg_var_shape(rows);
+    const tg_dim *dims = shape.dims;
+    const tg_dim kv_heads = tg_var_dim(matrices, HEADS);
+    const tg_dim count = tg_dim_mul(tg_dim_div(dims[HEADS], kv_heads), dims[TOKENS]);
+    rows = tg_reshape(rows, TG_SHAPE(dims[BATCH], kv_heads, count, dims[SIZE]));
+    shape.dims[SIZE] = tg_var_dim(matrices, SIZE);
+    return tg_reshape(tg_matmul(rows, matrices), shape);
+}
+
+/* For a node that caps its scores or gives them out, neither of which `tg_attention` does. */
+static tg_var attend_in_steps(const tgi_onnx_call *call, tg_var queries, tg_var keys, tg_var values,
+                              const tg_attention_options *options) {
+    enum { RAW, CAPPED, MASKED, WEIGHTS, STAGE_COUNT };
+    const int64_t stage = tgi_onnx_integer(call, "qk_matmul_output_mode", RAW);
+    if (stage < 0 || stage >= STAGE_COUNT)
+        return tgi_onnx_fail(call, "there is no qk_matmul_output_mode %" PRId64, stage);
+    const double cap = tgi_onnx_real(call, "softcap", 0);
+    const tg_var never = tg_number(-INFINITY);
+    tg_var scores[STAGE_COUNT];
+    scores[RAW] = tgi_onnx_scaled(multiply_grouped(queries, tg_swap_axes(keys, TOKENS, SIZE)),
+                                  options->scale);
+    scores[CAPPED] = cap > 0 ? tgi_onnx_scaled(tg_tanh(tgi_onnx_scaled(scores[RAW], 1 / cap)), cap)
+                             : scores[RAW];
+    scores[MASKED] = tgi_onnx_plus(scores[CAPPED], options->bias);
+    if (!tg_is_none(options->mask))
+        scores[MASKED] = tg_where(options->mask, scores[MASKED], never);
+    const tg_var is_blind = tg_equal(tgi_peak(scores[MASKED], TG_AXES(-1)), never);
+    scores[WEIGHTS] = tg_where(is_blind, tg_number(0),
+                               tg_softmax(tg_where(is_blind, tg_number(0), scores[MASKED]), -1));
+    call->outputs[3] = tg_cast(scores[stage], tg_var_dtype(call->inputs[QUERIES]));
+    return multiply_grouped(scores[WEIGHTS], values);
+}
+
+static void lower_attention(const tgi_onnx_call *call) {
+    tg_var queries = tgi_onnx_widen(heads_first(call, "Q", call->inputs[QUERIES], "q_num_heads"));
+    const tg_var keys = with_past(call, tgi_onnx_input(call, PAST_KEYS),
+                                  heads_first(call, "K", call->inputs[KEYS], "kv_num_heads"));
+    tg_var values = with_past(call, tgi_onnx_input(call, PAST_VALUES),
+                              heads_first(call, "V", call->inputs[VALUES], "kv_num_heads"));
+    if (!tgi_onnx_ok(call))
+        return;
+    call->outputs[1] = keys;
+    call->outputs[2] = values;
+    values = tg_cast(values, tg_var_dtype(keys));
+    const bool in_steps = tgi_onnx_real(call, "softcap", 0) > 0 || tgi_onnx_wants(call, 3);
+    tg_attention_options options = read_sight(call, queries, tg_var_dim(keys, TOKENS), in_steps);
+    const tg_dim size = tg_var_dim(queries, SIZE);
+    options.scale = tgi_onnx_real(call, "scale", 0);
+    if (options.scale == 0) {
+        const bool is_known = tg_dim_is_known(size) && size.value > 0;
+        options.scale = is_known ? 1 / sqrt((double)size.value) : 1;
+        queries = is_known ? queries : over_root_of_size(queries, size);
+    }
+    give_heads(call, in_steps ? attend_in_steps(call, queries, keys, values, &options)
+                              : tg_attention(queries, keys, values, &options));
+}
+
+/* The cosines or the sines, as [batch, 1, tokens, pairs]. */
+static tg_var rotation_table(const tgi_onnx_call *call, int input, tg_dim pairs) {
+    const tg_var positions = tgi_onnx_input(call, 3);
+    tg_var table = call->inputs[input];
+    if (!tg_is_none(positions))
+        table = tg_take(table, positions, 0);
+    tgi_onnx_check_rank(call, "the table of angles, at the positions,", table, 3, 3);
+    return tg_expand_dims(tg_narrow(table, -1, tg_dim_of(0), pairs), HEADS);
+}
+
+/* The tables can hold any values, so this is not `tg_rope`. */
+static void lower_rotary_embedding(const tgi_onnx_call *call) {
+    const tg_var x = tgi_onnx_widen(heads_first(call, "X", call->inputs[0], "num_heads"));
+    const bool is_interleaved = tgi_onnx_integer(call, "interleaved", 0);
+    const int64_t given = tgi_onnx_integer(call, "rotary_embedding_dim", 0);
+    const tg_dim size = tg_var_dim(x, SIZE);
+    const tg_dim turned = given ? tg_dim_of(given) : size;
+    const tg_dim pairs = tg_dim_div(turned, tg_dim_of(2));
+    if (given < 0 || !tgi_guard_equal(call->trace, tg_dim_add(pairs, pairs), turned) ||
+        !tgi_guard_at_most(call->trace, turned, size))
+        tgi_onnx_fail(call, "the features that turn must be even in number, and within a head");
+    const tg_var cosines = rotation_table(call, 1, pairs);
+    const tg_var sines = rotation_table(call, 2, pairs);
+    const int step = is_interleaved ? 2 : 1;
+    const tg_var a = tgi_slice(x, SIZE, tg_dim_of(0), pairs, step);
+    const tg_var b = tgi_slice(x, SIZE, is_interleaved ? tg_dim_of(1) : pairs, pairs, step);
+    const tg_var halves[] = {tg_sub(tg_mul(a, cosines), tg_mul(b, sines)),
+                             tg_add(tg_mul(a, sines), tg_mul(b, cosines))};
+    tg_var y = tg_flatten(tg_stack(halves, 2, SIZE + is_interleaved), SIZE, SIZE + 1);
+    if (!tg_dim_equal(turned, size))
+        y = tg_concat((const tg_var[]){y, tg_narrow(x, SIZE, turned, tg_dim_sub(size, turned))}, 2,
+                      SIZE);
+    give_heads(call, y);
+}
+
+/* Bits of an update rule. */
+enum { DECAYS = 1, CORRECTS = 2 };
+
+/*
+ * The inputs are the state [batch, heads, key size, value size] and then, for each head, a token's
+ * queries, key and value as rows, and its decay and its rate if the rule has them.
+ */
+static void linear_step(tg_trace *trace, void *context, const tg_var *inputs, tg_var *outputs) {
+    (void)trace;
+    const int rule = *(const int *)context;
+    const tg_var *next = inputs + 4;
+    const tg_var key = inputs[2];
+    tg_var state = inputs[0];
+    tg_var value = inputs[3];
+    if (rule & DECAYS)
+        state = tg_mul(state, tg_swap_axes(*next++, -1, -2));
+    if (rule & CORRECTS)
+        value = tg_mul(*next, tg_sub(value, tg_matmul(key, state)));
+    outputs[0] = outputs[2] = tg_add(state, tg_mul(tg_swap_axes(key, -1, -2), value));
+    outputs[1] = tg_matmul(inputs[1], outputs[0]);
+}
+
+/* An input of `heads` heads as [tokens, batch, state_heads, rows, size], shared out or repeated. */
+static tg_var by_state_head(const tgi_onnx_call *call, const char *role, int input, int64_t heads,
+                            int64_t state_heads) {
+    tg_var x = split_heads(call, role, tgi_onnx_input(call, input), heads);
+    if (!tgi_onnx_ok(call))
+        return x;
+    if (heads % state_heads && state_heads % heads)
+        return tgi_onnx_fail(call, "the heads of %s do not fit those of the state", role);
+    x = tg_swap_axes(tgi_onnx_widen(x), 0, 1);
+    const tg_shape shape = tg_var_shape(x);
+    const tg_dim *dims = shape.dims;
+    if (heads < state_heads)
+        x = tg_broadcast(tg_expand_dims(x, 3),
+                         TG_SHAPE(dims[0], dims[1], heads, state_heads / heads, dims[3]));
+    return tg_reshape(
+        x, TG_SHAPE(dims[0], dims[1], state_heads, tgi_max(heads / state_heads, 1), dims[3]));
+}
+
+static void lower_linear_attention(const tgi_onnx_call *call) {
+    enum { PAST = 3, DECAY, RATE };
+    static const char *const names[] = {"gated_delta", "linear", "gated", "delta", NULL};
+    static const int rules[] = {DECAYS | CORRECTS, 0, DECAYS, CORRECTS};
+    int rule = rules[tgi_onnx_choice(call, "update_rule", names)];
+    const int64_t key_heads = tgi_onnx_integer(call, "kv_num_heads", 0);
+    const int64_t value_heads = tgi_onnx_integer(call, "v_num_heads", 0);
+    const int64_t heads = value_heads ? value_heads : key_heads;
+    if (key_heads < 1 || heads < key_heads) {
+        tgi_onnx_fail(call,
+                      "kv_num_heads must be positive, and at most v_num_heads if that is set");
+        return;
+    }
+    tg_var inputs[6] = {0};
+    int count = 1;
+    inputs[count++] =
+        by_state_head(call, "query", QUERIES, tgi_onnx_integer(call, "q_num_heads", 0), heads);
+    inputs[count++] = by_state_head(call, "key", KEYS, key_heads, heads);
+    inputs[count++] = by_state_head(call, "value", VALUES, heads, heads);
+    if (rule & DECAYS)
+        inputs[count++] = tg_exp(by_state_head(call, "decay", DECAY, heads, heads));
+    if (rule & CORRECTS) {
+        const tg_var rates = tgi_onnx_input(call, RATE);
+        const bool is_shared =
+            tgi_onnx_check_rank(call, "beta", rates, 3, 3) && tgi_dim_is(tg_var_dim(rates, 2), 1);
+        inputs[count++] = by_state_head(call, "beta", RATE, is_shared ? 1 : heads, heads);
+    }
+    const tg_var past = tgi_onnx_input(call, PAST);
+    const tg_dtype wide = tg_var_dtype(inputs[1]);
+    const tg_dim size = tg_var_dim(inputs[2], -1);
+    inputs[0] =
+        tg_is_none(past)
+            ? tg_full(call->trace, wide,
+                      TG_SHAPE(tg_var_dim(inputs[1], 1), heads, size, tg_var_dim(inputs[3], -1)), 0)
+            : tg_cast(past, wide);
+    tg_var outputs[3] = {0};
+    tg_scan(linear_step, &rule, inputs, count, outputs, 3, &(tg_scan_options){.carries = 1});
+    const double scale = tgi_onnx_real(call, "scale", 0);
+    const tg_var y = tg_flatten(tg_swap_axes(outputs[1], 0, 1), 2, 4);
+    tgi_onnx_give(call, scale == 0 ? over_root_of_size(y, size) : tgi_onnx_scaled(y, scale));
+    const tg_dtype stored = tg_var_dtype(tg_is_none(past) ? call->inputs[QUERIES] : past);
+    call->outputs[1] = tg_cast(outputs[0], stored);
+    call->outputs[2] = tg_cast(tg_swap_axes(outputs[2], 0, 1), stored);
+}
+
+TGI_ONNX_FAMILY(tgi_onnx_attention) = {
+    {"Attention", lower_attention, 3, 0},
+    {"LinearAttention", lower_linear_attention, 3, 0},
+    {"RotaryEmbedding", lower_rotary_embedding, 3, 0},
+    {0},
+};
