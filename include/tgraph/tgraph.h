@@ -24,6 +24,7 @@
 #include "quantize.h"
 #include "run.h"
 #include "signal.h"
+#include "stream.h"
 #include "struct.h"
 #include "surgery.h"
 #include "tensor.h"

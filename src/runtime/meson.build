@@ -7,5 +7,6 @@ core_sources += files(
   'remote.c',
   'run.c',
   'runner.c',
+  'stream_outputs.c',
   'workspace.c',
 )
