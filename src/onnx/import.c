@@ -1,0 +1,183 @@
+/* From a model to a graph: its inputs and outputs. */
+#include "onnx/importer.h"
+#include "onnx/recognize.h"
+
+/* Exporters give these to axes that have nothing in common. */
+static bool is_placeholder(const char *name) {
+    return !*name || *name == '?' || !strcmp(name, "None") || !strcmp(name, "-1") ||
+           !strcmp(name, "unknown");
+}
+
+static tg_dim symbol_of(tg_trace *trace, const tgi_onnx_port *port, int axis) {
+    bool is_own = port->rank < 0 || is_placeholder(port->dims[axis].name);
+    /* As in [batch, 3, size, size], which the model need not mean. */
+    for (int other = 0; !is_own && other < axis; other++)
+        is_own = !strcmp(port->dims[other].name, port->dims[axis].name);
+    return tg_symbol(
+        trace, is_own ? tgi_pool_format(&trace->pool, &trace->error, "%s.%d", port->name, axis)
+                      : port->dims[axis].name);
+}
+
+static tg_fact declared_fact(tg_trace *trace, const tgi_onnx_port *port, const tg_view *sample) {
+    const char *problem = NULL;
+    tg_fact fact = {tgi_onnx_dtype(port->element_type), {.rank = port->rank}};
+    if (*port->kind && strcmp(port->kind, "tensor") != 0)
+        problem = port->kind;
+    else if (port->element_type && !fact.dtype)
+        problem = tgi_onnx_type_name(port->element_type);
+    if (problem)
+        tg_fail(&trace->error, TG_ERROR_UNSUPPORTED,
+                "the input \"%s\" has the type %s, which is not supported", port->name, problem);
+    if (sample) {
+        fact.dtype = fact.dtype ? fact.dtype : sample->dtype;
+        fact.shape.rank = port->rank < 0 ? sample->rank : port->rank;
+    }
+    if (!fact.dtype || fact.shape.rank < 0)
+        tg_fail(&trace->error, TG_ERROR_UNSUPPORTED,
+                "the model leaves the %s of the input \"%s\" open: give a sample",
+                fact.dtype ? "rank" : "type", port->name);
+    if (fact.shape.rank > TG_MAX_RANK)
+        tg_fail(&trace->error, TG_ERROR_UNSUPPORTED, "the rank of the input \"%s\" is over %d",
+                port->name, TG_MAX_RANK);
+    for (int axis = 0; tgi_trace_ok(trace) && axis < fact.shape.rank; axis++)
+        fact.shape.dims[axis] = port->rank >= 0 && port->dims[axis].size >= 0
+                                    ? tg_dim_of(port->dims[axis].size)
+                                    : symbol_of(trace, port, axis);
+    return fact;
+}
+
+/* The input stays, so that the graph has the model's ports, but only to be checked. */
+static tg_var fix(tg_var input, const char *name, tg_view sample) {
+    tg_trace *trace = input.trace;
+    const tg_var constant = tg_constant(trace, sample);
+    const tg_dim differences = tg_dim_from(tg_sum(tg_not_equal(input, constant), TG_ALL_AXES));
+    const char *origin = tgi_pool_format(
+        &trace->pool, &trace->error,
+        "the input \"%s\" differs from the sample that it was fixed to, which", name);
+    if (!origin)
+        return tgi_failed_var(trace);
+    tgi_trace_add_guard(trace, (tgi_guard){differences, tg_dim_of(0), true, origin});
+    const tgi_record *record = tgi_var_record(constant);
+    tgi_var_record(input)->binding =
+        tgi_tensor_retain(record->binding ? record->binding : tgi_var_fact(constant)->constant);
+    return constant;
+}
+
+static tg_var declare_input(const tgi_onnx_importer *importer, const tgi_onnx_port *port) {
+    tg_trace *trace = importer->trace;
+    const int index = tgi_onnx_find_sample(importer->options, port->name);
+    const tg_view *sample = index >= 0 ? &importer->options->samples[index].values : NULL;
+    tg_fact fact = declared_fact(trace, port, sample);
+    if (!sample || !(importer->is_fixed[index] || importer->has_fixed_sizes))
+        return tg_input(trace, port->name, fact.dtype, fact.shape);
+    if (tgi_trace_ok(trace) && !tgi_fact_admits(&fact, sample))
+        tg_fail(&trace->error, TG_ERROR_SHAPE, "the input \"%s\" must be %s, but its sample is %s",
+                port->name, tgi_fact_name(&fact).text, tgi_view_name(sample).text);
+    fact = tgi_fact_of(sample);
+    const tg_var input = tg_input(trace, port->name, fact.dtype, fact.shape);
+    return importer->is_fixed[index] ? fix(input, port->name, *sample) : input;
+}
+
+/* Older files list each initializer as an input too. */
+static void declare_inputs(const tgi_onnx_importer *importer, tg_var *inputs) {
+    tg_trace *trace = importer->trace;
+    const tgi_onnx_graph *graph = &importer->model->graph;
+    tgi_table stored = {0};
+    for (int i = 0; i < graph->initializer_count; i++)
+        tgi_table_add(&stored, &trace->allocator, tgi_hash_string(0, graph->initializers[i].name),
+                      (size_t)i, &trace->error);
+    for (int i = 0; tgi_trace_ok(trace) && i < graph->input_count; i++) {
+        const uint64_t hash = tgi_hash_string(0, graph->inputs[i].name);
+        bool is_stored = false;
+        for (size_t probe = 0, j = 0; !is_stored && tgi_table_next(&stored, hash, &probe, &j);)
+            is_stored = !strcmp(graph->initializers[j].name, graph->inputs[i].name);
+        if (!is_stored)
+            inputs[i] = declare_input(importer, &graph->inputs[i]);
+    }
+    tgi_table_free(&stored, &trace->allocator);
+}
+
+static void trace_model(tgi_onnx_importer *importer) {
+    tg_trace *trace = importer->trace;
+    const tgi_onnx_graph *graph = &importer->model->graph;
+    tg_var *inputs = tgi_trace_alloc(trace, (size_t)graph->input_count, sizeof *inputs);
+    tg_var *outputs = tgi_trace_alloc(trace, (size_t)graph->output_count, sizeof *outputs);
+    if (!outputs)
+        return;
+    declare_inputs(importer, inputs);
+    tgi_onnx_lower_graph((tgi_onnx_scope){importer, graph, .opset = importer->model->opset}, inputs,
+                         outputs);
+    for (int i = 0; i < graph->output_count; i++) {
+        const tgi_onnx_port *port = &graph->outputs[i];
+        if (tg_is_none(outputs[i]) || (*port->kind && strcmp(port->kind, "tensor") != 0))
+            tg_fail(&trace->error, TG_ERROR_UNSUPPORTED,
+                    "the output \"%s\" has the type %s, which is not supported", port->name,
+                    *port->kind ? port->kind : "optional");
+        tg_output(trace, port->name, outputs[i]);
+    }
+    tgi_onnx_name_weights(importer);
+}
+
+static tg_graph *import(const tgi_onnx_model *model, const tg_onnx_options *options,
+                        tg_error *err) {
+    const tg_allocator *allocator = &options->allocator;
+    tgi_onnx_importer importer = {model, options};
+    importer.is_fixed = tgi_alloc(allocator, (size_t)options->sample_count, sizeof(bool), err);
+    importer.tries_again = importer.is_fixed && tgi_onnx_survey(&importer, err);
+    tg_graph *graph = NULL;
+    while (importer.tries_again) {
+        importer.tries_again = false;
+        importer.origins.count = 0;
+        importer.trace = tgi_trace_new(allocator, NULL, err);
+        if (!importer.trace)
+            break;
+        trace_model(&importer);
+        if (importer.tries_again)
+            tg_trace_free(importer.trace);
+        else
+            graph = tg_trace_finish(importer.trace, err);
+    }
+    tgi_free(allocator, importer.is_fixed);
+    tgi_free(allocator, importer.origins.items);
+    tgi_table_free(&importer.operators, allocator);
+    tgi_table_free(&importer.functions, allocator);
+    tg_graph *fused = tgi_onnx_recognize(graph, err);
+    tg_graph_free(graph);
+    return fused;
+}
+
+static tg_arena *begin(const tg_onnx_options *options, tg_error *err) {
+    if (options->sample_count < 0 || (options->sample_count && !options->samples))
+        tg_fail(err, TG_ERROR_ARGUMENT, "the list of samples is missing");
+    for (int i = 0; !err->code && i < options->sample_count; i++)
+        if (!tgi_require(options->samples[i].input, "a sample", "its input", err) ||
+            !tgi_view_check(&options->samples[i].values, err))
+            tgi_error_prefix(err, "sample %d", i + 1);
+    return tg_arena_new(&(tg_arena_options){.allocator = options->allocator}, err);
+}
+
+static const tg_onnx_options no_options;
+
+tg_graph *tg_onnx_import(const char *path, const tg_onnx_options *options, tg_error *err) {
+    TGI_ENTER(err, NULL);
+    options = options ? options : &no_options;
+    tg_arena *arena = TGI_REQUIRE(path, err) ? begin(options, err) : NULL;
+    const tgi_onnx_model *model = arena ? tgi_onnx_read(arena, path, options->map, err) : NULL;
+    tg_graph *graph = model ? import(model, options, err) : NULL;
+    if (model && !graph)
+        tgi_error_prefix(err, "%s", path);
+    tg_arena_free(arena);
+    return graph;
+}
+
+tg_graph *tg_onnx_import_memory(const void *bytes, size_t size, const tg_onnx_options *options,
+                                tg_error *err) {
+    TGI_ENTER(err, NULL);
+    options = options ? options : &no_options;
+    tg_arena *arena = TGI_REQUIRE(bytes, err) ? begin(options, err) : NULL;
+    const tgi_onnx_model *model =
+        arena ? tgi_onnx_read_memory(arena, bytes, size, options->map, err) : NULL;
+    tg_graph *graph = model ? import(model, options, err) : NULL;
+    tg_arena_free(arena);
+    return graph;
+}

@@ -1,0 +1,87 @@
+/* ONNX stores a layer's matrix as [inputs, outputs], and a weight here is the other way round. */
+#include "onnx/importer.h"
+
+typedef struct transposed {
+    tgi_source source;
+    tg_tensor *matrix;
+    /* Any row needs the whole matrix, which is kept until all the rows have been read. */
+    tgi_mutex lock;
+    char *copy;
+    size_t served;
+    int readers;
+} transposed;
+
+static const char *begin_reading(transposed *self, tg_error *err) {
+    const size_t size = tg_tensor_bytes(self->matrix);
+    tgi_lock(&self->lock);
+    if (!self->copy) {
+        self->copy = tgi_heap_alloc(self->matrix->heap, size, err);
+        self->served = 0;
+        if (self->copy && !tgi_tensor_read_bytes(self->matrix, 0, self->copy, size, err)) {
+            tgi_heap_free(self->copy);
+            self->copy = NULL;
+        }
+    }
+    const char *copy = self->copy;
+    self->readers += copy != NULL;
+    tgi_unlock(&self->lock);
+    return copy;
+}
+
+static void end_reading(transposed *self, size_t size) {
+    tgi_lock(&self->lock);
+    self->served += size;
+    if (!--self->readers && self->served >= tg_tensor_bytes(self->matrix)) {
+        tgi_heap_free(self->copy);
+        self->copy = NULL;
+    }
+    tgi_unlock(&self->lock);
+}
+
+static bool read_rows(tgi_source *source, uint64_t offset, void *to, size_t size, tg_error *err) {
+    transposed *self = (transposed *)source;
+    const char *copy = begin_reading(self, err);
+    if (!copy)
+        return false;
+    const tg_view *info = &self->matrix->info;
+    const size_t width = tg_dtype_size(info->dtype);
+    const size_t rows = (size_t)info->shape[0], columns = (size_t)info->shape[1];
+    for (size_t done = 0, step = 0; done < size; done += step) {
+        const size_t element = (offset + done) / width, within = (offset + done) % width;
+        const char *from = copy + (element % rows * columns + element / rows) * width;
+        char *into = (char *)to + done;
+        const size_t count =
+            (size_t)tgi_min((int64_t)(rows - element % rows), (int64_t)((size - done) / width));
+        if (within || !count || (uintptr_t)into % width) {
+            step = (size_t)tgi_min((int64_t)(width - within), (int64_t)(size - done));
+            memcpy(into, from + within, step);
+        } else {
+            step = count * width;
+            tgi_convert(into, info->dtype, 1, from, info->dtype, (int64_t)columns, (int64_t)count);
+        }
+    }
+    end_reading(self, size);
+    return true;
+}
+
+static void destroy(tgi_source *source) {
+    transposed *self = (transposed *)source;
+    tgi_mutex_destroy(&self->lock);
+    tgi_heap_free(self->copy);
+    tgi_tensor_release(self->matrix);
+    tgi_heap_free(self);
+}
+
+tg_tensor *tgi_onnx_transpose(const tg_tensor *matrix, tg_error *err) {
+    static const tgi_source_type type = {read_rows, destroy};
+    transposed *self = tgi_heap_alloc(matrix->heap, sizeof *self, err);
+    if (!self)
+        return NULL;
+    *self = (transposed){{&type, 1}, tgi_tensor_retain(matrix)};
+    tgi_mutex_init(&self->lock);
+    const tg_view info =
+        TG_VIEW(NULL, matrix->info.dtype, matrix->info.shape[1], matrix->info.shape[0]);
+    tg_tensor *tensor = tgi_tensor_from_source(matrix->heap, &info, &self->source, 0, err);
+    tgi_source_release(&self->source);
+    return tensor;
+}
