@@ -6,8 +6,8 @@ if get_option('examples')
     'architectures.c', 'peaks.c', 'profile.c', 'timing.c', 'weights.c',
     dependencies: bench_deps)
   bench_programs = []
-  foreach name : ['bert', 'limits', 'llama', 'lora', 'mlp', 'mlp_ggml', 'mlp_onnxruntime', 'resnet',
-    'train', 'tree']
+  foreach name : ['bert', 'limits', 'llama', 'lora', 'mlp', 'mlp_ggml', 'mlp_onnxruntime', 'onnx',
+    'resnet', 'train', 'tree']
     program = executable('bench_' + name, name + '.c',
       link_with: bench,
       dependencies: bench_deps)

@@ -4,6 +4,10 @@ import argparse
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 Work = Callable[[], object]
 
@@ -19,17 +23,28 @@ def take_turns(work: Work) -> None:
         print(seconds / runs, flush=True)
 
 
-def encoder(options: argparse.Namespace) -> None:
-    import numpy as np
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    ids = np.random.default_rng(2).integers(0, 30000, (options.batch, options.tokens))
-    inputs = {
+def encoder_inputs(batch: int, tokens: int) -> dict[str, NDArray[Any]]:
+    ids = np.random.default_rng(2).integers(0, 30000, (batch, tokens))
+    return {
         "input_ids": ids,
         "attention_mask": np.ones_like(ids),
         "token_type_ids": np.zeros_like(ids),
     }
+
+
+def encoder(options: argparse.Namespace) -> None:
+    run_onnxruntime(options, encoder_inputs(options.batch, options.tokens))
+
+
+def any_onnx(options: argparse.Namespace) -> None:
+    pairs = (each.split("=", 1) for each in options.inputs)
+    run_onnxruntime(options, {name: np.load(file) for name, file in pairs})
+
+
+def run_onnxruntime(options: argparse.Namespace, inputs: dict[str, NDArray[Any]]) -> None:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = options.threads
     if options.unprepared:
@@ -58,14 +73,16 @@ def visit(_: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", choices=["encoder", "visit"])
+    works = {"encoder": encoder, "onnx": any_onnx, "visit": visit}
+    parser.add_argument("work", choices=works)
     parser.add_argument("file", nargs="?")
+    parser.add_argument("inputs", nargs="*", metavar="NAME=FILE.npy")
     for name in ("--batch", "--tokens", "--threads"):
         parser.add_argument(name, type=int, default=1)
     parser.add_argument("--unprepared", action="store_true", help="neither optimize nor pack")
     parser.add_argument("--turns", action="store_true")
     options = parser.parse_args()
-    (encoder if options.work == "encoder" else visit)(options)
+    works[options.work](options)
 
 
 if __name__ == "__main__":

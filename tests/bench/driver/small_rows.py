@@ -60,16 +60,16 @@ def measure_encoder(batch: int, tokens: int, quantized: bool, bench: Bench, row:
 
 
 def opening(command: Command) -> Timer:
-    return FreshProcess([*command, "--tokens", 16], lambda output: float(output.split()[1]) * 1e-3)
+    return FreshProcess(command, lambda output: float(output.split()[1]) * 1e-3)
 
 
 def measure_opening(bench: Bench, row: Row) -> None:
     candidates = {
-        name + label: partial(opening, their_encoder(bench, file, *options))
+        name + label: partial(opening, their_encoder(bench, file, "--tokens", 16, *options))
         for name, file in minilm_files(bench, quantized=False).items()
         for label, options in (("", []), (", unoptimized and unpacked", ["--unprepared"]))
     }
-    ours = partial(opening, [*our_encoder(bench), "--repetitions", 0])
+    ours = partial(opening, [*our_encoder(bench), "--tokens", 16, "--repetitions", 0])
     run_contest(bench, row, ours, [best_onnxruntime(bench, row, candidates)], 9)
 
 
