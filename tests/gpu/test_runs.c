@@ -363,6 +363,27 @@ static void any_allocation_of_a_device_can_fail(void **state) {
     assert_true(fail_each_allocation(open_compile_and_run, graph) > 5);
 }
 
+static void sizes_come_from_values_on_the_device(void **state) {
+    tg_error err = {0};
+    tg_trace *trace = tg_trace_new(&err);
+    const tg_var x = tg_input(trace, "x", TG_F32, TG_SHAPE(2));
+    const tg_var doubled = tg_mul(x, tg_number(2));
+    const tg_dim rows = tg_dim_from(tg_cast(tg_sum(doubled, TG_ALL_AXES), TG_I64));
+    const tg_var steps = tg_expand_dims(tg_iota(trace, TG_F32, rows), 1);
+    tg_output(trace, "y", tg_add(steps, doubled));
+    tg_runner *runner = runner_on(*state, graph_of(*state, trace, &err), gpu, &err);
+    static const float firsts[] = {1, 1, 1, 5000, 0, 2};
+    for (size_t i = 0; i < COUNT(firsts); i++) {
+        const float given[] = {firsts[i], 1};
+        tg_set_input(runner, "x", TG_VIEW(given, TG_F32, 2), &err);
+        tg_run(runner, &err);
+        const tg_view y = tg_get_output(runner, "y", &err);
+        assert_ok(&err);
+        assert_int_equal(y.shape[0], 2 * (int)firsts[i] + 2);
+        assert_true(tg_view_get(y, 2 * y.shape[0] - 2) == 4 * firsts[i] + 1);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(a_prompt_and_its_decoding_match),
@@ -373,6 +394,7 @@ int main(void) {
         arena_test(a_bad_index_names_its_node),
         arena_test(threads_share_a_device_while_another_compiles_and_cancels),
         arena_test(branches_and_host_steps_mix_with_kernels),
+        arena_test(sizes_come_from_values_on_the_device),
         arena_test(too_little_memory_is_an_error),
         arena_test(a_device_that_is_not_there_is_an_error),
         arena_test(work_past_a_devices_limits_is_refused),

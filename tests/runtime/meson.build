@@ -1,5 +1,5 @@
 extra_deps += workbench_dep
-programs += ['runner', 'state']
+programs += ['runner', 'sizes', 'state']
 if get_option('examples')
   extra_sources += files('tiny_llama.c')
   extra_deps += [models_dep, cc.find_library('dl', required: false)]
