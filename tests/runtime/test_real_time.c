@@ -149,6 +149,35 @@ static void copies_of_inputs_are_reserved_too(void **state) {
     assert_int_equal(outcome_of(run_on_inputs_that_need_a_copy), CLEAN);
 }
 
+static void stream_to_the_end(void) {
+    static float samples[2][640];
+    int64_t left = 10 * 640 + 77;
+    do {
+        tg_view chunk = TG_VIEW(samples, TG_F32, 2, 640);
+        chunk.shape[1] = left < 640 ? left : 640;
+        left -= chunk.shape[1];
+        run_on(runner, chunk);
+        tg_stream_output(runner, "y", &err);
+    } while (tg_stream_continues(runner, &err));
+}
+
+static void a_reserved_stream_runs_clean(void **state) {
+    (void)state;
+    uint64_t seed = 1;
+    const tg_var sound =
+        tg_input(trace, "x", TG_F32, TG_SHAPE(tg_batch(trace), tg_symbol(trace, "time")));
+    const tg_var frames = tg_swap_axes(tg_log_mel(sound, NULL), 1, 2);
+    tg_output(trace, "y",
+              tg_gru(frames, tg_gru_init(arena, &seed, 80, 8, NULL, &err), "", NULL).outputs);
+    const tg_graph *streamed = keep_graph(tg_stream(finish(), "time", 640, NULL, &err));
+    start(streamed, NULL);
+    const tg_symbol_size *sizes = TG_SIZES({"batch", 2}, {"time", 640});
+    tg_set_state(runner, "stream", tg_graph_make_state(arena, streamed, "stream", sizes, &err),
+                 &err);
+    tg_runner_reserve(runner, sizes, &err);
+    assert_int_equal(outcome_of(stream_to_the_end), CLEAN);
+}
+
 static void view_a_tensor(void) {
     values_at(caches[0], "0.keys");
 }
@@ -170,6 +199,7 @@ int main(void) {
         workbench_test(each_detector_fires),
         workbench_test(a_reserved_model_runs_clean),
         workbench_test(copies_of_inputs_are_reserved_too),
+        workbench_test(a_reserved_stream_runs_clean),
     };
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     tg_runner_free(runner);
