@@ -69,6 +69,7 @@ bool tgi_stream_mentions(const tgi_streamer *self, tg_dim dim);
 tg_dim tgi_stream_eventually(const tgi_streamer *self, tg_dim dim, int64_t chunks);
 /* What each chunk adds to it. */
 tg_dim tgi_stream_growth(const tgi_streamer *self, tg_dim dim);
+bool tgi_stream_grows(const tgi_streamer *self, tg_dim dim);
 /* The value of one that stops growing, which the end of the stream checks. */
 tg_dim tgi_stream_settle(tgi_streamer *self, tg_dim dim);
 /* As `tgi_stream_settle`, and it must be an integer. */
@@ -98,7 +99,9 @@ tg_var tgi_stream_narrow(tg_var x, int axis, int64_t start, int64_t length);
 tg_shape tgi_flow_shape(const tgi_flow *flow, int64_t width, bool is_split);
 /* The position `delay` before k * chunk. */
 tg_var tgi_flow_position(const tgi_streamer *self, const tgi_flow *flow, int64_t delay);
-/* Whether each position of `span` is less than `bound`, to broadcast against the flow's Var. */
+/* Whether each of `span`, counted from k * chunk, is less than `bound`; to broadcast as the Var. */
+tg_var tgi_flow_below(const tgi_streamer *self, const tgi_flow *flow, tgi_span span, tg_var bound);
+/* Likewise, for positions that count from the start. */
 tg_var tgi_flow_before(const tgi_streamer *self, const tgi_flow *flow, tgi_span span, tg_dim bound);
 /* Likewise, whether each lies within the sequence. */
 tg_var tgi_flow_inside(const tgi_streamer *self, const tgi_flow *flow, tgi_span span);

@@ -33,11 +33,15 @@ tg_dim tgi_stream_growth(const tgi_streamer *self, tg_dim dim) {
     return tg_dim_sub(tgi_stream_eventually(self, dim, 1), tgi_stream_eventually(self, dim, 0));
 }
 
+bool tgi_stream_grows(const tgi_streamer *self, tg_dim dim) {
+    return !tgi_dim_is(tgi_stream_growth(self, dim), 0);
+}
+
 tg_dim tgi_stream_settle(tgi_streamer *self, tg_dim dim) {
     if (!tgi_stream_mentions(self, dim))
         return dim;
     const tgi_guard check = {dim, tgi_stream_eventually(self, dim, 0), true, self->node->op->name};
-    if (!tgi_dim_is(tgi_stream_growth(self, dim), 0))
+    if (tgi_stream_grows(self, dim))
         tgi_stream_refuse(self, TGI_NEEDS_WHOLE);
     (void)TGI_PUSH(&self->trace->allocator, &self->checks, check, &self->trace->error);
     return check.b;

@@ -1,6 +1,8 @@
 /* Windows on a sequence: its history, and which of its positions exist. */
 #include "transform/stream.h"
 
+#include <stdlib.h>
+
 /* Back ends convolve with the channels last, and so copy such a state in runs. */
 tg_var tgi_stream_state(tgi_streamer *self, tg_dtype dtype, tg_shape shape) {
     const bool is_moved = shape.rank > 2;
@@ -44,13 +46,20 @@ tg_var tgi_flow_position(const tgi_streamer *self, const tgi_flow *flow, int64_t
     return delay ? tg_sub(start, tgi_stream_number(self, delay)) : start;
 }
 
-tg_var tgi_flow_before(const tgi_streamer *self, const tgi_flow *flow, tgi_span span,
-                       tg_dim bound) {
+/* Floats have vector kernels. They hold small offsets exactly, and keep any bound on its side. */
+tg_var tgi_flow_below(const tgi_streamer *self, const tgi_flow *flow, tgi_span span, tg_var bound) {
+    const bool is_small = span.width + llabs(span.delay) < 1 << 24;
+    const tg_dtype dtype = is_small ? TG_F32 : TG_I64;
     tg_var offsets = tgi_count_from(self->trace, (tg_dim){-span.delay}, (tg_dim){span.width});
     for (int axis = tgi_flow_shape(flow, 0, true).rank - 1; axis > flow->axis; axis--)
         offsets = tg_expand_dims(offsets, 1);
-    return tg_less(tg_add(offsets, tgi_flow_position(self, flow, 0)),
-                   tgi_stream_value(self, bound));
+    return tg_less(tg_cast(offsets, dtype), tg_cast(bound, dtype));
+}
+
+tg_var tgi_flow_before(const tgi_streamer *self, const tgi_flow *flow, tgi_span span,
+                       tg_dim bound) {
+    return tgi_flow_below(self, flow, span,
+                          tg_sub(tgi_stream_value(self, bound), tgi_flow_position(self, flow, 0)));
 }
 
 tg_var tgi_flow_inside(const tgi_streamer *self, const tgi_flow *flow, tgi_span span) {
