@@ -72,8 +72,12 @@ static void destroy(tgi_source *source) {
     tgi_heap_free(self);
 }
 
+static const tg_tensor *matrix_of(tgi_source *source) {
+    return ((transposed *)source)->matrix;
+}
+
 tg_tensor *tgi_onnx_transpose(const tg_tensor *matrix, tg_error *err) {
-    static const tgi_source_type type = {read_rows, destroy};
+    static const tgi_source_type type = {read_rows, destroy, matrix_of};
     transposed *self = tgi_heap_alloc(matrix->heap, sizeof *self, err);
     if (!self)
         return NULL;

@@ -182,6 +182,16 @@ bool tgi_tensor_read_bytes(const tg_tensor *tensor, size_t offset, void *to, siz
     return done;
 }
 
+tg_tensor *tgi_tensor_transpose_of(const tg_tensor *tensor) {
+    tg_tensor *shared = (tg_tensor *)tensor, *matrix = NULL;
+    tgi_lock(&shared->lock);
+    tgi_source *source = shared->source;
+    if (!shared->data && source && source->type->transpose_of)
+        matrix = tgi_tensor_retain(source->type->transpose_of(source));
+    tgi_unlock(&shared->lock);
+    return matrix;
+}
+
 /* Links are only ever put at the front, so the list can be followed without the lock. */
 static const form_link *first_link(const tg_tensor *tensor) {
     tg_tensor *shared = (tg_tensor *)tensor;

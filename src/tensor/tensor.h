@@ -16,6 +16,8 @@ typedef struct tgi_source_type {
     /* Produces plain bytes. Several threads may call it at once. NULL for a form that cannot. */
     bool (*read)(tgi_source *source, uint64_t offset, void *to, size_t size, tg_error *err);
     void (*destroy)(tgi_source *source);
+    /* Optional. The plain bytes are the transpose of this matrix, which is quicker to read. */
+    const tg_tensor *(*transpose_of)(tgi_source *source);
 } tgi_source_type;
 
 /* The first member of whatever implements it. */
@@ -70,6 +72,9 @@ void tgi_tensor_unpin(const tg_tensor *tensor);
 /* Copies a range of the plain bytes, without making the tensor hold them. */
 bool tgi_tensor_read_bytes(const tg_tensor *tensor, size_t offset, void *to, size_t size,
                            tg_error *err);
+
+/* The matrix that a tensor's source would transpose, retained; NULL if it does no such thing. */
+tg_tensor *tgi_tensor_transpose_of(const tg_tensor *tensor);
 
 /* Returns a new source with one reference. */
 typedef tgi_source *tgi_form_maker(void *context, tg_error *err);

@@ -4,6 +4,8 @@
 
 /* Plain bytes that one task reads and packs: few enough for L2, enough to be worth a file read. */
 enum { PIECE_BYTES = 256 << 10 };
+/* Of the rows of a band: even, since two may share a line, and enough for writes to stream. */
+enum { BAND_MULTIPLE = 8 };
 
 tgi_weight_format tgi_weight_format_of(tg_quant quant, tg_dtype dtype) {
     if (!quant.bits)
@@ -32,11 +34,18 @@ typedef struct packing {
     int64_t matrices, n, k;
 
     tgi_packed *packed;
-    int64_t panels, piece_panels;
-    char *buffers; /* a piece for each worker */
+    tg_tensor *transpose; /* [k, n], if the weight is read from that */
+    int64_t panels, piece_panels, band_rows;
+    char *buffers; /* a piece or a band for each worker */
+    int64_t buffer_bytes;
     atomic_bool failed;
     tg_error *err; /* for the first task that fails */
 } packing;
+
+static void fail(packing *job, const tg_error *err) {
+    if (!atomic_exchange(&job->failed, true))
+        *job->err = *err;
+}
 
 /* Both count through all the matrices. */
 static int64_t first_row_of(const packing *job, int64_t panel) {
@@ -51,7 +60,7 @@ static void pack_piece(void *context, int64_t piece, int worker) {
     const int64_t first = piece * job->piece_panels;
     const int64_t end = tgi_min(first + job->piece_panels, job->panels);
     const int64_t top = first_row_of(job, first);
-    char *buffer = job->buffers + worker * job->piece_panels * panel_bytes;
+    char *buffer = job->buffers + worker * job->buffer_bytes;
     tgi_tile parts[TGI_MAX_PARTS] = {0};
     tg_error err = {0};
     for (int part = 0; part < job->part_count; part++) {
@@ -61,8 +70,7 @@ static void pack_piece(void *context, int64_t piece, int worker) {
         if (atomic_load(&job->failed) ||
             !tgi_tensor_read_bytes(job->parts[part], top * bytes, buffer, size, &err) ||
             !tgi_quant_check_numbers(format->quant, part, buffer, size, &err)) {
-            if (!atomic_exchange(&job->failed, true))
-                *job->err = err;
+            fail(job, &err);
             return;
         }
         buffer += job->piece_panels * TGI_PANEL * bytes;
@@ -77,27 +85,64 @@ static void pack_piece(void *context, int64_t piece, int worker) {
     }
 }
 
+/* A band of rows of the transpose gives some lines of every panel. */
+static void pack_band(void *context, int64_t band, int worker) {
+    packing *job = context;
+    const tgi_weight_format *format = &job->format;
+    const int64_t size = tgi_weight_bytes(format, 0, 1), top = band * job->band_rows;
+    const int64_t depth = tgi_min(job->band_rows, job->k - top);
+    char *buffer = job->buffers + worker * job->buffer_bytes;
+    tg_error err = {0};
+    if (atomic_load(&job->failed) ||
+        !tgi_tensor_read_bytes(job->transpose, top * job->n * size, buffer, depth * job->n * size,
+                               &err)) {
+        fail(job, &err);
+        return;
+    }
+    char *lines = job->packed->panels + tgi_panel_bytes(format, top);
+    for (int64_t row = 0; row < job->n; row += TGI_PANEL, lines += tgi_panel_bytes(format, job->k))
+        job->cpu->gemm->pack(format, &(tgi_tile){buffer + row * size, 1, job->n},
+                             tgi_min(TGI_PANEL, job->n - row), depth, lines);
+}
+
+/* Returns the number of tasks. */
+static int64_t cut_work(packing *job) {
+    const int64_t panel_bytes = tgi_panel_bytes(&job->format, job->k);
+    job->panels = job->matrices * tgi_ceil_div(job->n, TGI_PANEL);
+    if (!job->format.quant.bits && job->matrices == 1 && job->parts[0]->info.shape[0] == job->n)
+        job->transpose = tgi_tensor_transpose_of(job->parts[0]);
+    if (job->transpose) {
+        const int64_t row_bytes = tgi_weight_bytes(&job->format, 0, job->n);
+        job->band_rows =
+            tgi_min(job->k, tgi_round_up(tgi_ceil_div(PIECE_BYTES, row_bytes), BAND_MULTIPLE));
+        job->buffer_bytes = job->band_rows * row_bytes;
+        return tgi_ceil_div(job->k, job->band_rows);
+    }
+    job->piece_panels = tgi_min(job->panels, tgi_ceil_div(PIECE_BYTES, panel_bytes));
+    job->buffer_bytes = job->piece_panels * panel_bytes;
+    return tgi_ceil_div(job->panels, job->piece_panels);
+}
+
 static tgi_source *pack_weight(void *context, tg_error *err) {
     packing *job = context;
     const tg_device *device = &job->cpu->device;
-    const int64_t panel_bytes = tgi_panel_bytes(&job->format, job->k);
-    job->panels = job->matrices * tgi_ceil_div(job->n, TGI_PANEL);
-    job->piece_panels = tgi_min(job->panels, tgi_ceil_div(PIECE_BYTES, panel_bytes));
+    const int64_t tasks = cut_work(job);
     job->err = err;
-    const int64_t pieces = tgi_ceil_div(job->panels, job->piece_panels);
-    tgi_threads *threads = pieces > 1 ? device->threads : NULL;
-    job->packed =
-        tgi_heap_alloc(job->parts[0]->heap, sizeof(tgi_packed) + job->panels * panel_bytes, err);
-    job->buffers = tgi_alloc_aligned(
-        &device->allocator, job->piece_panels * panel_bytes * tgi_threads_count(threads), err);
+    tgi_threads *threads = tasks > 1 ? device->threads : NULL;
+    job->packed = tgi_heap_alloc(
+        job->parts[0]->heap,
+        sizeof(tgi_packed) + job->panels * tgi_panel_bytes(&job->format, job->k), err);
+    job->buffers = tgi_alloc_aligned(&device->allocator,
+                                     job->buffer_bytes * tgi_threads_count(threads), err);
     if (job->packed && job->buffers) {
         *job->packed = (tgi_packed){.source = {.type = &packed_type, .references = 1},
                                     .format = job->format,
                                     .matrices = job->matrices,
                                     .n = job->n,
                                     .k = job->k};
-        tgi_parallel(threads, pieces, pack_piece, job);
+        tgi_parallel(threads, tasks, job->transpose ? pack_band : pack_piece, job);
     }
+    tgi_tensor_release(job->transpose);
     tgi_free_aligned(&device->allocator, job->buffers);
     if (!err->code)
         return &job->packed->source;
