@@ -6,12 +6,18 @@
 #define FAMILIES(X)                                                                                \
     X(tgi_onnx_activations)                                                                        \
     X(tgi_onnx_attention)                                                                          \
+    X(tgi_onnx_blocks)                                                                             \
     X(tgi_onnx_constants)                                                                          \
     X(tgi_onnx_control)                                                                            \
     X(tgi_onnx_convolutions)                                                                       \
     X(tgi_onnx_elementwise)                                                                        \
+    X(tgi_onnx_gather_scatter)                                                                     \
     X(tgi_onnx_losses)                                                                             \
+    X(tgi_onnx_masks)                                                                              \
+    X(tgi_onnx_ngrams)                                                                             \
     X(tgi_onnx_normalization)                                                                      \
+    X(tgi_onnx_padding)                                                                            \
+    X(tgi_onnx_picking)                                                                            \
     X(tgi_onnx_pooling)                                                                            \
     X(tgi_onnx_products)                                                                           \
     X(tgi_onnx_quantization)                                                                       \

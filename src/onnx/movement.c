@@ -1,0 +1,33 @@
+#include "onnx/movement.h"
+
+tg_var tgi_onnx_positions(tg_trace *trace, tg_dim length, int axis, int rank) {
+    tg_shape shape = {rank};
+    for (int other = 0; other < rank; other++)
+        shape.dims[other] = other == axis ? length : tg_dim_of(1);
+    return tg_reshape(tg_iota(trace, TG_I64, length), shape);
+}
+
+tg_var tgi_onnx_as_matrix(tg_var x, int axis) {
+    const tg_shape shape = tg_var_shape(x);
+    return tg_reshape(x, TG_SHAPE(tgi_shape_product(&shape, 0, axis),
+                                  tgi_shape_product(&shape, axis, shape.rank)));
+}
+
+bool tgi_onnx_check_list(const tgi_onnx_call *call, const char *role, tg_var operand, int length) {
+    if (tgi_onnx_check_rank(call, role, operand, 1, 1) &&
+        (!tgi_dtype_is_integer(tg_var_dtype(operand)) ||
+         !tgi_guard_equal(call->trace, tg_var_dim(operand, 0), tg_dim_of(length))))
+        tgi_onnx_fail(call, "%s must be %d integers, not %s", role, length,
+                      tgi_fact_name(tgi_var_fact(operand)).text);
+    return tgi_onnx_ok(call);
+}
+
+tg_dim tgi_onnx_size_at(const tgi_onnx_call *call, tg_var list, int index) {
+    return tgi_onnx_size(call, tg_index(list, 0, index));
+}
+
+tg_var tgi_onnx_list_operand(const tgi_onnx_call *call, const char *name, int input) {
+    const tgi_onnx_integers list = tgi_onnx_integer_list(call, name);
+    return list.items ? tg_constant(call->trace, TG_VIEW(list.items, TG_I64, list.count))
+                      : tgi_onnx_input(call, input);
+}
