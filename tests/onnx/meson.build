@@ -1,3 +1,8 @@
 programs = []
 extra_deps += workbench_dep
 programs += ['recognize']
+programs += ['reader']
+extra_deps += declare_dependency(
+  link_with: static_library('onnx-builder', 'builder.c', dependencies: support_dep))
+
+executable('onnx_nodes_tool', '../peers/onnx_nodes_tool.c', dependencies: tgraph_dep)
