@@ -1,0 +1,22 @@
+if not get_option('cli')
+  subdir_done()
+endif
+
+tgraph_command = executable('tgraph',
+  'bench.c',
+  'devices.c',
+  'engine.c',
+  'generate.c',
+  'inputs.c',
+  'main.c',
+  'model.c',
+  'options.c',
+  'run.c',
+  'system.c',
+  'tally.c',
+  'text.c',
+  'values.c',
+  dependencies: [tgraph_dep, jansson, libm, dependency('threads')],
+  override_options: is_compact ? ['optimization=2'] : [],
+  install_rpath: get_option('prefix') / get_option('libdir'),
+  install: true)

@@ -1,0 +1,98 @@
+#include "model.h"
+
+#include "inputs.h"
+#include "system.h"
+#include "text.h"
+
+#include <string.h>
+
+static void free_graph(void *graph) {
+    tg_graph_free(graph);
+}
+
+const tg_graph *keep_graph(request *job, tg_graph *graph) {
+    return graph && tg_arena_defer(job->arena, free_graph, graph, job->err) ? graph : NULL;
+}
+
+static bool is_index_of_shards(const char *path, const char *head) {
+    return has_suffix(path, ".json") &&
+           (has_suffix(path, ".index.json") || strstr(head, "\"weight_map\""));
+}
+
+/* The contents decide where they can. Else the name does, so that the error suits the file. */
+file_kind kind_of_file(const char *path) {
+    char head[4096] = {0};
+    FILE *file = is_regular_file(path) ? fopen(path, "rb") : NULL;
+    if (!file)
+        return FILE_TREE;
+    (void)!fread(head, 1, sizeof head - 1, file);
+    fclose(file);
+    if (!strncmp(head, "GGUF", 4) || !memcmp(head + 4, "\0\0\0\0{", 5) ||
+        is_index_of_shards(path, head))
+        return FILE_TREE;
+    if (!strncmp(head, "\x93NUMPY", 6) || has_suffix(path, ".npy") || has_suffix(path, ".npz"))
+        return FILE_NPY;
+    /* Writers of ONNX start with the key of the field ir_version. */
+    if (has_suffix(path, ".onnx") || (head[0] == 8 && head[1] && head[2]))
+        return FILE_ONNX;
+    return has_suffix(path, ".json") ? FILE_PIPELINE : FILE_TREE;
+}
+
+static const tg_sample *read_samples(request *job) {
+    tg_sample *samples =
+        tg_arena_alloc(job->arena, (size_t)job->inputs.count * sizeof *samples, job->err);
+    for (int i = 0; i < job->inputs.count && !job->err->code; i++) {
+        const setting input = job->inputs.items[i];
+        const tg_tensor *values = tg_load_npy(job->arena, input.value, job->err);
+        samples[i] = (tg_sample){input.name, tg_tensor_view(values, job->err)};
+        explain_error(job, job->err->code, "the input \"%s\": ", input.name);
+    }
+    return samples;
+}
+
+static tg_tree *open_npy(request *job) {
+    tg_tensor *values = tg_load_npy(job->arena, job->path, job->err);
+    tg_tree *tree = tg_record(job->arena, job->err);
+    tg_tree_set(tree, "array", tg_parameter(job->arena, values, job->err), job->err);
+    return tree;
+}
+
+model open_model(request *job) {
+    model opened = {.samples = read_samples(job)};
+    const double start = seconds_now();
+    opened.kind = kind_of_file(job->path);
+    const tg_onnx_options onnx = {.samples = opened.samples, .sample_count = job->inputs.count};
+    if (opened.kind == FILE_ONNX)
+        opened.graph = keep_graph(job, tg_onnx_import(job->path, &onnx, job->err));
+    else if (opened.kind == FILE_NPY)
+        opened.tree = open_npy(job);
+    else
+        opened.tree = tg_load(job->arena, job->path, NULL, job->err);
+    opened.seconds = seconds_now() - start;
+    /* What a file asks of the library is no mistake on the command line. */
+    if (job->err->code == TG_ERROR_ARGUMENT &&
+        (opened.kind == FILE_ONNX || opened.kind == FILE_PIPELINE))
+        job->err->code = TG_ERROR_FORMAT;
+    if (job->resources.count && opened.kind != FILE_PIPELINE)
+        tg_fail(job->err, TG_ERROR_ARGUMENT, "--resource is for pipelines, and %s is none",
+                job->path);
+    return opened;
+}
+
+static void require_graph(request *job, const model *opened) {
+    if (!opened->graph)
+        tg_fail(job->err, TG_ERROR_ARGUMENT,
+                "%s holds tensors but no graph: give an ONNX file, a graph file or a pipeline",
+                job->path);
+}
+
+model open_graph(request *job) {
+    const model opened = open_model(job);
+    require_graph(job, &opened);
+    return opened;
+}
+
+void pass_on_unless_absent(request *job, const tg_error *err) {
+    if (err->code && err->code != TG_ERROR_NOT_FOUND)
+        tg_fail(job->err, err->code, "%s", err->message);
+}
