@@ -1,6 +1,6 @@
 #include "onnx/affine.h"
 
-#include "graph/trace.h"
+#include "onnx/importer.h"
 #include "tensor/format.h"
 
 /* The source of one part. */
@@ -131,6 +131,19 @@ static tg_tensor *make_part(const tgi_onnx_quantized *matrix, tg_quant quant, in
     return tensor;
 }
 
+typedef struct tgi_onnx_bound {
+    tgi_onnx_quantized matrix;
+    tg_weight weight;
+} tgi_onnx_bound;
+
+/* Of two that have the same codes. */
+static bool is_same(const tgi_onnx_quantized *a, const tgi_onnx_quantized *b) {
+    return a->scales.tensor == b->scales.tensor && a->zeros.tensor == b->zeros.tensor &&
+           a->codes.is_transposed == b->codes.is_transposed &&
+           a->codes.is_packed == b->codes.is_packed && a->k == b->k && a->block == b->block &&
+           a->bits == b->bits;
+}
+
 bool tgi_onnx_affine(const tgi_onnx_call *call, tg_var codes, const tgi_onnx_quantized *matrix,
                      tg_weight *weight) {
     tg_quant quant = {TG_QUANT_AFFINE, matrix->bits, TGI_MAX_GROUP};
@@ -139,10 +152,20 @@ bool tgi_onnx_affine(const tgi_onnx_call *call, tg_var codes, const tgi_onnx_qua
     if (quant.group_size < tgi_format_of(quant.mode)->smallest_group || !matrix->k ||
         !matrix->codes.rows || !tgi_onnx_ok(call))
         return false;
+    tgi_onnx_origin *origin = tgi_onnx_origin_of(call->scope->importer, codes);
+    if (origin && origin->bound && is_same(&origin->bound->matrix, matrix)) {
+        *weight = origin->bound->weight;
+        return true;
+    }
+    tgi_onnx_bound *bound = tgi_trace_alloc(call->trace, 1, sizeof *bound);
+    if (!origin || !bound)
+        return false;
+    origin->bound = bound;
     tg_var parts[TGI_MAX_PARTS];
     for (int part = 0; part < TGI_MAX_PARTS; part++)
         parts[part] = tgi_onnx_bind(call, codes, tgi_part_names[part],
                                     make_part(matrix, quant, part, &call->trace->error));
     *weight = (tg_weight){parts[TGI_CODES], parts[TGI_SCALES], parts[TGI_BIASES], quant};
+    *bound = (tgi_onnx_bound){*matrix, *weight};
     return true;
 }

@@ -1,6 +1,7 @@
 /* Convolutions, and the operator that sums patches into an image. */
 #include "ops/convolution.h"
 
+#include "onnx/quantization.h"
 #include "onnx/window.h"
 
 /* For each tap and place along the depth, its plane of x. Padding is one more plane there. */
@@ -46,6 +47,27 @@ static tg_var slide(const tgi_onnx_window *window, const tg_op *op, tg_dim group
         tgi_onnx_slide_node(op, pair, groups, tg_expand_dims(x, 2), tg_expand_dims(weight, 2)), 2);
 }
 
+/* If a Pad put zeros around `x`, gives what it padded, and leaves the zeros to the window. */
+static tg_var absorb_padding(tgi_onnx_window *window, tg_var x) {
+    const tgi_onnx_call *pad = tgi_onnx_made_by(window->call, x, "Pad");
+    if (!pad || strcmp(tgi_onnx_string(pad, "mode", "constant"), "constant") != 0 ||
+        !tg_is_none(tgi_onnx_input(pad, 3)))
+        return x;
+    const tgi_onnx_reals widths = tgi_onnx_constant_reals(tgi_onnx_input(pad, 1));
+    const tgi_onnx_reals fill = tgi_onnx_constant_reals(tgi_onnx_input(pad, 2));
+    const int rank = 2 + window->count;
+    bool fits = pad->opset >= 11 && widths.count == 2 * rank &&
+                (tg_is_none(tgi_onnx_input(pad, 2)) || (fill.count == 1 && fill.items[0] == 0));
+    for (int i = 0; fits && i < widths.count; i++)
+        fits = widths.items[i] >= 0 && widths.items[i] <= (i % rank < 2 ? 0 : INT16_MAX);
+    for (int i = 0; fits && i < window->count; i++) {
+        tgi_onnx_slide *own = &window->axes[i];
+        own->size = tg_var_dim(pad->inputs[0], 2 + i);
+        own->before = tg_dim_add(own->before, tg_dim_of((int64_t)widths.items[2 + i]));
+    }
+    return fits ? pad->inputs[0] : x;
+}
+
 static tg_var convolve(const tgi_onnx_call *call, tg_var x, tg_var weight, bool is_transposed) {
     const tg_shape image = tg_var_shape(x), filter = tg_var_shape(weight);
     const int64_t groups = tgi_onnx_integer(call, "group", 1);
@@ -57,6 +79,8 @@ static tg_var convolve(const tgi_onnx_call *call, tg_var x, tg_var weight, bool 
     tgi_onnx_window window;
     if (!tgi_onnx_window_read(&window, call, &image, filter.dims + 2, is_transposed))
         return tgi_failed_var(call->trace);
+    if (!is_transposed)
+        x = absorb_padding(&window, x);
     return slide(&window, is_transposed ? &tgi_op_convolution_transposed : &tgi_op_convolution,
                  tg_dim_of(groups), x, weight);
 }

@@ -17,7 +17,8 @@ typedef struct tgi_onnx_origin {
     const char *name;  /* of a weight */
     const char *field; /* set once that is known to belong to a layer */
     int uses;
-    tg_var replacement; /* for later readers */
+    tg_var replacement;                 /* for later readers */
+    const struct tgi_onnx_bound *bound; /* the last affine weight that was made of these codes */
 } tgi_onnx_origin;
 
 typedef struct tgi_onnx_importer {

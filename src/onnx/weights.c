@@ -1,6 +1,7 @@
 /* The tensors of a file, as the bindings of a graph. */
 #include "base/file.h"
 #include "onnx/importer.h"
+#include "onnx/quantization.h"
 
 tgi_onnx_origin *tgi_onnx_origin_of(tgi_onnx_importer *importer, tg_var var) {
     tg_trace *trace = importer->trace;
@@ -75,6 +76,9 @@ tg_var tgi_onnx_multiply(const tgi_onnx_call *call, tg_var x, tg_var matrix, boo
         matrix = tgi_var_at(call->trace, node->inputs[0]);
         is_transposed = !is_transposed;
     }
+    tg_weight quantized;
+    if (tg_var_rank(x) && tgi_onnx_dequantized_weight(call, matrix, is_transposed, &quantized))
+        return tg_project(x, quantized);
     /* A matrix that something else has read stays as it is, so that it is held once. */
     const tgi_onnx_origin *origin = stored_matrix(call, matrix);
     if (origin && !is_transposed && origin->uses == 1 && origin->stored &&
