@@ -7,7 +7,7 @@ if get_option('examples')
     dependencies: bench_deps)
   bench_programs = []
   foreach name : ['bert', 'limits', 'llama', 'lora', 'mlp', 'mlp_ggml', 'mlp_onnxruntime', 'onnx',
-    'resnet', 'train', 'tree']
+    'resnet', 'stream', 'train', 'tree']
     program = executable('bench_' + name, name + '.c',
       link_with: bench,
       dependencies: bench_deps)

@@ -12,6 +12,7 @@ import language_rows
 import onnx_rows
 import results
 import small_rows
+import stream_rows
 import training_rows
 import vision_rows
 from bench import Bench, Task, progress
@@ -37,6 +38,7 @@ TASKS = [
     *language_rows.format_tasks(),
     *language_rows.shape_tasks(),
     *onnx_rows.tasks(),
+    *stream_rows.tasks(),
 ]
 
 
@@ -69,7 +71,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     for option, meaning in PEER_OPTIONS.items():
         add(option, dest=option, type=existing_file, metavar="PATH", help=meaning)
-    groups = "main (the default), formats, shapes, onnx, or rows such as 9,avx2,formats/mxfp4"
+    groups = "main (the default), formats, shapes, onnx, stream, or rows such as 9,formats/mxfp4"
     add("--only", type=selection, default="main", metavar="ROWS", help=groups)
     add("--threads", type=positive, default=len(os.sched_getaffinity(0)), metavar="N")
     add("--rounds", type=positive, metavar="N", help="timings of each program (default: 3 to 11)")

@@ -44,7 +44,7 @@ class Row:
     @property
     def group(self) -> str:
         first = self.key.partition("/")[0]
-        return first if first in ("formats", "shapes", "onnx") else "main"
+        return first if first in ("formats", "shapes", "onnx", "stream") else "main"
 
 
 def load(path: Path) -> list[Row]:
