@@ -4,15 +4,23 @@
 typedef struct caller {
     tg_trace *trace;
     const tg_graph *graph;
-    tg_dim *sizes; /* by the called graph's expressions: what an input gave for a symbol */
+    const char *prefix; /* for the graph's names, or NULL */
+    tg_dim *sizes;      /* by the called graph's expressions: what an input gave for a symbol */
     bool *is_given;
 } caller;
+
+static const char *own_name(const caller *self, const char *name) {
+    const char *own = self->prefix ? tgi_pool_format(&self->trace->pool, &self->trace->error,
+                                                     "%s%s%s", self->prefix, *name ? "." : "", name)
+                                   : NULL;
+    return own ? own : name;
+}
 
 static tg_dim own_symbol(void *context, tg_dim symbol) {
     const caller *self = context;
     return self->is_given[tgi_dim_index(symbol)]
                ? self->sizes[tgi_dim_index(symbol)]
-               : tg_symbol(self->trace, tgi_dim_symbol_name(symbol));
+               : tg_symbol(self->trace, own_name(self, tgi_dim_symbol_name(symbol)));
 }
 
 static tg_dim own_dim(const caller *self, tg_dim dim) {
@@ -58,7 +66,8 @@ static bool translate_node(void *context, tg_trace *trace, int index, const tg_v
     const tg_op *op = node->op;
     if (op == &tgi_op_state) {
         const tg_fact *fact = &node->outputs[0].fact;
-        outputs[0] = tg_state(trace, fact->dtype, own_shape(self, fact->shape), "%s", node->name);
+        outputs[0] = tg_state(trace, fact->dtype, own_shape(self, fact->shape), "%s",
+                              own_name(self, node->name));
         return true;
     }
     if (op == &tgi_op_bind_size) {
@@ -75,6 +84,8 @@ static bool translate_node(void *context, tg_trace *trace, int index, const tg_v
         if (op->attrs[i].type == TG_ATTR_GRAPH)
             attrs[i].graph = own_subgraph(self, attrs[i].graph);
     }
+    if (self->prefix && tgi_trace_ok(trace))
+        trace->scopes.items[trace->scopes.count - 1] = own_name(self, node->name);
     tg_apply(trace, op, attrs, inputs, node->input_count, outputs, node->output_count);
     return true;
 }
@@ -124,8 +135,23 @@ static void add_guards(const caller *self) {
     }
 }
 
-void tg_call(tg_trace *trace, const tg_graph *graph, const tg_var *inputs, int input_count,
-             tg_var *outputs, int output_count) {
+static void keep_paths(const caller *self) {
+    const tgi_program *program = self->graph->program;
+    for (const tgi_path *entry = program->paths; entry < program->paths + program->path_count;
+         entry++)
+        if (program->nodes[entry->node].op == &tgi_op_param)
+            tgi_trace_add_path(
+                self->trace, own_name(self, entry->path),
+                tg_param(self->trace, self->graph->bindings[entry->node]).outlet.node);
+    /* So that the whole of the traced tree can still be bound again. */
+    const tg_var unread = tg_scalar(self->trace, TG_BOOL, 0);
+    for (int i = 0; i < program->unread_count; i++)
+        tgi_trace_add_path(self->trace, own_name(self, program->unread_paths[i]),
+                           unread.outlet.node);
+}
+
+void tgi_call_under(tg_trace *trace, const char *prefix, const tg_graph *graph,
+                    const tg_var *inputs, int input_count, tg_var *outputs, int output_count) {
     if (!graph || (input_count && !inputs) || (output_count && !outputs))
         tg_trace_fail(trace, TG_ERROR_ARGUMENT, "call", "the graph or a list of Vars is missing");
     if (input_count != tg_graph_input_count(graph) || output_count != tg_graph_output_count(graph))
@@ -134,7 +160,7 @@ void tg_call(tg_trace *trace, const tg_graph *graph, const tg_var *inputs, int i
                       tg_graph_input_count(graph), tg_graph_output_count(graph), input_count,
                       output_count);
     const size_t expressions = graph ? tgi_dims_count(graph->program->dims) : 0;
-    caller self = {trace, graph};
+    caller self = {trace, graph, prefix};
     self.sizes = tgi_trace_alloc(trace, expressions, sizeof *self.sizes);
     self.is_given = tgi_trace_alloc(trace, expressions, sizeof *self.is_given);
     tg_var *taken = tgi_new_vars(trace, input_count);
@@ -144,6 +170,13 @@ void tg_call(tg_trace *trace, const tg_graph *graph, const tg_var *inputs, int i
         check_sizes(&self, taken);
         run_translated(trace, &self, taken, outputs);
         add_guards(&self);
+        if (prefix)
+            keep_paths(&self);
     }
     tgi_fail_outputs(trace, outputs, output_count);
+}
+
+void tg_call(tg_trace *trace, const tg_graph *graph, const tg_var *inputs, int input_count,
+             tg_var *outputs, int output_count) {
+    tgi_call_under(trace, NULL, graph, inputs, input_count, outputs, output_count);
 }

@@ -46,6 +46,13 @@ void tgi_pull_back_through(tg_trace *trace, tgi_application application, const b
 void tgi_map_graph(tg_trace *trace, const tg_graph *graph, const tg_var *inputs, const bool *mapped,
                    tg_dim size, tg_var *outputs);
 
+/*
+ * As `tg_call`, but the graph's tensors keep their paths. Those, its state, its nodes and the
+ * symbols that no input gives are named "`prefix`.<name>", so that two graphs share none.
+ */
+void tgi_call_under(tg_trace *trace, const char *prefix, const tg_graph *graph,
+                    const tg_var *inputs, int input_count, tg_var *outputs, int output_count);
+
 /* A 1 in the form of `loss`, which must be one float. */
 tg_var tgi_loss_cotangent(tg_var loss);
 
