@@ -115,6 +115,15 @@ size_t tgi_folder_length(const char *path) {
     return slash ? (size_t)(slash - path) + 1 : 0;
 }
 
+char *tgi_absolute_path(tgi_pool *pool, const char *file, const char *path, tg_error *err) {
+    char current[4096] = "";
+    const bool is_relative = *path != '/' && *file != '/';
+    if (is_relative && !getcwd(current, sizeof current))
+        tgi_fail_errno("find the folder of", path, err);
+    return tgi_pool_format(pool, err, "%s%s%.*s%s", current, current[1] ? "/" : "",
+                           *path == '/' ? 0 : (int)tgi_folder_length(file), file, path);
+}
+
 size_t tgi_folder_find(tgi_pool *pool, const char *folder, const char *suffix, const char **name,
                        tg_error *err) {
     DIR *listing = opendir(folder);

@@ -27,6 +27,9 @@ bool tgi_has_suffix(const char *name, const char *suffix);
 /* The length of the folder that starts `path`, with its last slash; 0 if there is none. */
 size_t tgi_folder_length(const char *path);
 
+/* `path` as seen from the folder of `file`, which may be "", and made to start at the root. */
+char *tgi_absolute_path(tgi_pool *pool, const char *file, const char *path, tg_error *err);
+
 /* How many names in `folder` end in `suffix`, hidden ones aside. `*name` becomes one of them. */
 size_t tgi_folder_find(tgi_pool *pool, const char *folder, const char *suffix, const char **name,
                        tg_error *err);
