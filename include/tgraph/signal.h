@@ -41,5 +41,47 @@ typedef struct tg_mel_options {
 /** The logarithm of the power in each mel band: [batch, bands, frames] or [bands, frames]. */
 TG_API tg_var tg_log_mel(tg_var sound, const tg_mel_options *options);
 
+/* Pictures are [height, width, channels], as decoders give them, with or without a batch first. */
+
+typedef enum tg_filter {
+    TG_BILINEAR = 0,
+    TG_BICUBIC,
+} tg_filter;
+
+typedef struct tg_crop_options {
+    int64_t size[2]; /**< the height and width to keep, at the centre; both must fit */
+    /** Halves an odd margin downwards, as transformers does. torchvision rounds it to even. */
+    bool round_down;
+    void *reserved[4];
+} tg_crop_options;
+
+TG_API tg_var tg_crop(tg_var picture, const tg_crop_options *options);
+
+typedef struct tg_resize_options {
+    int64_t size[2]; /**< the new height and width */
+    int64_t shorter; /**< or else the new shorter side; the other keeps the ratio, rounded down */
+    tg_filter filter;
+    tg_crop_options crop; /**< optional; what it leaves out is never computed */
+    void *reserved[4];
+} tg_resize_options;
+
+/**
+ * Scales u8 or floats with antialiasing, as Pillow and torchvision do: across and then down, with
+ * u8 rounded after each. Sizes may be symbolic, and the new ones are at most 65536.
+ */
+TG_API tg_var tg_resize(tg_var picture, const tg_resize_options *options);
+
+typedef struct tg_picture_options {
+    /** `count` values each: one for every channel, or one for all. By default 0 and 1. */
+    const double *mean, *deviation;
+    int count;
+    double scale;       /**< comes first; default 1/255 for u8, and else 1 */
+    bool channels_last; /**< keeps the order of the axes */
+    void *reserved[4];
+} tg_picture_options;
+
+/** `(picture * scale - mean) / deviation` as f32 [batch, channels, height, width]. */
+TG_API tg_var tg_normalize_picture(tg_var picture, const tg_picture_options *options);
+
 TG_END_DECLS
 #endif
