@@ -264,7 +264,9 @@ static void read_modern(resizing *job) {
     if (tg_is_none(scales) == tg_is_none(sizes))
         tgi_onnx_fail(call, "it takes either scales or sizes");
     else if (tg_is_none(sizes))
-        take_scales(job, scales, tgi_onnx_constant_reals(scales));
+        take_scales(job, scales,
+                    job->mapping == ALIGN_CORNERS ? tgi_onnx_known_reals(call, scales)
+                                                  : tgi_onnx_constant_reals(scales));
     else
         take_sizes(job, sizes);
     if (job->mapping == CROP)
