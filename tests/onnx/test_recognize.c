@@ -307,6 +307,9 @@ static void causal_masks_become_positions(void **state) {
     const tg_var is_zero = tg_equal(tg_cast(is_below, TG_F32), tg_number(0));
     const tg_var bias = tg_where(is_zero, tg_number(-INFINITY), tg_number(0));
     assert_attention(mix(in, tg_add(bias, product(in)), false), "p");
+    in = heads_of(TG_F32, HEADS);
+    const tg_var all = tg_full(trace, TG_BOOL, TG_SHAPE(BATCH, 1, tokens(), keys()), true);
+    assert_attention(mix(in, tg_add(product(in), hiding(all, -FLT_MAX)), true), "");
     /* This one hides the past. */
     in = heads_of(TG_F32, HEADS);
     assert_attention(mix(in, tg_add(product(in), hiding(tg_not(causal(0)), -INFINITY)), true), "m");

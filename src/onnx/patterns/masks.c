@@ -73,9 +73,8 @@ static bool find_choice(const tgi_matcher *in, tg_outlet x, int depth, choice *f
     if (depth && only_repeats(in, x))
         return find_choice(in, node->inputs[0], depth - 1, found);
     if (depth && tgi_elementwise_id_of(node->op) != TGI_ELEMENTWISE_COUNT) {
-        int slot = 0;
-        while (slot + 1 < node->input_count && tgi_is_uniform(in, node->inputs[slot], &(double){0}))
-            slot++;
+        const int slot =
+            node->input_count == 2 && tgi_is_uniform(in, node->inputs[0], &(double){0});
         if (find_choice(in, node->inputs[slot], depth - 1, found) &&
             map_choice(in, node, slot, found))
             return true;
