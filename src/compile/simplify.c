@@ -46,20 +46,25 @@ static bool unflatten_projection(const simplifier *self, const tg_node *node, co
                                  tg_var *output) {
     (void)self;
     tg_trace *trace = inputs[0].trace;
-    const tg_node *project = made_by(inputs[0], &tgi_op_project);
+    const tg_node *sum = made_by(inputs[0], tgi_elementwise_op(TGI_ADD));
+    const tg_var flat = sum ? input_of(trace, sum, 0) : inputs[0];
+    const tg_node *project = made_by(flat, &tgi_op_project);
     const tg_node *flatten = project ? made_by(input_of(trace, project, 0), &tgi_op_reshape) : NULL;
-    if (!flatten || !tgi_var_fact(input_of(trace, flatten, 0))->shape.rank)
+    tg_shape shape = node->outputs[0].fact.shape;
+    if (!flatten || !shape.rank || (sum && tg_var_rank(input_of(trace, sum, 1)) > 1) ||
+        !tg_dim_equal(shape.dims[shape.rank - 1], tg_var_dim(flat, -1)) ||
+        !tg_dim_equal(tg_var_dim(inputs[0], -1), tg_var_dim(flat, -1)))
         return false;
-    tg_var operands[4] = {input_of(trace, flatten, 0)};
-    tg_shape shape = tg_var_shape(operands[0]);
-    const tg_dim width = shape.dims[shape.rank - 1];
-    shape.dims[shape.rank - 1] = tg_var_dim(inputs[0], -1);
-    if (!tg_dim_equal(width, tg_var_dim(input_of(trace, project, 0), -1)) ||
-        !tgi_shape_equal(&shape, &node->outputs[0].fact.shape))
+    shape.dims[shape.rank - 1] = tg_var_dim(input_of(trace, project, 0), -1);
+    const tg_var rows = input_of(trace, flatten, 0);
+    if (shape.rank <= tg_var_rank(flat) && !tgi_shape_equal(&shape, &tgi_var_fact(rows)->shape))
         return false;
+    tg_var operands[4] = {tg_reshape(rows, shape)};
     for (int i = 1; i < project->input_count; i++)
         operands[i] = input_of(trace, project, i);
     *output = tgi_apply(&tgi_op_project, project->attrs, operands, project->input_count);
+    if (sum)
+        *output = tg_add(*output, input_of(trace, sum, 1));
     return true;
 }
 

@@ -93,9 +93,8 @@ static void pack_band(void *context, int64_t band, int worker) {
     const int64_t depth = tgi_min(job->band_rows, job->k - top);
     char *buffer = job->buffers + worker * job->buffer_bytes;
     tg_error err = {0};
-    if (atomic_load(&job->failed) ||
-        !tgi_tensor_read_bytes(job->transpose, top * job->n * size, buffer, depth * job->n * size,
-                               &err)) {
+    if (atomic_load(&job->failed) || !tgi_tensor_read_bytes(job->transpose, top * job->n * size,
+                                                            buffer, depth * job->n * size, &err)) {
         fail(job, &err);
         return;
     }
@@ -132,8 +131,8 @@ static tgi_source *pack_weight(void *context, tg_error *err) {
     job->packed = tgi_heap_alloc(
         job->parts[0]->heap,
         sizeof(tgi_packed) + job->panels * tgi_panel_bytes(&job->format, job->k), err);
-    job->buffers = tgi_alloc_aligned(&device->allocator,
-                                     job->buffer_bytes * tgi_threads_count(threads), err);
+    job->buffers =
+        tgi_alloc_aligned(&device->allocator, job->buffer_bytes * tgi_threads_count(threads), err);
     if (job->packed && job->buffers) {
         *job->packed = (tgi_packed){.source = {.type = &packed_type, .references = 1},
                                     .format = job->format,
