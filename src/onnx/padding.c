@@ -31,9 +31,13 @@ static tg_var pad_with_value(tg_var x, int axis, tg_dim before, tg_dim after, tg
 
 /* The `length` elements from `start`, where `x` is continued past its ends. */
 static tg_var margin(tg_var x, int axis, tg_dim start, tg_dim length, pad_mode mode) {
-    const tg_dim size = tg_var_dim(x, axis);
+    /* Cutting out the elements that are read lets the padding stream. */
+    const tg_dim whole = tg_var_dim(x, axis);
+    const tg_dim size = mode == WRAP ? whole : tg_dim_min(whole, tg_dim_add(length, tg_dim_of(1)));
+    const tg_dim skipped = tg_dim_equal(start, whole) ? tg_dim_sub(whole, size) : tg_dim_of(0);
+    x = tg_narrow(x, axis, skipped, size);
     const tg_dim last = tg_dim_sub(size, tg_dim_of(1));
-    tg_var places = tgi_count_from(x.trace, start, length);
+    tg_var places = tgi_count_from(x.trace, tg_dim_sub(start, skipped), length);
     if (mode == EDGE) {
         places = tg_clip(places, tg_number(0), tg_dim_value(x.trace, last));
     } else if (mode == WRAP) {
