@@ -311,7 +311,7 @@ void tgi_stream_node(tgi_streamer *self) {
                                                   : tgi_stream_grows)(self, shape->dims[axis]);
     }
     tgi_stream_rule *rule = rule_of(node->op);
-    if (node->op == &tgi_op_iota && tgi_stream_mentions(self, node->attrs[0].dims.dims[0]))
+    if (node->op == &tgi_op_iota && tgi_stream_grows(self, node->attrs[0].dims.dims[0]))
         streams = true;
     const size_t checks = self->checks.count;
     if (streams && start.end && node->op != &tgi_op_concat)
