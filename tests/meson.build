@@ -1,4 +1,4 @@
-support = static_library('support', 'support/support.c', 'support/weights.c',
+support = static_library('support', 'support/reload.c', 'support/support.c', 'support/weights.c',
   dependencies: [internals_dep, cmocka])
 support_dep = declare_dependency(
   link_with: support,

@@ -1,6 +1,6 @@
 /* Matching trees to a graph's paths: new bindings, input defaults and fresh state. */
 #include "base/table.h"
-#include "graph/graph.h"
+#include "graph/paths.h"
 
 #include <tgraph/visit.h>
 
@@ -11,6 +11,41 @@ const char *tgi_path_below(const char *path, const char *name) {
     if (strncmp(path, name, length) != 0 || (path[length] && path[length] != '.'))
         return NULL;
     return path + length + (path[length] == '.');
+}
+
+const char *tgi_path_filled(tgi_pool *pool, const char *path, tg_error *err) {
+    if (*path && *path != '.' && path[strlen(path) - 1] != '.' && !strstr(path, ".."))
+        return path;
+    char *filled = tgi_pool_alloc(pool, strlen(path) + 1, 2, err);
+    for (char *to = filled, previous = '.'; to && previous; previous = *path++) {
+        if (previous == '.' && (*path == '.' || !*path))
+            *to++ = TGI_FILLER[0];
+        *to++ = *path;
+    }
+    return filled;
+}
+
+const char *tgi_path_in_tree(tgi_pool *pool, const tg_tree *tree, const char *path, tg_error *err) {
+    if (tg_tree_kind(tree, path) >= TG_ARRAY)
+        return path;
+    const char *filled = tgi_path_filled(pool, path, err);
+    while (filled && tg_tree_kind(tree, filled) == TG_RECORD)
+        filled = tgi_pool_format(pool, err, "%s." TGI_FILLER, filled);
+    return filled && tg_tree_kind(tree, filled) >= TG_ARRAY ? filled : path;
+}
+
+bool tgi_graph_add_unread(tg_graph *graph, const char *const *paths, int count, tg_error *err) {
+    tgi_program *program = graph->program;
+    const size_t old = (size_t)program->unread_count;
+    const char **all = tgi_pool_alloc(&program->pool, old + (size_t)count, sizeof *all, err);
+    for (size_t i = 0; all && i < old + (size_t)count; i++)
+        all[i] = i < old ? program->unread_paths[i]
+                         : tgi_pool_string(&program->pool, paths[i - old], err);
+    if (err->code)
+        return false;
+    program->unread_paths = all;
+    program->unread_count += count;
+    return true;
 }
 
 static bool check_admits(const tg_node *node, const char *name, const tg_tensor *tensor,
@@ -32,7 +67,11 @@ bool tgi_graph_match_tree(const tg_graph *graph, const char *name, const tg_tree
             continue;
         found = true;
         const tg_node *node = &program->nodes[entry->node];
-        const tg_tensor *tensor = tg_tree_tensor(tree, below, err);
+        tgi_pool pool = {.allocator = *tgi_graph_allocator(graph)};
+        const tg_tensor *tensor = tg_tree_tensor(tree, below, NULL);
+        if (!tensor)
+            tensor = tg_tree_tensor(tree, tgi_path_in_tree(&pool, tree, below, err), err);
+        tgi_pool_clear(&pool);
         if (!tensor)
             return tgi_error_prefix(err, "%s", entry->path);
         if (!check_admits(node, entry->path, tensor, err))
@@ -74,26 +113,17 @@ static bool is_param(const tg_graph *graph, int node) {
 }
 
 typedef struct traced_paths {
-    const tgi_program *program;
     const char *name;
+    const char **paths; /* as the tree has them: those that are read, then those that are not */
     tgi_table table;
     tg_error *err;
 } traced_paths;
-
-/* Numbers the paths that are read, and then those that are not. NULL for one of another tree. */
-static const char *traced_path(const traced_paths *traced, size_t index) {
-    const tgi_program *program = traced->program;
-    const size_t read = (size_t)program->path_count;
-    return tgi_path_below(index < read ? program->paths[index].path
-                                       : program->unread_paths[index - read],
-                          traced->name);
-}
 
 static tg_visit_action check_traced(void *context, const char *path, const tg_leaf *leaf) {
     const traced_paths *traced = context;
     const uint64_t hash = tgi_hash_string(0, path);
     for (size_t probe = 0, i = 0; tgi_table_next(&traced->table, hash, &probe, &i);)
-        if (!strcmp(traced_path(traced, i), path))
+        if (!strcmp(traced->paths[i], path))
             return TG_CONTINUE;
     if (leaf->tensor)
         tg_fail(traced->err, TG_ERROR_NOT_FOUND,
@@ -106,15 +136,21 @@ static tg_visit_action check_traced(void *context, const char *path, const tg_le
 static void refuse_new_paths(const tg_graph *graph, const char *name, const tg_tree *tree,
                              tg_error *err) {
     const tgi_program *program = graph->program;
-    traced_paths traced = {program, name, .err = err};
-    for (size_t i = 0; i < (size_t)program->path_count + (size_t)program->unread_count; i++) {
-        const char *path = traced_path(&traced, i);
-        if (path)
-            tgi_table_add(&traced.table, tgi_graph_allocator(graph), tgi_hash_string(0, path), i,
-                          err);
+    const size_t read = (size_t)program->path_count;
+    const size_t count = read + (size_t)program->unread_count;
+    tgi_pool pool = {.allocator = *tgi_graph_allocator(graph)};
+    traced_paths traced = {name, tgi_pool_alloc(&pool, count, sizeof(char *), err), .err = err};
+    for (size_t i = 0; traced.paths && i < count; i++) {
+        const char *path = tgi_path_below(
+            i < read ? program->paths[i].path : program->unread_paths[i - read], name);
+        if (!path)
+            continue;
+        traced.paths[i] = tgi_path_in_tree(&pool, tree, path, err);
+        tgi_table_add(&traced.table, &pool.allocator, tgi_hash_string(0, traced.paths[i]), i, err);
     }
     tg_visit(tree, &(tg_visitor){.leaf = check_traced, .context = &traced}, err);
-    tgi_table_free(&traced.table, tgi_graph_allocator(graph));
+    tgi_table_free(&traced.table, &pool.allocator);
+    tgi_pool_clear(&pool);
 }
 
 tg_graph *tg_graph_rebind(const tg_graph *graph, const char *name, const tg_tree *tree,

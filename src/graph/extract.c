@@ -152,13 +152,14 @@ static void add_nodes(extractor *self) {
     program->inputs = tgi_pool_alloc(&program->pool, input_count, sizeof(tg_port), self->err);
     for (size_t i = 0; self->wanted->captures && i < captures && !self->err->code; i++) {
         const tg_outlet outlet = self->wanted->captures->items[i];
+        const tg_fact *fact = &record_at(self, outlet.node)->node.outputs[outlet.slot].fact;
+        /* Not its value: the body may be given another constant, and does not hold this one. */
+        const tg_node_output output = {{fact->dtype, fact->shape, .batched = fact->batched}};
         char name[32];
         snprintf(name, sizeof name, "%zu", i);
-        add_node(self,
-                 &(tg_node){.op = &tgi_op_input,
-                            .name = name,
-                            .outputs = &record_at(self, outlet.node)->node.outputs[outlet.slot],
-                            .output_count = 1});
+        add_node(
+            self,
+            &(tg_node){.op = &tgi_op_input, .name = name, .outputs = &output, .output_count = 1});
     }
     for (size_t i = 0; i < self->order.count && !self->err->code; i++)
         add_node(self, &self->order.items[i]->node);

@@ -4,6 +4,7 @@ core_sources += files(
   'body.c',
   'compare.c',
   'dim.c',
+  'escape.c',
   'expression.c',
   'extract.c',
   'fact.c',
@@ -11,6 +12,7 @@ core_sources += files(
   'metadata.c',
   'ports.c',
   'print.c',
+  'print_json.c',
   'rewrite.c',
   'trace.c',
 )

@@ -1,4 +1,5 @@
 /* Graphs as text and as DOT. Names come from files, so they are escaped to stay plain text. */
+#include "graph/escape.h"
 #include "graph/graph.h"
 
 #include <inttypes.h>
@@ -12,16 +13,7 @@ typedef struct printer {
 } printer;
 
 static void put_escaped(const printer *out, const char *text) {
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-        if (*c < ' ' || *c == 0x7f)
-            fprintf(out->file, out->dot ? "\\\\x%02x" : "\\x%02x", *c);
-        else if (out->dot && *c == '&')
-            fputs("&amp;", out->file);
-        else if (out->dot && (*c == '"' || *c == '\\'))
-            fprintf(out->file, "\\%c", *c);
-        else
-            fputc(*c, out->file);
-    }
+    tgi_put_escaped(out->file, text, out->dot ? TGI_IN_DOT : TGI_IN_LISTING);
 }
 
 void tgi_write_guard(tgi_writer *writer, const tgi_guard *guard) {

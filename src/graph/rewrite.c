@@ -1,4 +1,5 @@
 /* Every change to a program traces it again, so facts and successors cannot go stale. */
+#include "graph/paths.h"
 #include "graph/trace.h"
 
 static tg_var var_of(tg_var *const *vars, tg_outlet outlet) {
@@ -108,15 +109,6 @@ tg_graph *tgi_rewrite(const tg_graph *graph, const tgi_rewriting *rewriting, tg_
     return rewritten;
 }
 
-static bool copy_unread_paths(tgi_program *to, const tgi_program *from, tg_error *err) {
-    to->unread_paths = tgi_pool_alloc(&to->pool, (size_t)from->unread_count, sizeof(char *), err);
-    for (to->unread_count = 0; !err->code && to->unread_count < from->unread_count;
-         to->unread_count++)
-        to->unread_paths[to->unread_count] =
-            tgi_pool_string(&to->pool, from->unread_paths[to->unread_count], err);
-    return !err->code;
-}
-
 tg_graph *tg_graph_with_output(const tg_graph *graph, const char *name, tg_outlet outlet,
                                tg_error *err) {
     TGI_ENTER(err, NULL);
@@ -129,7 +121,8 @@ tg_graph *tg_graph_with_output(const tg_graph *graph, const char *name, tg_outle
     }
     tg_graph *extended =
         tgi_rewrite(graph, &(tgi_rewriting){.added_output = &(tg_port){name, outlet}}, err);
-    if (extended && copy_unread_paths(extended->program, graph->program, err))
+    if (extended && tgi_graph_add_unread(extended, graph->program->unread_paths,
+                                         graph->program->unread_count, err))
         return extended;
     tg_graph_free(extended);
     return NULL;

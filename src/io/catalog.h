@@ -20,6 +20,7 @@ typedef struct tgi_catalog {
     tgi_pool pool;   /* owns the strings */
     TGI_ARRAY(tgi_entry) entries;
     const char *structure; /* the JSON that `tg_save` wrote, if any */
+    bool is_graph;         /* a file from `tg_graph_save` is among them */
 } tgi_catalog;
 
 tgi_catalog tgi_catalog_in(tg_arena *arena);

@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "io/gguf.h"
+#include "io/graph_format.h"
 #include "io/names.h"
 #include "io/source.h"
 #include "io/structure.h"
@@ -199,8 +200,9 @@ static tg_tree *finish(tgi_catalog *catalog, const char *what, const char *confi
                        tg_error *err) {
     tg_tree *tree = NULL;
     if (!err->code) {
-        tree = catalog->structure ? tgi_tree_from_structure(catalog, err)
-                                  : tgi_tree_from_names(catalog, config_path, err);
+        tree = catalog->is_graph    ? tgi_tree_from_program(catalog, err)
+               : catalog->structure ? tgi_tree_from_structure(catalog, err)
+                                    : tgi_tree_from_names(catalog, config_path, err);
         tgi_error_prefix(err, "%s", what);
     }
     tgi_catalog_free(catalog);

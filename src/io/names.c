@@ -1,5 +1,6 @@
 #include "io/names.h"
 
+#include "graph/paths.h"
 #include "io/mlx_config.h"
 
 #include <stdio.h>
@@ -7,8 +8,8 @@
 
 #define DIGITS "0123456789"
 
-/* Stands for a segment that is empty or missing. */
-#define FILLER "_"
+/* Of a leaf whose new name leads to others again. Each takes a sort. */
+enum { MAX_RENAMINGS = 4 };
 
 typedef struct builder {
     tg_arena *arena;
@@ -50,20 +51,6 @@ static int compare_entries(const void *first, const void *second) {
     }
 }
 
-static bool has_empty_segment(const char *name) {
-    return !*name || *name == '.' || name[strlen(name) - 1] == '.' || strstr(name, "..");
-}
-
-static const char *fill_empty_segments(tgi_pool *pool, const char *name, tg_error *err) {
-    char *filled = tgi_pool_alloc(pool, strlen(name) + 1, 2, err);
-    for (char *to = filled, previous = '.'; to && previous; previous = *name++) {
-        if (previous == '.' && (*name == '.' || !*name))
-            *to++ = FILLER[0];
-        *to++ = *name;
-    }
-    return filled;
-}
-
 /* Whether `name` is `parent` or lies below it. */
 static bool lies_within(const char *name, const char *parent) {
     const size_t length = strlen(parent);
@@ -75,19 +62,18 @@ static bool arrange(tgi_catalog *catalog, tg_error *err) {
     tgi_entry *entries = catalog->entries.items;
     const size_t count = catalog->entries.count;
     for (size_t i = 0; i < count; i++)
-        if (has_empty_segment(entries[i].name))
-            entries[i].name = fill_empty_segments(&catalog->pool, entries[i].name, err);
-    for (bool may_rename = true; count && !err->code; may_rename = false) {
+        entries[i].name = tgi_path_filled(&catalog->pool, entries[i].name, err);
+    for (int round = 0; count && !err->code; round++) {
         qsort(entries, count, sizeof *entries, compare_entries);
         bool renamed = false;
         for (size_t i = 0; i + 1 < count && !err->code; i++) {
             const char *name = entries[i].name;
             if (!lies_within(entries[i + 1].name, name))
                 continue;
-            if (!may_rename || !strcmp(entries[i + 1].name, name))
+            if (round == MAX_RENAMINGS || !strcmp(entries[i + 1].name, name))
                 return tg_fail(err, TG_ERROR_FORMAT, "two %s would have the path %s",
                                entries[i].tensor ? "tensors" : "fields", name);
-            entries[i].name = tgi_pool_format(&catalog->pool, err, "%s." FILLER, name);
+            entries[i].name = tgi_pool_format(&catalog->pool, err, "%s." TGI_FILLER, name);
             renamed = true;
         }
         if (!renamed)

@@ -1,15 +1,17 @@
 /* Quantizing tensors and trees. Dense weights pass through a small buffer, and are never held. */
-#include "tensor/format.h"
-#include "tensor/tensor.h"
+#include "io/quantize.h"
+
 #include "tree/tree.h"
 
 #include <tgraph/quantize.h>
 #include <tgraph/visit.h>
 
+#include <math.h>
+
 /* In weights. Both are whole blocks. A read suits a file, and a tile stays in the L1 cache. */
 enum { READ_LENGTH = 64 << 10, TILE_LENGTH = 2 << 10 };
 
-static bool resolve(tg_quant *quant, tg_error *err) {
+bool tgi_quantize_resolve(tg_quant *quant, tg_error *err) {
     return tgi_quant_resolve(quant, err) &&
            (tgi_format_of(quant->mode)->encode ||
             tg_fail(err, TG_ERROR_UNSUPPORTED,
@@ -26,7 +28,7 @@ static bool divides(const tg_view *info, tg_quant quant) {
     return info->rank > 0 && info->shape[info->rank - 1] % quant.group_size == 0;
 }
 
-static bool check_weight(const tg_view *info, tg_quant quant, tg_error *err) {
+bool tgi_quantize_check(const tg_view *info, tg_quant quant, tg_error *err) {
     if (!tg_dtype_is_float(info->dtype))
         return tg_fail(err, TG_ERROR_SHAPE, "%s is not of a float dtype", tgi_view_name(info).text);
     return divides(info, quant) ||
@@ -34,9 +36,26 @@ static bool check_weight(const tg_view *info, tg_quant quant, tg_error *err) {
                    tgi_view_name(info).text, quant.group_size);
 }
 
+typedef struct squares {
+    double change, weight;
+} squares;
+
+static void measure(tg_quant quant, const float *tile, void *const *parts, tg_dtype scale_dtype,
+                    int64_t length, squares *sums) {
+    float decoded[TILE_LENGTH];
+    tgi_quant_decode(quant, parts[0], parts[1], parts[2], scale_dtype, decoded, length);
+    squares own = *sums;
+    for (int64_t i = 0; i < length; i++) {
+        const double change = (double)decoded[i] - tile[i];
+        own.change += change * change;
+        own.weight += (double)tile[i] * tile[i];
+    }
+    *sums = own;
+}
+
 /* Encodes the `count` weights in `raw`, which start at weight number `first`. */
 static bool encode_piece(tg_quant quant, const char *raw, tg_dtype dtype, int64_t first,
-                         int64_t count, tg_tensor *const *parts, tg_error *err) {
+                         int64_t count, tg_tensor *const *parts, squares *sums, tg_error *err) {
     const tg_dtype scale_dtype = scale_dtype_for(dtype);
     for (int64_t done = 0; done < count; done += TILE_LENGTH) {
         float tile[TILE_LENGTH];
@@ -50,12 +69,14 @@ static bool encode_piece(tg_quant quant, const char *raw, tg_dtype dtype, int64_
             return tg_fail(err, TG_ERROR_ARGUMENT,
                            "it holds a NaN, an infinity, or a range too wide for %s",
                            quant.mode ? tg_quant_mode_name(quant.mode) : "f32");
+        if (sums)
+            measure(quant, tile, to, scale_dtype, length, sums);
     }
     return true;
 }
 
-static bool encode(tg_arena *arena, const tg_tensor *weight, tg_quant quant, tg_tensor **parts,
-                   tg_error *err) {
+bool tgi_quantize_weight(tg_arena *arena, const tg_tensor *weight, tg_quant quant,
+                         tg_tensor **parts, double *relative_error, tg_error *err) {
     tgi_heap *heap = tgi_arena_heap(arena);
     const tg_dtype dtype = weight->info.dtype;
     for (int part = 0; part < tgi_quant_part_count(quant); part++) {
@@ -67,12 +88,16 @@ static bool encode(tg_arena *arena, const tg_tensor *weight, tg_quant quant, tg_
     }
     const int64_t count = tgi_view_count(&weight->info);
     const size_t size = tg_dtype_size(dtype);
+    squares sums = {0};
     char *raw = tgi_heap_alloc(heap, (size_t)tgi_min(count, READ_LENGTH) * size, err);
     for (int64_t done = 0; done < count && !err->code; done += READ_LENGTH) {
         const int64_t length = tgi_min(READ_LENGTH, count - done);
         if (tgi_tensor_read_bytes(weight, (size_t)done * size, raw, (size_t)length * size, err))
-            encode_piece(quant, raw, dtype, done, length, parts, err);
+            encode_piece(quant, raw, dtype, done, length, parts, relative_error ? &sums : NULL,
+                         err);
     }
+    if (relative_error)
+        *relative_error = sums.weight > 0 ? sqrt(sums.change / sums.weight) : 0;
     tgi_heap_free(raw);
     return !err->code;
 }
@@ -91,8 +116,8 @@ tg_quantized *tg_quantize_tensor(tg_arena *arena, const tg_tensor *weight, tg_qu
     if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(weight, err))
         return NULL;
     tg_tensor *parts[TGI_MAX_PARTS] = {0};
-    if (!resolve(&quant, err) || !check_weight(&weight->info, quant, err) ||
-        !encode(arena, weight, quant, parts, err)) {
+    if (!tgi_quantize_resolve(&quant, err) || !tgi_quantize_check(&weight->info, quant, err) ||
+        !tgi_quantize_weight(arena, weight, quant, parts, NULL, err)) {
         tgi_error_prefix(err, "cannot quantize the tensor");
         return NULL;
     }
@@ -190,7 +215,7 @@ static tg_visit_action survey_leaf(void *context, const char *path, const tg_lea
 static void settle(survey *s, fate *its, const tg_view *info) {
     if (!its->selected_at || (!its->kept_at && divides(info, s->quant)))
         return;
-    if (s->selection.pattern && check_weight(info, s->quant, s->err) && its->kept_at) {
+    if (s->selection.pattern && tgi_quantize_check(info, s->quant, s->err) && its->kept_at) {
         if (!strcmp(its->kept_at, its->selected_at))
             tg_fail(s->err, TG_ERROR_ARGUMENT, "its layer has a field scales, biases or quant");
         else
@@ -204,7 +229,7 @@ static void settle(survey *s, fate *its, const tg_view *info) {
 tg_tree *tg_quantize(tg_arena *arena, const tg_tree *tree, const char *pattern, tg_quant quant,
                      tg_error *err) {
     TGI_ENTER(err, NULL);
-    if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(tree, err) || !resolve(&quant, err))
+    if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(tree, err) || !tgi_quantize_resolve(&quant, err))
         return NULL;
     survey s = {.tree = tgi_rebuild(arena, tree, NULL, err),
                 .quant = quant,
@@ -221,8 +246,8 @@ tg_tree *tg_quantize(tg_arena *arena, const tg_tree *tree, const char *pattern, 
         fate *its = &s.fates.items[next.tensor];
         if (!its->selected_at)
             continue;
-        if (its->parts[TGI_CODES] ||
-            encode(arena, s.ties.tensors.items[next.tensor], quant, its->parts, err))
+        if (its->parts[TGI_CODES] || tgi_quantize_weight(arena, s.ties.tensors.items[next.tensor],
+                                                         quant, its->parts, NULL, err))
             set_parts(arena, next.layer, its->parts, quant, err);
         tgi_error_prefix(err, "cannot quantize %.300s", its->selected_at);
     }

@@ -88,6 +88,13 @@ static tgi_json *read_header(tgi_catalog *catalog, tgi_source *source, size_t le
     return header;
 }
 
+static bool check_version(const char *version, const char *known, const char *file, tg_error *err) {
+    return !version || !strcmp(version, known) ||
+           tg_fail(err, TG_ERROR_UNSUPPORTED,
+                   "%s has format version %s, which needs a later libtgraph than %s", file, version,
+                   tg_version());
+}
+
 static bool read_metadata(tgi_catalog *catalog, const tgi_json *metadata, const char *file,
                           tg_error *err) {
     const tgi_json_type type = tgi_json_type_of(metadata);
@@ -98,10 +105,11 @@ static bool read_metadata(tgi_catalog *catalog, const tgi_json *metadata, const 
         return tg_fail(err, TG_ERROR_FORMAT, "%s: the metadata must map strings to strings", file);
     const char *version = tgi_json_string(tgi_json_get(metadata, TGI_VERSION_KEY));
     const char *structure = tgi_json_string(tgi_json_get(metadata, TGI_STRUCTURE_KEY));
-    if (version && strcmp(version, TGI_FILE_VERSION) != 0)
-        return tg_fail(err, TG_ERROR_UNSUPPORTED,
-                       "%s has format version %s, which needs a later libtgraph than %s", file,
-                       version, tg_version());
+    const char *graph_version = tgi_json_string(tgi_json_get(metadata, TGI_GRAPH_KEY));
+    catalog->is_graph = catalog->is_graph || graph_version;
+    if (!check_version(version, TGI_FILE_VERSION, file, err) ||
+        !check_version(graph_version, TGI_GRAPH_VERSION, file, err))
+        return false;
     if (!version != !structure)
         return tg_fail(err, TG_ERROR_FORMAT, "%s: the metadata lacks %s", file,
                        version ? TGI_STRUCTURE_KEY : TGI_VERSION_KEY);

@@ -36,14 +36,12 @@ static void describe_tensor(tgi_json_text *header, const tgi_entry *entry, int64
 }
 
 /* Returns the size of the data. What `tg_load` would refuse is refused here. */
-static int64_t make_header(tgi_json_text *header, const tgi_json_text *structure,
+static int64_t make_header(tgi_json_text *header, const tgi_json_text *metadata,
                            const tgi_entry *entries, size_t count, tg_error *err) {
     /* transformers refuses metadata that does not name a framework. */
-    tgi_json_append(header, err,
-                    "{\"" TGI_METADATA_KEY "\":{\"format\":\"pt\",\"" TGI_VERSION_KEY
-                    "\":\"" TGI_FILE_VERSION "\",\"" TGI_STRUCTURE_KEY "\":");
-    tgi_json_append_string(header, structure->bytes.items, structure->bytes.count, err);
-    tgi_json_append(header, err, "}");
+    tgi_json_append(header, err, "{\"" TGI_METADATA_KEY "\":{\"format\":\"pt\",%.*s}",
+                    (int)tgi_min((int64_t)metadata->bytes.count, TGI_MAX_HEADER_BYTES),
+                    metadata->bytes.items);
     int64_t offset = 0;
     for (size_t i = 0; i < count && !err->code; i++)
         describe_tensor(header, &entries[i], &offset, err);
@@ -51,7 +49,6 @@ static int64_t make_header(tgi_json_text *header, const tgi_json_text *structure
     if (header->bytes.count > TGI_MAX_HEADER_BYTES)
         tg_fail(err, TG_ERROR_LIMIT, "the header would have %zu bytes; the limit is %d",
                 header->bytes.count, TGI_MAX_HEADER_BYTES);
-    tgi_json_check_bound(structure->bytes.items, structure->bytes.count, "the structure", err);
     tgi_json_check_bound(header->bytes.items, header->bytes.count, "the header", err);
     return offset;
 }
@@ -74,15 +71,16 @@ static void write_data(tgi_replacement *file, const tgi_entry *entries, size_t c
     tgi_replacement_write(file, buffer, held, err);
 }
 
-static void save(tg_arena *scratch, const tg_tree *tree, const char *path, tg_error *err) {
-    tgi_catalog catalog = tgi_catalog_in(scratch);
-    const tg_allocator *allocator = &catalog.pool.allocator;
-    tgi_json_text structure = {*allocator};
+void tgi_safetensors_save(tgi_catalog *catalog, const tgi_json_text *metadata, const char *path,
+                          tg_error *err) {
+    const tg_allocator *allocator = &catalog->pool.allocator;
+    const size_t count = catalog->entries.count;
+    /* Else saving a model over its own file would leave one that no reader of GGUF opens. */
+    if (tgi_has_suffix(path, ".gguf"))
+        tg_fail(err, TG_ERROR_ARGUMENT, "the library writes safetensors, not GGUF");
     tgi_json_text header = {*allocator};
-    /* Copying refuses what loading could not rebuild, such as two struct fields of one name. */
-    tgi_structure_write(tgi_rebuild(scratch, tree, NULL, err), &structure, &catalog, err);
-    const tgi_entry *entries = in_file_order(&catalog, err);
-    const int64_t data_size = make_header(&header, &structure, entries, catalog.entries.count, err);
+    const tgi_entry *entries = in_file_order(catalog, err);
+    const int64_t data_size = make_header(&header, metadata, entries, count, err);
     const size_t capacity = (size_t)tgi_min(data_size, BUFFER_BYTES);
     char *buffer = tgi_realloc(allocator, NULL, capacity, err);
     tgi_error_prefix(err, "cannot save %s", path);
@@ -92,12 +90,26 @@ static void save(tg_arena *scratch, const tg_tree *tree, const char *path, tg_er
     tgi_replacement_start(&file, path, err);
     tgi_replacement_write(&file, &length, sizeof length, err);
     tgi_replacement_write(&file, header.bytes.items, header.bytes.count, err);
-    write_data(&file, entries, catalog.entries.count, buffer, capacity, err);
+    write_data(&file, entries, count, buffer, capacity, err);
     tgi_replacement_finish(&file, err);
-
     tgi_free(allocator, buffer);
     tgi_free(allocator, header.bytes.items);
+}
+
+static void save(tg_arena *scratch, const tg_tree *tree, const char *path, tg_error *err) {
+    tgi_catalog catalog = tgi_catalog_in(scratch);
+    const tg_allocator *allocator = &catalog.pool.allocator;
+    tgi_json_text structure = {*allocator};
+    tgi_json_text metadata = {*allocator};
+    /* Copying refuses what loading could not rebuild, such as two struct fields of one name. */
+    tgi_structure_write(tgi_rebuild(scratch, tree, NULL, err), &structure, &catalog, err);
+    tgi_json_check_bound(structure.bytes.items, structure.bytes.count, "the structure", err);
+    tgi_json_append(&metadata, err,
+                    "\"" TGI_VERSION_KEY "\":\"" TGI_FILE_VERSION "\",\"" TGI_STRUCTURE_KEY "\":");
+    tgi_json_append_string(&metadata, structure.bytes.items, structure.bytes.count, err);
     tgi_free(allocator, structure.bytes.items);
+    tgi_safetensors_save(&catalog, &metadata, path, err);
+    tgi_free(allocator, metadata.bytes.items);
     tgi_catalog_free(&catalog);
 }
 
@@ -105,10 +117,6 @@ bool tg_save(const tg_tree *tree, const char *path, tg_error *err) {
     TGI_ENTER(err, false);
     if (!TGI_REQUIRE(tree, err) || !TGI_REQUIRE(path, err))
         return false;
-    /* Else saving a model over its own file would leave one that no reader of GGUF opens. */
-    if (tgi_has_suffix(path, ".gguf"))
-        return tg_fail(err, TG_ERROR_ARGUMENT,
-                       "cannot save %s: tg_save writes safetensors, not GGUF", path);
     tg_arena *scratch = tg_arena_new(&(tg_arena_options){tgi_tree_allocator(tree)}, err);
     if (scratch)
         save(scratch, tree, path, err);

@@ -3,6 +3,7 @@
 #include "compile/schedule.h"
 #include "compile/verify.h"
 #include "graph/workbench.h"
+#include "support/reload.h"
 
 #include <stdlib.h>
 
@@ -134,6 +135,30 @@ static void plans_agree_with_the_reference_and_stay_in_their_reserve(void **stat
     current_seed = 0;
 }
 
+static void a_file_gives_the_same_graph_and_results(void **state) {
+    (void)state;
+    const tg_symbol_size *sizes = TG_SIZES({"batch", 2}, {"tokens", 3}, {"length", 3});
+    for (current_seed = first_seed; current_seed < first_seed + seed_count; current_seed++) {
+        const tg_graph *graph = graph_of_seed((tg_allocator){0});
+        if (current_seed % 2)
+            graph = keep_graph(
+                random_transformed_graph(arena, current_seed, false, (tg_allocator){0}, &err));
+        const tg_graph *loaded = keep_graph(reloaded(graph, NULL));
+        verify_graph(loaded);
+        tg_runner *runners[] = {runner_for(graph), runner_for(loaded)};
+        const tg_flat states[] = {run_twice(runners[0], graph, sizes),
+                                  run_twice(runners[1], loaded, sizes)};
+        for (int i = 0; i < tg_graph_output_count(graph); i++)
+            compare(tg_get_output_at(runners[1], i, &err), tg_get_output_at(runners[0], i, &err),
+                    true);
+        assert_int_equal(states[0].count, states[1].count);
+        for (size_t i = 0; i < states[0].count && i < states[1].count; i++)
+            compare(tg_tensor_view(states[1].leaves[i].tensor, &err),
+                    tg_tensor_view(states[0].leaves[i].tensor, &err), true);
+    }
+    current_seed = 0;
+}
+
 static void transforms_agree_with_the_reference_and_with_other_spellings(void **state) {
     (void)state;
     static const int64_t sizes[][2] = {{2, 3}, {0, 2}, {1, 0}};
@@ -206,6 +231,7 @@ int main(int argc, char **argv) {
         seeded_test(every_pass_leaves_a_sound_graph),
         seeded_test(plans_agree_with_the_reference_and_stay_in_their_reserve),
         seeded_test(transforms_agree_with_the_reference_and_with_other_spellings),
+        seeded_test(a_file_gives_the_same_graph_and_results),
         seeded_test(each_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

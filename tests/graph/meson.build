@@ -2,4 +2,5 @@
 workbench_dep = declare_dependency(
   link_with: static_library('workbench', 'workbench.c', dependencies: support_dep))
 extra_deps += workbench_dep
-programs += ['cond', 'custom', 'dim', 'graph']
+extra_deps += declare_dependency(compile_args: '-DSAMPLES="@0@"'.format(meson.current_source_dir()))
+programs += ['cond', 'custom', 'dim', 'file', 'graph']

@@ -1,5 +1,6 @@
 /* Each transform, on every op. */
 #include "cases.h"
+#include "support/reload.h"
 
 #include <math.h>
 #include <string.h>
@@ -247,9 +248,45 @@ static void the_cases_use_every_op(void **state) {
             fail_msg("no case uses %s", tg_op_at(i)->name);
 }
 
+static tg_runner *run_once(const tg_graph *graph, const traced_case *traced) {
+    tg_error err = {0};
+    tg_plan *plan = tg_compile(graph, NULL, &err);
+    tg_runner *runner = tg_runner_new(plan, NULL, &err);
+    tg_plan_free(plan);
+    for (int i = 0; i < traced->count; i++)
+        tg_set_input_at(runner, i, traced->values[i], &err);
+    tg_run(runner, &err);
+    assert_ok(&err);
+    return runner;
+}
+
+static void a_file_gives_the_same_graph_and_results(void **state) {
+    (void)state;
+    op_case own;
+    for (size_t i = 0; case_at(i, &own); i++) {
+        begin_symbolic_trace();
+        const traced_case traced = trace_case(&own);
+        tg_output(trace, "y", traced.y);
+        if (!own.has_no_gradient)
+            tg_output(trace, "gradients", next_order(&traced, weighed_sum(traced.y, 1)));
+        tg_graph *graph = finish(&own);
+        tg_graph *loaded = reloaded(graph, NULL);
+        tg_runner *runners[] = {run_once(graph, &traced), run_once(loaded, &traced)};
+        for (int j = 0; j < tg_graph_output_count(graph); j++)
+            assert_same_bits(tg_get_output_at(runners[1], j, NULL),
+                             tg_get_output_at(runners[0], j, NULL));
+        tg_runner_free(runners[0]);
+        tg_runner_free(runners[1]);
+        tg_graph_free(loaded);
+        tg_graph_free(graph);
+        end_trace();
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_cases_use_every_op),
+        cmocka_unit_test(a_file_gives_the_same_graph_and_results),
         cmocka_unit_test(gradients_of_two_orders_match_finite_differences),
         cmocka_unit_test(a_missing_gradient_is_an_error),
         cmocka_unit_test(forward_mode_is_the_transpose),

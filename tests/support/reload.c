@@ -1,0 +1,37 @@
+#include "support/reload.h"
+
+#include "base/file.h"
+
+#include <string.h>
+
+char *saved_bytes(tg_arena *owner, const tg_graph *graph, size_t *size) {
+    tg_error error = {0};
+    const char *path = scratch_path("saved.tgraph");
+    tg_graph_save(graph, path, NULL, &error);
+    char *bytes = tgi_file_read_all(&(tg_allocator){0}, path, SIZE_MAX / 2, size, &error);
+    assert_ok(&error);
+    const tg_view kept = tg_tensor_view(
+        tg_tensor_mutable(owner, TG_VIEW(bytes, TG_U8, (int64_t)*size), &error), &error);
+    tgi_free(&(tg_allocator){0}, bytes);
+    assert_ok(&error);
+    return kept.data;
+}
+
+tg_graph *reloaded(const tg_graph *graph, const tg_graph_load_options *options) {
+    tg_error error = {0};
+    tg_arena *scratch = tg_arena_new(NULL, &error);
+    size_t sizes[2] = {0};
+    const char *first = saved_bytes(scratch, graph, &sizes[0]);
+    tg_graph *loaded = tg_graph_load(scratch_path("saved.tgraph"), options, &error);
+    assert_ok(&error);
+    assert_true(tg_graph_equal(graph, loaded));
+    for (int i = 0; i < tg_graph_node_count(graph); i++) {
+        assert_string_equal(tg_graph_node(loaded, i)->name, tg_graph_node(graph, i)->name);
+        assert_int_equal(!tg_graph_binding(loaded, i), !tg_graph_binding(graph, i));
+    }
+    const char *second = saved_bytes(scratch, loaded, &sizes[1]);
+    assert_int_equal(sizes[0], sizes[1]);
+    assert_memory_equal(first, second, sizes[0]);
+    tg_arena_free(scratch);
+    return loaded;
+}
