@@ -97,7 +97,9 @@ static void names_that_form_no_tree_are_filled_in(void **state) {
     assert_string_equal(describe(tree), "{_:{_:parameter z:parameter } a:{_:parameter b:parameter "
                                         "} a*|b:parameter x:{_:{y:parameter } } }");
     assert_memory_equal(values_at(tree, "a._").data, "\0\1\2\3", 4);
-    const char *clashes[] = {"a a._", "a. a._", "a a._.b"};
+    assert_string_equal(describe(load_tensors(*state, "a a._.b")),
+                        "{a:{_:{_:parameter b:parameter } } }");
+    const char *clashes[] = {"a a._", "a. a._"};
     tg_error err = {0};
     for (size_t i = 0; i < COUNT(clashes); i++) {
         assert_null(tg_load(*state, write_tensors("clash", clashes[i]), NULL, &err));
