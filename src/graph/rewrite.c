@@ -1,21 +1,8 @@
 /* Every change to a program traces it again, so facts and successors cannot go stale. */
 #include "graph/paths.h"
-#include "graph/trace.h"
+#include "graph/retrace.h"
 
-static tg_var var_of(tg_var *const *vars, tg_outlet outlet) {
-    return vars[outlet.node][outlet.slot];
-}
-
-typedef struct retracing {
-    tg_trace *trace;
-    const tg_graph *graph;
-    tgi_rewrite_rule *rule;
-    void *context;
-    bool is_inline;       /* into a trace that has sources of its own */
-    const tg_var *inputs; /* for the graph's, if it is inline */
-} retracing;
-
-static void retrace_source(const retracing *self, int index, tg_var *output) {
+static void retrace_source(const tgi_retracing *self, int index, tg_var *output) {
     const tg_node *node = &self->graph->program->nodes[index];
     const tg_tensor *binding = self->graph->bindings[index];
     if (self->is_inline && node->op == &tgi_op_input)
@@ -28,7 +15,7 @@ static void retrace_source(const retracing *self, int index, tg_var *output) {
             tgi_trace_add_source(self->trace, node->op, node->name, node->outputs[0].fact, binding);
 }
 
-static void retrace_node(const retracing *self, int index, tg_var **vars) {
+void tgi_retrace_node(const tgi_retracing *self, int index, tg_var **vars) {
     tg_trace *trace = self->trace;
     const tg_node *node = &self->graph->program->nodes[index];
     tg_var *inputs = tgi_trace_alloc(trace, (size_t)node->input_count, sizeof *inputs);
@@ -41,7 +28,7 @@ static void retrace_node(const retracing *self, int index, tg_var **vars) {
         return;
     }
     for (int i = 0; i < node->input_count; i++)
-        inputs[i] = var_of(vars, node->inputs[i]);
+        inputs[i] = tgi_var_of(vars, node->inputs[i]);
     const char *scope = *node->name ? node->name : tgi_trace_scope(trace);
     if (!TGI_PUSH(&trace->allocator, &trace->scopes, scope, &trace->error))
         return;
@@ -52,32 +39,33 @@ static void retrace_node(const retracing *self, int index, tg_var **vars) {
 }
 
 /* The new Vars, by node and slot; NULL if the trace has failed. */
-static tg_var **retrace(const retracing *self) {
+static tg_var **retrace(const tgi_retracing *self) {
     const tgi_program *program = self->graph->program;
     tg_var **vars = tgi_trace_alloc(self->trace, (size_t)program->node_count, sizeof *vars);
     for (int i = 0; tgi_trace_ok(self->trace) && i < program->node_count; i++)
-        retrace_node(self, i, vars);
+        tgi_retrace_node(self, i, vars);
     for (int i = 0; tgi_trace_ok(self->trace) && i < program->assignment_count; i++) {
         const int32_t state = program->assignments[i].state;
         const bool is_shared = self->is_inline && program->nodes[state].op == &tgi_op_param;
         tg_assign(is_shared ? tg_param(self->trace, self->graph->bindings[state]) : vars[state][0],
-                  var_of(vars, program->assignments[i].value));
+                  tgi_var_of(vars, program->assignments[i].value));
     }
     return tgi_trace_ok(self->trace) ? vars : NULL;
 }
 
 void tgi_replay(tg_trace *trace, const tg_graph *graph, const tg_var *inputs, tg_var *outputs,
                 tgi_rewrite_rule *rule, void *context) {
-    tg_var **vars = retrace(&(retracing){trace, graph, rule, context, true, inputs});
+    tg_var **vars = retrace(&(tgi_retracing){trace, graph, rule, context, true, inputs});
     for (int i = 0; i < graph->program->output_count; i++)
-        outputs[i] = vars ? var_of(vars, graph->program->outputs[i].outlet) : tgi_failed_var(trace);
+        outputs[i] =
+            vars ? tgi_var_of(vars, graph->program->outputs[i].outlet) : tgi_failed_var(trace);
 }
 
 static void rewrite_into(tg_trace *trace, const tg_graph *graph, const tgi_rewriting *rewriting) {
     const tgi_program *program = graph->program;
     for (int i = 0; i < program->guard_count; i++)
         tgi_trace_add_guard(trace, program->guards[i]);
-    tg_var **vars = retrace(&(retracing){trace, graph, rewriting->rule, rewriting->context});
+    tg_var **vars = retrace(&(tgi_retracing){trace, graph, rewriting->rule, rewriting->context});
     if (!vars)
         return;
     for (int i = 0; i < program->path_count; i++)
@@ -85,14 +73,14 @@ static void rewrite_into(tg_trace *trace, const tg_graph *graph, const tgi_rewri
                            vars[program->paths[i].node][0].outlet.node);
     for (int i = 0; tgi_trace_ok(trace) && i < program->output_count; i++) {
         const tg_outlet old = program->outputs[i].outlet;
-        const tg_port port = {program->outputs[i].name, var_of(vars, old).outlet};
+        const tg_port port = {program->outputs[i].name, tgi_var_of(vars, old).outlet};
         tgi_check_replacement(trace, &program->nodes[old.node], tg_graph_fact(graph, old),
-                              var_of(vars, old));
+                              tgi_var_of(vars, old));
         (void)TGI_PUSH(&trace->allocator, &trace->outputs, port, &trace->error);
     }
     if (rewriting->added_output)
         tg_output(trace, rewriting->added_output->name,
-                  var_of(vars, rewriting->added_output->outlet));
+                  tgi_var_of(vars, rewriting->added_output->outlet));
 }
 
 tg_graph *tgi_rewrite(const tg_graph *graph, const tgi_rewriting *rewriting, tg_error *err) {

@@ -4,6 +4,7 @@
 #include "io/graph_format.h"
 #include "io/source.h"
 #include "tensor/format.h"
+#include "transform/surgery.h"
 
 #include <tgraph/graph_file.h>
 
@@ -294,15 +295,14 @@ static void take_source(reader *r, const tg_op *op, bool in_body) {
     const char *name = op == &tgi_op_input ? take_string(r) : "";
     const tg_tensor *tensor = op == &tgi_op_state ? NULL : take_tensor(r).tensor;
     expect(r, !in_body || (op == &tgi_op_input && !tensor), "a body has a tensor or a state");
-    expect(r, tensor ? tgi_fact_admits(&fact, &tensor->info) : op != &tgi_op_param,
-           "a tensor has another dtype or shape than its node");
-    if (op == &tgi_op_input) {
-        const tg_var input = tg_input(r->trace, name, fact.dtype, fact.shape);
-        if (!r->err->code)
-            tgi_var_record(input)->binding = tgi_tensor_retain(tensor);
-    } else {
-        tgi_trace_add_source(r->trace, op, "", tensor ? tgi_fact_of(&tensor->info) : fact, tensor);
-    }
+    if (op == &tgi_op_input)
+        tgi_declare_input(r->trace, name, fact, tensor);
+    else if (op == &tgi_op_state)
+        tgi_trace_add_source(r->trace, op, "", fact, NULL);
+    else if (tensor && tgi_fact_admits(&fact, &tensor->info))
+        tgi_trace_add_source(r->trace, op, "", tgi_fact_of(&tensor->info), tensor);
+    else
+        expect(r, false, "a tensor has another dtype or shape than its node");
 }
 
 static tg_graph *take_graph(reader *r, bool is_body);

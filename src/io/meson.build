@@ -2,6 +2,7 @@ core_sources += files(
   'catalog.c',
   'gguf.c',
   'gguf_reader.c',
+  'graph_quantize.c',
   'graph_read.c',
   'graph_tree.c',
   'graph_write.c',

@@ -1,11 +1,13 @@
 /* One graph inside another's trace. Its symbols become dimensions of that trace. */
+#include "transform/surgery.h"
 #include "transform/transform.h"
 
 typedef struct caller {
     tg_trace *trace;
     const tg_graph *graph;
     const char *prefix; /* for the graph's names, or NULL */
-    tg_dim *sizes;      /* by the called graph's expressions: what an input gave for a symbol */
+    const tg_symbol_size *fixed;
+    tg_dim *sizes; /* by the called graph's expressions: what an input gave for a symbol */
     bool *is_given;
 } caller;
 
@@ -18,6 +20,9 @@ static const char *own_name(const caller *self, const char *name) {
 
 static tg_dim own_symbol(void *context, tg_dim symbol) {
     const caller *self = context;
+    for (const tg_symbol_size *size = self->fixed; size && size->symbol; size++)
+        if (!strcmp(size->symbol, tgi_dim_symbol_name(symbol)))
+            return tg_dim_of(size->value);
     return self->is_given[tgi_dim_index(symbol)]
                ? self->sizes[tgi_dim_index(symbol)]
                : tg_symbol(self->trace, own_name(self, tgi_dim_symbol_name(symbol)));
@@ -150,6 +155,26 @@ static void keep_paths(const caller *self) {
                            unread.outlet.node);
 }
 
+static caller with_room(caller self) {
+    const size_t expressions = self.graph ? tgi_dims_count(self.graph->program->dims) : 0;
+    self.sizes = tgi_trace_alloc(self.trace, expressions, sizeof *self.sizes);
+    self.is_given = tgi_trace_alloc(self.trace, expressions, sizeof *self.is_given);
+    return self;
+}
+
+void tgi_call_fixed(tg_trace *trace, const tg_graph *graph, const tg_symbol_size *sizes,
+                    tg_var *outputs) {
+    caller self = with_room((caller){trace, graph, .fixed = sizes});
+    tg_var *inputs = tgi_new_vars(trace, tg_graph_input_count(graph));
+    if (!inputs)
+        return;
+    for (int i = 0; i < tg_graph_input_count(graph); i++)
+        inputs[i] = tgi_declare_input(trace, tg_graph_input(graph, i)->name,
+                                      own_input_fact(&self, i), graph->bindings[i]);
+    run_translated(trace, &self, inputs, outputs);
+    add_guards(&self);
+}
+
 void tgi_call_under(tg_trace *trace, const char *prefix, const tg_graph *graph,
                     const tg_var *inputs, int input_count, tg_var *outputs, int output_count) {
     if (!graph || (input_count && !inputs) || (output_count && !outputs))
@@ -159,10 +184,7 @@ void tgi_call_under(tg_trace *trace, const char *prefix, const tg_graph *graph,
                       "the graph has %d inputs and %d outputs, not %d and %d",
                       tg_graph_input_count(graph), tg_graph_output_count(graph), input_count,
                       output_count);
-    const size_t expressions = graph ? tgi_dims_count(graph->program->dims) : 0;
-    caller self = {trace, graph, prefix};
-    self.sizes = tgi_trace_alloc(trace, expressions, sizeof *self.sizes);
-    self.is_given = tgi_trace_alloc(trace, expressions, sizeof *self.is_given);
+    caller self = with_room((caller){trace, graph, prefix});
     tg_var *taken = tgi_new_vars(trace, input_count);
     if (graph && taken) {
         for (int i = 0; inputs && i < input_count; i++)

@@ -382,8 +382,9 @@ static void any_allocation_may_fail(void **state) {
 
 static void names_stay_text(void **state) {
     (void)state;
-    const char *name = "\x1b[2J\"\\&\xc2\x9b\xff\xe2\x80\xae\xed\xa0\x80\xc3\xa9\n"; /* NOLINT(misc-misleading-bidirectional)
-                                                                                      */
+    const char *name =
+        "\x1b[2J\"\\&\xc2\x9b\xff\xe2\x80\xae\xed\xa0\x80\xc3\xa9\n"; /* NOLINT(misc-misleading-bidirectional)
+                                                                       */
     tg_output(trace, name, tg_input(trace, name, TG_F32, TG_SHAPE(tg_symbol(trace, name))));
     const tg_graph *graph = finish();
     assert_non_null(strstr(
