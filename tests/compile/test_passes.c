@@ -73,11 +73,11 @@ static void projections_share_x_and_take_epilogues(void **state) {
     tg_output(trace, "y", tg_relu(tg_matmul(rows(), matrix)));
     assert_steps("project+relu");
 
-    const tg_var cube = tg_reshape(rows(), TG_SHAPE(-1, 1, WIDTH));
+    const tg_var cube = tg_abs(tg_reshape(rows(), TG_SHAPE(-1, 1, WIDTH)));
     const tg_var bias = tg_param(trace, random_tensor(TG_VIEW(NULL, TG_F32, WIDTH)));
     const tg_var flat = tg_add(projected(tg_flatten(cube, 0, 1)), bias);
     tg_output(trace, "y", tg_relu(tg_reshape(flat, tg_var_shape(cube))));
-    assert_steps("project+add+relu");
+    assert_steps("abs | project+add+relu");
 }
 
 static void a_matmuls_constant_is_held_once_and_reads_as_it_was(void **state) {
