@@ -117,51 +117,157 @@ void tgi_lower_while(tgi_lowering *self, const tg_node *node, const tgi_value **
     set_target_to_next_step(emitter, test);
 }
 
-/* Adds `whole` to the head of a scan, and gives the view of it that moves with each turn. */
-static const tgi_value *add_cursor(tgi_emitter *emitter, tgi_step *head, const tgi_value *whole) {
+/* How far the schedule had got at some point. */
+typedef struct mark {
+    size_t steps, values, buffers;
+} mark;
+
+static mark mark_of(const tgi_schedule *schedule) {
+    return (mark){schedule->steps.count, schedule->values.count, schedule->buffers.count};
+}
+
+/* A device's kernels may be chosen for where their operands lie. */
+static bool may_move_values(const tgi_emitter *emitter) {
+    return !emitter->err->code && !emitter->target->reference && !emitter->schedule->is_remote;
+}
+
+/*
+ * Whether the body has done with `carry` when it first writes `buffer`, or maps one to the other.
+ * Only maps and projections qualify, since other steps may repeat, or be joined to later ones.
+ */
+static bool is_dead_by_write(const tgi_schedule *schedule, size_t first, const tgi_value *carry,
+                             int buffer) {
+    bool is_written = false;
+    for (size_t at = first; at < schedule->steps.count; at++) {
+        const tgi_step *step = &schedule->steps.items[at];
+        if (step->kind != TGI_STEP_MAP && step->kind != TGI_STEP_PROJECT)
+            return false;
+        bool writes = false;
+        for (int i = 0; i < step->result_count; i++)
+            writes = writes || step->results[i]->buffer == buffer;
+        const bool is_in_place = !is_written && step->kind == TGI_STEP_MAP &&
+                                 step->formula->term_count &&
+                                 tgi_shape_equal(&step->results[0]->shape, &carry->shape);
+        is_written = is_written || writes;
+        for (int i = 0; is_written && i < step->operand_count; i++)
+            if (step->operands[i]->buffer == carry->buffer &&
+                !(is_in_place && step->operands[i] == carry))
+                return false;
+    }
+    return true;
+}
+
+/* Has the body write the next value of a carry straight over it, where that changes no result. */
+static void write_carries_in_place(tgi_emitter *emitter, mark body, const tgi_value **carries,
+                                   const tgi_value **next, int count) {
+    const tgi_schedule *schedule = emitter->schedule;
+    for (int i = 0; i < count && may_move_values(emitter); i++) {
+        const int from = next[i]->buffer;
+        const tgi_buffer *buffer = &schedule->buffers.items[from];
+        bool fits = (size_t)from >= body.buffers && buffer->kind == TGI_BUFFER_WORK &&
+                    tgi_dim_is(next[i]->offset, 0) && tgi_value_has_layout(next[i], TGI_DENSE) &&
+                    tg_dim_equal(buffer->bytes, schedule->buffers.items[carries[i]->buffer].bytes);
+        for (int j = 0; j < count; j++)
+            fits = fits && next[j]->buffer != carries[i]->buffer;
+        if (!fits || !is_dead_by_write(schedule, body.steps, carries[i], from))
+            continue;
+        for (size_t at = body.values; at < schedule->values.count; at++)
+            if (schedule->values.items[at]->buffer == from)
+                schedule->values.items[at]->buffer = carries[i]->buffer;
+        next[i] = carries[i];
+    }
+}
+
+static tgi_value element_of(const tgi_value *whole) {
     tgi_value element = *whole;
     element.shape.rank--;
     memmove(element.shape.dims, whole->shape.dims + 1, (TG_MAX_RANK - 1) * sizeof(tg_dim));
     memmove(element.strides, whole->strides + 1, (TG_MAX_RANK - 1) * sizeof(tg_dim));
-    head->operands[head->operand_count++] = whole;
-    return head->results[head->result_count++] = tgi_emit_view(emitter, element);
+    return element;
 }
 
-/* Only copies touch a cursor, since a view made from one would not move with it. */
+/* Makes `cursor`, a view within the first element of `whole`, move on with each turn. */
+static void add_cursor(tgi_emitter *emitter, tgi_step *head, const tgi_value *whole,
+                       const tgi_value *cursor) {
+    tgi_value track = *whole;
+    track.shape.rank = 1;
+    track.offset = cursor->offset;
+    head->operands[head->operand_count++] = tgi_emit_view(emitter, track);
+    head->results[head->result_count++] = cursor;
+}
+
+/*
+ * What the body gets for a sequence's element. A dense one is left in place: the new buffer is
+ * never written, and only marks the views that `add_cursors` is to move.
+ */
+static const tgi_value *take_element(tgi_emitter *emitter, const tgi_value *element) {
+    return may_move_values(emitter) && tgi_value_has_layout(element, TGI_DENSE)
+               ? tgi_emit_work(emitter, element->dtype, &element->shape)
+               : tgi_emit_clone(emitter, element);
+}
+
+/* Makes a cursor of each view of `stand_in` among the values before `end`. */
+static void add_cursors(tgi_emitter *emitter, tgi_step *head, const tgi_value *whole,
+                        const tgi_value *stand_in, size_t end) {
+    const int buffer = stand_in->buffer;
+    for (size_t at = (size_t)stand_in->index; at < end; at++) {
+        tgi_value *view = emitter->schedule->values.items[at];
+        if (view->buffer != buffer)
+            continue;
+        view->buffer = whole->buffer;
+        view->offset = tg_dim_add(view->offset, whole->offset);
+        add_cursor(emitter, head, whole, view);
+    }
+}
+
 void tgi_lower_scan(tgi_lowering *self, const tg_node *node, const tgi_value **results) {
     tgi_emitter *emitter = self->emitter;
+    tgi_schedule *schedule = emitter->schedule;
     const int carries = (int)node->attrs[TGI_SCAN_CARRIES].integer;
-    const int sequences = (int)node->attrs[TGI_SCAN_SEQUENCES].integer;
+    const int arguments = carries + (int)node->attrs[TGI_SCAN_SEQUENCES].integer;
     const int first_history = node->output_count - carries;
-    const size_t most = (size_t)sequences + (size_t)node->output_count;
     const tgi_value **inputs = inputs_of(self, node);
-    tgi_step head = {.kind = TGI_STEP_SCAN, .ops = node->op->name};
-    head.operands = tgi_emit_alloc(emitter, most, sizeof *head.operands);
-    head.results = tgi_emit_alloc(emitter, most, sizeof *head.results);
-    if (!head.results)
+    const tgi_value **elements = tgi_emit_alloc(emitter, (size_t)arguments, sizeof *elements);
+    const tgi_value **places = tgi_emit_alloc(emitter, (size_t)node->output_count, sizeof *places);
+    if (!places)
         return;
     start_carries(emitter, inputs, results, carries);
-    for (int i = carries; i < carries + sequences; i++)
-        inputs[i] = add_cursor(emitter, &head, inputs[i]);
+    const mark start = mark_of(schedule);
+    tgi_emit_step(emitter, (tgi_step){.kind = TGI_STEP_SCAN, .ops = node->op->name});
+    for (int i = carries; i < arguments; i++) {
+        elements[i] = tgi_emit_view(emitter, element_of(inputs[i]));
+        inputs[i] = take_element(emitter, elements[i]);
+    }
+    const mark body = mark_of(schedule);
+    const tgi_value **next = lower_body(emitter, node, TGI_SCAN_STEP, inputs);
+    if (!next)
+        return;
     for (int i = carries; i < node->output_count; i++) {
         if (!tgi_is_used(self, node, i))
             continue;
         results[i] = emit_like(emitter, &node->outputs[i].fact);
-        if (!emitter->err->code)
-            add_cursor(emitter, &head, results[i]);
+        places[i] = tgi_emit_view(emitter, element_of(results[i]));
+        tgi_emit_copy(emitter, places[i], i < first_history ? next[i] : results[i - first_history]);
     }
-    const int at = tgi_emit_step(emitter, head);
-    for (int i = carries; i < carries + sequences; i++)
-        inputs[i] = tgi_emit_clone(emitter, inputs[i]);
-    const tgi_value **next = lower_body(emitter, node, TGI_SCAN_STEP, inputs);
-    if (!next)
-        return;
-    const tgi_value **cursor = head.results + sequences;
-    for (int i = carries; i < node->output_count; i++)
-        if (results[i])
-            tgi_emit_copy(emitter, *cursor++,
-                          i < first_history ? next[i] : results[i - first_history]);
+    write_carries_in_place(emitter, body, results, next, carries);
     pass_carries(emitter, results, next, carries);
-    close_loop(self, node, results, at);
-    set_target_to_next_step(emitter, at);
+    close_loop(self, node, results, (int)start.steps);
+    set_target_to_next_step(emitter, (int)start.steps);
+
+    const size_t end = schedule->values.count;
+    const tgi_value **lists = tgi_emit_alloc(emitter, 2 * (end - start.values), sizeof *lists);
+    if (!lists)
+        return;
+    tgi_step *head = &schedule->steps.items[start.steps];
+    head->operands = lists;
+    head->results = lists + (end - start.values);
+    for (int i = carries; i < arguments; i++) {
+        const tgi_value *whole = tgi_lowered(self, node->inputs[i]);
+        add_cursor(emitter, head, whole, elements[i]);
+        if (may_move_values(emitter) && tgi_value_has_layout(elements[i], TGI_DENSE))
+            add_cursors(emitter, head, whole, inputs[i], end);
+    }
+    for (int i = carries; i < node->output_count; i++)
+        if (places[i])
+            add_cursor(emitter, head, results[i], places[i]);
 }
