@@ -2,6 +2,7 @@ programs = []
 extra_deps += workbench_dep
 programs += ['recognize']
 programs += ['reader']
+programs += ['maths']
 extra_deps += declare_dependency(
   link_with: static_library('onnx-builder', 'builder.c', dependencies: support_dep))
 
