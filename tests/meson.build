@@ -23,5 +23,6 @@ foreach folder : [
   endforeach
 endforeach
 
+subdir('cli')
 subdir('mpi')
 subdir('bench')

@@ -87,10 +87,10 @@ static const char *share_text(request *job, const timing *found, double seconds)
 
 static void print_profile(request *job, const timing *found) {
     print_line(job, "%s", "");
-    print_line(job, "%10s %6s  %-16s %-28s %s", "ms", "share", "kernel", "ops", "node");
+    print_line(job, "%10s %6s  %-24s %-28s %s", "ms", "share", "kernel", "ops", "node");
     for (const tg_profile_entry *step = found->steps; step < found->steps + found->step_count;
          step++)
-        print_line(job, "%s  %-16s %-28s %s", share_text(job, found, step->seconds), step->kernel,
+        print_line(job, "%s  %-24s %-28s %s", share_text(job, found, step->seconds), step->kernel,
                    step->ops, step->name);
     for (int by_kernel = 0; by_kernel < 2; by_kernel++) {
         size_t count = 0;

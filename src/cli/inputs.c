@@ -29,6 +29,15 @@ static int find_symbol(const size_table *table, const char *name) {
     return -1;
 }
 
+/* "n+1" may be an expression, or what an exporter has called a symbol. */
+static bool is_symbol(const tg_graph *graph, const char *text) {
+    if (!strpbrk(text, "+-*("))
+        return true;
+    tg_error err = {0};
+    tg_graph_free(tg_graph_fix_symbols(graph, TG_SIZES({text, 1}), &err));
+    return err.code != TG_ERROR_NOT_FOUND;
+}
+
 static size_table list_symbols(request *job, const tg_graph *graph) {
     size_t most = 1;
     for (int i = 0; i < tg_graph_node_count(graph); i++)
@@ -41,7 +50,7 @@ static size_table list_symbols(request *job, const tg_graph *graph) {
         for (int axis = 0; binds_symbols(node) && axis < node->outputs->fact.shape.rank; axis++) {
             const tg_dim dim = node->outputs->fact.shape.dims[axis];
             const char *name = tg_dim_is_known(dim) ? NULL : dim_text(job, dim);
-            if (name && find_symbol(&table, name) < 0)
+            if (name && find_symbol(&table, name) < 0 && is_symbol(graph, name))
                 table.symbols[count++] = (tg_symbol_size){name, -1};
         }
     }
@@ -203,6 +212,14 @@ static tg_view evaluate(size_table *table, const tg_node *node) {
         const tg_dim dim = fact->shape.dims[axis];
         const int found = tg_dim_is_known(dim) ? -1 : find_symbol(table, dim_text(job, dim));
         shape[axis] = found < 0 ? dim.value : table->symbols[found].value;
+        if (tg_dim_is_known(dim) || found >= 0)
+            continue;
+        if (!table->fixed)
+            table->fixed =
+                keep_graph(job, tg_graph_fix_symbols(table->graph, table->symbols, job->err));
+        tg_outlet outlet = {0};
+        if (tg_graph_find(table->fixed, node->name, &outlet, job->err))
+            shape[axis] = tg_graph_fact(table->fixed, outlet)->shape.dims[axis].value;
     }
     return tg_view_of(NULL, fact->dtype, fact->shape.rank, shape);
 }

@@ -35,10 +35,21 @@ typedef struct command {
 static const char *const operand_names[] = {"", " FILE", " FILE DESTINATION"};
 
 static const command commands[] = {
+    {"inspect", INSPECT, 1, inspect_command, "Show a file's tensors, or its graph's ports and ops",
+     ""},
     {"run", RUN, 1, run_command, "Run a graph once",
      "State starts as zeros. Without --output, it prints a summary of each output.\n"},
     {"bench", BENCH, 1, bench_command, "Time a graph",
      "Inputs that are not given are generated.\n"},
+    {"compare", COMPARE, 1, compare_command,
+     "Find the first node at which two devices or precisions part",
+     "The baseline is the CPU at exact precision. If --device, --tier or --precision is\n"
+     "given twice, the first is the baseline's. Inputs that are not given are generated.\n"},
+    {"quantize", QUANTIZE, 2, quantize_command, "Quantize the weights of a tree or a graph",
+     "A tree is written as safetensors or as a model folder, and a graph as a graph file.\n"},
+    {"convert", CONVERT, 2, convert_command, "Write a file in another format",
+     "DESTINATION may end in .npy for one tensor, or in .json for a pipeline. Else a tree is\n"
+     "written as safetensors or as a model folder, and a graph as a graph file.\n"},
     {"devices", DEVICES, 0, devices_command, "List this machine's devices", ""},
 };
 

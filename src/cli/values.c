@@ -26,7 +26,7 @@ statistics statistics_of(tg_view values) {
     statistics found = {NAN, NAN};
     double sum = 0;
     for (int64_t done = 0; done < count; done += PIECE) {
-        double piece[PIECE];
+        double piece[PIECE] = {0};
         for (int64_t i = 0, length = read_piece(values, done, piece); i < length; i++) {
             found.nans += isnan(piece[i]) != 0;
             sum += isnan(piece[i]) ? 0 : piece[i];
@@ -59,7 +59,7 @@ distance distance_between(tg_view baseline, tg_view other) {
     double scale = 0, largest = 0, squares = 0, squared_gaps = 0;
     int64_t index = 0;
     for (int64_t done = 0; done < tg_view_count(baseline); done += PIECE) {
-        double a[PIECE], b[PIECE];
+        double a[PIECE] = {0}, b[PIECE] = {0};
         read_piece(other, done, b);
         for (int64_t i = 0, length = read_piece(baseline, done, a); i < length; i++) {
             const double gap = fabs(a[i] - b[i]);
