@@ -186,7 +186,10 @@ static bool sizes_an_input(const size_table *table, const char *symbol) {
     return false;
 }
 
-/* An input's axis becomes 1. A state's becomes the largest size, so that a cache holds the run. */
+/*
+ * An input's axis becomes 1, and a state's the largest size, so that a cache holds the run.
+ * Exported decoders give their mask a symbol of its own, which at 1 fits only an empty past.
+ */
 static void assume_sizes(const size_table *table) {
     int64_t largest = 1;
     for (const tg_symbol_size *size = table->symbols; size->symbol; size++)
@@ -195,7 +198,8 @@ static void assume_sizes(const size_table *table) {
     for (tg_symbol_size *size = table->symbols; size->symbol; size++) {
         if (size->value >= 0)
             continue;
-        size->value = sizes_an_input(table, size->symbol) ? 1 : largest;
+        const bool is_past = !strncmp(size->symbol, "past", 4) && !strchr(size->symbol, '+');
+        size->value = sizes_an_input(table, size->symbol) ? !is_past : largest;
         assumed = list_with(table->job, assumed,
                             text_of(table->job, "%s=%" PRId64, size->symbol, size->value));
     }

@@ -67,7 +67,7 @@ static void test_a_tree_is_quantized_as_the_library_does(void **state) {
     refuses(5, "no layer to quantize", "quantize", "q.safetensors", "no");
     refuses(6, "groups of 64", "quantize", "dense.safetensors", "no", "--select", "fc2");
     refuses(3, "fc9", "quantize", "dense.safetensors", "no", "--select", "fc9");
-    refuses(2, "7", "quantize", "dense.safetensors", "no", "--bits", "7");
+    refuses(5, "no width of 7 bits", "quantize", "dense.safetensors", "no", "--bits", "7");
     refuses(5, "q4_k", "quantize", "dense.safetensors", "no", "--mode", "q4_k");
     assert_int_not_equal(access("no", F_OK), 0);
 }

@@ -45,6 +45,18 @@ static void test_generated_integers_are_valid(void **state) {
     tgraph(0, "compare", "text.tgraph", "--size", "tokens=9", "--size", "past + 1=4");
 }
 
+static void test_an_exported_decoder_starts_with_no_past(void **state) {
+    (void)state;
+    tg_trace *t = tg_trace_new(NULL);
+    const tg_var parts[] = {tg_input(t, "past", TG_F32, TG_SHAPE(tg_symbol(t, "past_length"))),
+                            tg_input(t, "new", TG_F32, TG_SHAPE(tg_symbol(t, "length")))};
+    const tg_var mask = tg_input(t, "mask", TG_F32, TG_SHAPE(tg_symbol(t, "past_length + 1")));
+    tg_output(t, "y", tg_mul(tg_concat(parts, 2, 0), mask));
+    save_trace(t, "decoder.tgraph");
+    assert_has(tgraph(0, "compare", "decoder.tgraph").errors,
+               "past_length=0, length=1, past_length + 1=1");
+}
+
 /* Only the layer "middle", amid `depth` other nodes on each side, depends on the precision. */
 static void save_chain(tg_arena *arena, int depth) {
     tg_error err = {0};
@@ -100,6 +112,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(test_bench_reports_times),
         arena_test(test_generated_integers_are_valid),
+        arena_test(test_an_exported_decoder_starts_with_no_past),
         arena_test(test_compare_finds_the_first_node),
         arena_test(test_both_sides_start_from_the_same_weights),
     };
