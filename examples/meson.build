@@ -37,6 +37,11 @@ if stb.found()
   executable('classify', 'classify.c', 'common/image.c', dependencies: [models_dep, stb])
 endif
 
+sndfile = dependency('sndfile', required: get_option('sound'), include_type: 'system')
+if sndfile.found()
+  executable('listen', 'listen.c', dependencies: [models_dep, sndfile])
+endif
+
 if tgraph_text_dep.found()
   executable('finetune', 'finetune.c', 'common/vocabulary.c',
     dependencies: [models_dep, tgraph_text_dep])

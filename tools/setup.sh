@@ -23,6 +23,7 @@ have() {
     libpcre2-dev) pkg-config --exists libpcre2-8 ;;
     libutf8proc-dev) pkg-config --exists libutf8proc ;;
     libstb-dev) pkg-config --exists stb ;;
+    libsndfile1-dev) pkg-config --exists sndfile ;;
     libcmocka-dev) pkg-config --exists cmocka ;;
     libclang-rt-dev) compgen -G "$(clang -print-runtime-dir)/libclang_rt.asan*" ;;
     opencl-c-headers) "${CC:-cc}" -E - <<<'#include <CL/cl.h>' ;;
@@ -57,16 +58,17 @@ need() {
         </dev/null >&2 || fail "could not install these packages: ${missing[*]}"
 }
 
-# need_to_build [text] [images] [tests]: the packages for the library and for these optional parts.
+# need_to_build [text] [images] [sound] [tests]: the packages for the library and these parts.
 need_to_build() {
     local packages=(gcc libc6-dev meson ninja-build pkg-config libjansson-dev libxxhash-dev)
     [[ $* != *text* ]] || packages+=(libpcre2-dev libutf8proc-dev)
     [[ $* != *images* ]] || packages+=(libstb-dev)
+    [[ $* != *sound* ]] || packages+=(libsndfile1-dev)
     [[ $* != *tests* ]] || packages+=(libcmocka-dev)
     need "${packages[@]}"
 }
 
-# configure [text] [images] [tests]: makes the build folder, with these optional parts turned on.
+# configure [text] [images] [sound] [tests]: makes the build folder, with these parts turned on.
 configure() {
     need_to_build "$@"
     [[ -f $build/build.ninja ]] || quietly meson setup "$build" "$root"

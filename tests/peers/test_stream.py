@@ -2,6 +2,7 @@
 
 import subprocess
 import warnings
+import wave
 
 import numpy as np
 import pytest
@@ -64,3 +65,20 @@ def test_an_export_streams(build, tmp_path, name):
         command = [build / "tests/bench/bench_stream", file, given, "--result", result]
         subprocess.run([*command, "--chunk", str(chunk)], check=True)
         np.testing.assert_allclose(np.load(result), model(x).detach().numpy(), atol=1e-5)
+
+
+def test_listen_prints_the_same_for_any_chunk(build, tmp_path):
+    """One chunk of 1000 steps holds the whole file."""
+    rate, seconds = 44100, 1.5
+    time = np.arange(int(rate * seconds)) / rate
+    sweep = np.sin(2 * np.pi * 2000 * time**2) * 8000
+    noise = np.random.default_rng(1).normal(0, 1000, len(time))
+    with wave.open(str(tmp_path / "sweep.wav"), "wb") as file:
+        file.setparams((2, 2, rate, 0, "NONE", ""))
+        file.writeframes(np.stack([sweep, noise], 1).astype("<i2").tobytes())
+    command = [build / "examples/listen", tmp_path / "sweep.wav", "--steps"]
+    texts = {subprocess.check_output([*command, steps], text=True) for steps in ("1", "7", "1000")}
+    assert len(texts) == 1
+    lines = texts.pop().splitlines()
+    assert len(lines) == seconds * 50
+    assert len({line.partition("class")[2] for line in lines}) > 10
