@@ -77,8 +77,10 @@ static void choose(const tgi_onnx_call *call, tg_var flag, subgraph *branches) {
                                    (tgi_signature){.result_count = own->graph->output_count});
     for (int i = 0; tgi_onnx_ok(call) && i < call->output_count; i++)
         if (tgi_result_fact(branches[0].body.graph, i)->shape.rank !=
-            tgi_result_fact(branches[1].body.graph, i)->shape.rank)
+            tgi_result_fact(branches[1].body.graph, i)->shape.rank) {
+            tgi_onnx_prefer_samples(call, flag);
             tgi_onnx_need_sizes(call, "the branches give different ranks");
+        }
     tg_cond(flag, run_then, run_else, branches, call->outputs, call->output_count);
     for (int i = 0; tgi_onnx_ok(call) && i < call->output_count; i++) {
         const tg_shape *a = &tgi_result_fact(branches[0].body.graph, i)->shape;

@@ -90,6 +90,8 @@ tg_tensor *tgi_onnx_transpose(const tg_tensor *matrix, tg_error *err);
 int tgi_onnx_find_sample(const tg_onnx_options *options, const char *input);
 /* Refuses the node for `cause`, unless the sizes of the samples may settle that. */
 void tgi_onnx_need_sizes(const tgi_onnx_call *call, const char *cause);
+/* Starts the import again if the samples fix an operand that comes from short lists of integers. */
+void tgi_onnx_prefer_samples(const tgi_onnx_call *call, tg_var operand);
 /* One integer or bool as a dimension, if tracing can tell it. */
 bool tgi_onnx_tell(tg_var operand, tg_dim *dim);
 

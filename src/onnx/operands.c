@@ -78,6 +78,11 @@ static ancestry fix_inputs(const tgi_onnx_call *call, tg_var operand, bool only_
     return found;
 }
 
+void tgi_onnx_prefer_samples(const tgi_onnx_call *call, tg_var operand) {
+    if (call->scope->importer->options->sample_count && tgi_var_fact(operand))
+        fix_inputs(call, operand, true);
+}
+
 /* A constant tensor with the operand's values; NULL after an error. */
 static const tg_tensor *compute(const tgi_onnx_call *call, tg_var operand) {
     const tgi_record *record = tgi_var_record(operand);
@@ -170,8 +175,7 @@ tg_dim tgi_onnx_size(const tgi_onnx_call *call, tg_var operand) {
         tgi_onnx_fail(call, "a size is missing");
     else if (tgi_onnx_tell(operand, &size))
         return size;
-    else if (call->scope->importer->options->sample_count)
-        fix_inputs(call, operand, true);
+    tgi_onnx_prefer_samples(call, operand);
     return tg_dim_from(operand);
 }
 
