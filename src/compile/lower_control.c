@@ -35,9 +35,13 @@ static int emit_test(tgi_emitter *emitter, const tg_node *node, const tgi_value 
 
 static void lower_branch(tgi_emitter *emitter, const tg_node *node, int attr,
                          const tgi_value *const *inputs, const tgi_value **results) {
+    const tgi_step entry = {.op = node->op, .attrs = node->attrs + attr, .ops = node->op->name};
+    const int check = tgi_entered_branch(&entry)->guard_count ? tgi_emit_step(emitter, entry) : -1;
     const tgi_value **own = lower_body(emitter, node, attr, inputs);
     for (int i = 0; own && i < node->output_count; i++)
         tgi_emit_copy(emitter, results[i], own[i]);
+    if (check >= 0)
+        set_target_to_next_step(emitter, check);
 }
 
 static const tgi_value *emit_like(tgi_emitter *emitter, const tg_fact *fact) {

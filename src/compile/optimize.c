@@ -1,5 +1,6 @@
 /* The order of the passes, and what they share. */
 #include "compile/channels_last.h"
+#include "transform/control.h"
 
 const tgi_kernel *tgi_choose_kernel(const tgi_target *target, const tg_node *node,
                                     const tg_fact *const *inputs) {
@@ -25,15 +26,24 @@ typedef struct nested {
     const tgi_target *target;
 } nested;
 
-static tg_graph *pass_over_body(tg_trace *trace, const tg_graph *body, tgi_pass *pass,
-                                const tgi_target *target) {
+/* A body's guards belong to the graph around it, until a compile has a branch check its own. */
+static tg_graph *pass_over_body(tg_trace *trace, const tg_op *op, const tg_graph *body,
+                                tgi_pass *pass, const tgi_target *target) {
     tg_graph *result = pass(body, target, &trace->error);
-    /* Only the outermost graph's guards are checked. */
-    for (int i = 0; result && i < result->program->guard_count; i++) {
-        tgi_guard guard = result->program->guards[i];
+    if (!result || !result->program->guard_count || (op == &tgi_op_cond && pass == tgi_optimize))
+        return result;
+    tgi_program *program = result->program;
+    for (int i = 0; i < program->guard_count; i++) {
+        tgi_guard guard = program->guards[i];
         guard.origin = tgi_pool_string(&trace->pool, guard.origin, &trace->error);
         guard.turn = (int)trace->guards.count;
+        guard.is_of_body = pass != tgi_optimize;
         tgi_trace_add_guard(trace, guard);
+    }
+    /* Only a program that the pass has just made is no one else's. */
+    if (program != body->program) {
+        program->guard_count = 0;
+        program->fingerprint = tgi_program_fingerprint(program);
     }
     return result;
 }
@@ -47,7 +57,7 @@ bool tgi_apply_with_bodies(tg_trace *trace, const tg_node *node, const tg_var *i
                                    &trace->error);
     for (int i = 0; attrs && i < op->attr_count; i++)
         if (op->attrs[i].type == TG_ATTR_GRAPH)
-            attrs[i].graph = pass_over_body(trace, attrs[i].graph, pass, target);
+            attrs[i].graph = pass_over_body(trace, op, attrs[i].graph, pass, target);
     tg_apply(trace, op, attrs, inputs, node->input_count, outputs, node->output_count);
     for (int i = 0; attrs && i < op->attr_count; i++)
         if (op->attrs[i].type == TG_ATTR_GRAPH)

@@ -4,6 +4,7 @@
 
 #include "compile/passes.h"
 #include "compile/resident.h"
+#include "transform/control.h"
 
 typedef enum tgi_buffer_kind {
     TGI_BUFFER_WORK,
@@ -46,6 +47,7 @@ typedef struct tgi_schedule {
     /* A run learns its sizes in stages: see stages.c. */
     int last_stage;
     int *expression_stages, *value_stages;
+    int *guard_stages; /* -1 for one that is left to the branches that need it */
 } tgi_schedule;
 
 /* Compiles into a zeroed schedule, which must be cleared whether or not this works. */
@@ -66,6 +68,11 @@ static inline int tgi_stage_of(const tgi_schedule *schedule, tg_dim dim) {
 /* Such a step has no kernel: the runner does it. */
 static inline bool tgi_binds_size(const tgi_step *step) {
     return step->op == &tgi_op_bind_size;
+}
+
+/* The branch whose guards the step has the runner check, and which ends at `target`; or NULL. */
+static inline const tgi_program *tgi_entered_branch(const tgi_step *step) {
+    return step->op == &tgi_op_cond ? step->attrs->graph->program : NULL;
 }
 
 /* The first step after all branches, loops and steps that bind a size. */

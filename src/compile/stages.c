@@ -4,6 +4,8 @@
  */
 #include "compile/schedule.h"
 
+#include <stdlib.h>
+
 typedef struct collector {
     tgi_schedule *schedule;
     bool *seen;  /* by expression */
@@ -67,9 +69,27 @@ static int collect_value(const collector *self, const tgi_value *value) {
     return collect(self, &value->offset, 1, stage);
 }
 
+static int collect_guard(const collector *self, const tgi_guard *guard, int stage) {
+    return collect(self, (const tg_dim[]){guard->a, guard->b}, 2, stage);
+}
+
+static int collect_branch(const collector *self, const tgi_program *branch) {
+    const tgi_program *program = self->schedule->graph->program;
+    int stage = 0;
+    for (int i = 0; branch && i < branch->guard_count; i++) {
+        const tgi_guard *same =
+            bsearch(&branch->guards[i], program->guards, (size_t)program->guard_count, sizeof *same,
+                    tgi_guard_compare);
+        if (same && same->is_of_body)
+            self->schedule->guard_stages[same - program->guards] = -1;
+        stage = collect_guard(self, &branch->guards[i], stage);
+    }
+    return stage;
+}
+
 static int collect_step(const collector *self, const tgi_step *step) {
     const int *stages = self->schedule->value_stages;
-    int64_t stage = 0;
+    int64_t stage = collect_branch(self, tgi_entered_branch(step));
     for (int i = 0; i < step->operand_count; i++)
         stage = tgi_max(stage, stages[step->operands[i]->index]);
     for (int i = 0; i < step->result_count; i++)
@@ -91,7 +111,7 @@ static void collect_all(const collector *self) {
         if (tgi_binds_size(&schedule->steps.items[i]))
             collect_bound_symbol(self, &schedule->steps.items[i]);
     for (int i = 0; i < program->guard_count; i++)
-        collect(self, (const tg_dim[]){program->guards[i].a, program->guards[i].b}, 2, 0);
+        schedule->guard_stages[i] = collect_guard(self, &program->guards[i], 0);
     for (size_t i = 0; i < schedule->values.count; i++)
         schedule->value_stages[i] = collect_value(self, schedule->values.items[i]);
     for (size_t i = 0; i < schedule->buffers.count; i++)
@@ -105,7 +125,7 @@ static void collect_all(const collector *self) {
     bool is_early = ports;
     int stage = 0;
     for (size_t i = 0; i < schedule->steps.count; i++) {
-        is_early = is_early || collect_step(self, &schedule->steps.items[i]) > stage;
+        is_early |= collect_step(self, &schedule->steps.items[i]) > stage;
         stage += tgi_binds_size(&schedule->steps.items[i]);
     }
     if (is_early)
@@ -118,6 +138,8 @@ bool tgi_find_stages(tgi_schedule *schedule, tg_error *err) {
     schedule->expression_stages =
         tgi_pool_alloc(pool, schedule->expression_limit, sizeof(int), err);
     schedule->value_stages = tgi_pool_alloc(pool, schedule->values.count, sizeof(int), err);
+    schedule->guard_stages =
+        tgi_pool_alloc(pool, (size_t)schedule->graph->program->guard_count, sizeof(int), err);
     bool *seen = tgi_alloc(&pool->allocator, schedule->expression_limit, sizeof *seen, err);
     if (seen)
         collect_all(&(collector){schedule, seen, &(int){0}, err});

@@ -83,6 +83,12 @@ uint64_t tgi_guard_hash(const tgi_guard *guard) {
                          tgi_dim_hash(guard->b));
 }
 
+int tgi_guard_compare(const void *a, const void *b) {
+    const uint64_t left = tgi_guard_hash(a);
+    const uint64_t right = tgi_guard_hash(b);
+    return (left > right) - (left < right);
+}
+
 /* All of a program but its nodes. Inputs are its first nodes. */
 static uint64_t hash_surroundings(const tgi_program *program) {
     uint64_t hash = (uint64_t)program->input_count;

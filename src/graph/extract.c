@@ -87,12 +87,6 @@ static int compare_assignments(const void *a, const void *b) {
     return order ? order : left->turn - right->turn;
 }
 
-static int compare_guards(const void *a, const void *b) {
-    const uint64_t left = tgi_guard_hash(a);
-    const uint64_t right = tgi_guard_hash(b);
-    return (left > right) - (left < right);
-}
-
 /* Outputs come last, so that adding one renumbers nothing. */
 static void walk(extractor *self) {
     tg_trace *trace = self->trace;
@@ -209,7 +203,7 @@ static void add_whole_trace_parts(extractor *self) {
             tgi_pool_string(&program->pool, program->guards[i].origin, self->err);
     qsort(program->assignments, trace->assignments.count, sizeof(tgi_assignment),
           compare_assignments);
-    qsort(program->guards, trace->guards.count, sizeof(tgi_guard), compare_guards);
+    qsort(program->guards, trace->guards.count, sizeof(tgi_guard), tgi_guard_compare);
 }
 
 static void add_names(extractor *self) {

@@ -15,6 +15,8 @@ typedef struct tgi_guard {
     bool is_equality;
     const char *origin; /* the op and its scope */
     int turn;           /* in the order of tracing: the first that fails is the cause of the rest */
+    /* Only bodies asked for it. If branches need it, it is checked only when one is taken. */
+    bool is_of_body;
 } tgi_guard;
 
 /* Such as "tokens <= capacity". */
@@ -92,6 +94,8 @@ bool tgi_node_equal(const tg_node *a, const tg_node *b);
 /* Whether the subgraphs of two equal nodes are bound to the same tensors too. */
 bool tgi_node_same_bindings(const tg_node *a, const tg_node *b);
 uint64_t tgi_guard_hash(const tgi_guard *guard);
+/* The order of a program's guards, for `qsort` and `bsearch`. */
+int tgi_guard_compare(const void *a, const void *b);
 uint64_t tgi_program_fingerprint(const tgi_program *program);
 
 /* The index of the port called `name`; -1 with an error that lists the names. */

@@ -138,11 +138,14 @@ tg_dim tg_batch(tg_trace *trace) {
 
 void tgi_trace_add_guard(tg_trace *trace, tgi_guard guard) {
     const uint64_t hash = tgi_guard_hash(&guard);
+    guard.is_of_body = guard.is_of_body || trace->body_depth;
     for (size_t probe = 0, i = 0; tgi_table_next(&trace->guard_table, hash, &probe, &i);) {
-        const tgi_guard *old = &trace->guards.items[i];
+        tgi_guard *old = &trace->guards.items[i];
         if (old->is_equality == guard.is_equality && tg_dim_equal(old->a, guard.a) &&
-            tg_dim_equal(old->b, guard.b))
+            tg_dim_equal(old->b, guard.b)) {
+            old->is_of_body = old->is_of_body && guard.is_of_body;
             return;
+        }
     }
     const char *scope = tgi_trace_scope(trace);
     const char *op = trace->inferring ? trace->inferring : trace->building;

@@ -351,11 +351,14 @@ static void take_guards(reader *r, bool in_body) {
     for (int count = in_body ? take_at_most(r, 0) : take_count(r); count && !r->err->code;
          count--) {
         r->trace->building = take_string(r);
-        const bool is_equality = take_at_most(r, 1);
+        const int kind = take_at_most(r, 3);
+        const bool is_equality = kind & 1;
+        r->trace->body_depth = kind >> 1;
         const tg_dim a = take_dim(r, 0);
         const tg_dim b = take_dim(r, 0);
         expect(r, (is_equality ? tgi_guard_equal : tgi_guard_at_most)(r->trace, a, b),
                "a guard can never hold");
+        r->trace->body_depth = 0;
     }
 }
 
@@ -439,10 +442,11 @@ static tg_graph *take_graph(reader *r, bool is_body) {
     r->trace = outer;
     r->err = outer_error;
     tgi_free(allocator, expressions.items);
-    /* What a body requires is checked before the run, as if it were traced in line. */
+    /* What a body requires belongs to the graph around it, as if it were traced in line. */
     while (is_body && trace->guards.count) {
         tgi_guard guard = trace->guards.items[--trace->guards.count];
         guard.origin = NULL;
+        guard.is_of_body = true;
         tgi_trace_add_guard(outer, guard);
     }
     return take_remarks(r, tg_trace_finish(trace, r->err));

@@ -216,7 +216,7 @@ static void put_guards(writer *w, const tgi_program *program) {
     qsort(guards, count, sizeof *guards, compare_turns);
     for (const tgi_guard *guard = guards; guard < guards + count; guard++) {
         put_string(w, guard->origin);
-        put_number(w, guard->is_equality);
+        put_number(w, guard->is_equality + 2 * guard->is_of_body);
         put_dim(w, guard->a);
         put_dim(w, guard->b);
     }

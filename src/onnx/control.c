@@ -162,17 +162,21 @@ static void scan_turn(tg_trace *trace, void *context, const tg_var *inputs, tg_v
         memcpy(outputs, results + 1, ((size_t)self->own.graph->output_count - 1) * sizeof *results);
 }
 
-static bool keeps_shapes(const loop *self, const tg_var *values) {
+typedef enum shape_change { NONE, POSSIBLE, CERTAIN } shape_change;
+
+static shape_change change_of_shapes(const loop *self, const tg_var *values) {
+    shape_change change = NONE;
     for (int i = 0; i < self->carries; i++) {
         const tg_shape before = tg_var_shape(values[2 + i]);
         const tg_shape *after = &tgi_result_fact(self->own.body.graph, 1 + i)->shape;
-        for (int axis = 0; axis < before.rank && before.rank == after->rank; axis++)
-            if (tgi_dim_differs(before.dims[axis], after->dims[axis]))
-                return false;
         if (before.rank != after->rank)
-            return false;
+            return CERTAIN;
+        for (int axis = 0; axis < before.rank; axis++)
+            if (tgi_dim_differs(before.dims[axis], after->dims[axis]))
+                return CERTAIN;
+        change = tgi_shape_equal(&before, after) ? change : POSSIBLE;
     }
-    return true;
+    return change;
 }
 
 static void unroll(const loop *self, tg_var *values, int turns, tg_var *outputs) {
@@ -204,13 +208,14 @@ static void run_loop(loop *self, tg_var *values, tg_var *outputs) {
     tg_var turns = is_counted ? tg_maximum(self->limit, tg_number(0)) : tg_none();
     tg_dim told = {0};
     const bool is_told = is_counted && tgi_onnx_tell(turns, &told);
-    if (!keeps_shapes(self, values)) {
-        if (is_told && tg_dim_is_known(told) && told.value && told.value <= MAX_UNROLLED_TURNS)
-            unroll(self, values, (int)told.value, outputs);
-        else
-            tgi_onnx_need_sizes(call, "a value changes its shape from turn to turn");
+    const shape_change change = change_of_shapes(self, values);
+    if (change && is_told && tg_dim_is_known(told) && told.value &&
+        told.value <= MAX_UNROLLED_TURNS) {
+        unroll(self, values, (int)told.value, outputs);
         return;
     }
+    if (change == CERTAIN)
+        tgi_onnx_need_sizes(call, "a value changes its shape from turn to turn");
     if (!is_counted || (!is_told && count == self->carries)) {
         tg_var *last = tgi_pool_copy(&call->trace->pool, values, (size_t)self->carries + 2,
                                      sizeof *last, &call->trace->error);

@@ -77,6 +77,8 @@ static bool falls_through(tg_runner *runner, size_t at, bool came_back, tg_error
         return begin_turn(runner, at, came_back);
     if (call->step->kind == TGI_STEP_JUMP)
         return false;
+    if (tgi_entered_branch(call->step))
+        return tgi_check_branch(runner, tgi_entered_branch(call->step), err);
     const int64_t value = read_scalar(runner, call->operands[0], err);
     return tgi_binds_size(call->step) ? !err->code && tgi_lay_out_after(runner, at, value, err)
                                       : value != 0;

@@ -99,6 +99,7 @@ void tgi_block_free(const tg_runner *runner, tgi_block *block);
 bool tgi_lay_out(tg_runner *runner, tg_error *err);
 /* Gives `size` to the symbol of the step `at`, and places the values that waited for it. */
 bool tgi_lay_out_after(tg_runner *runner, size_t at, int64_t size, tg_error *err);
+bool tgi_check_branch(const tg_runner *runner, const tgi_program *branch, tg_error *err);
 /* Points the values that lie in inputs, outputs and state at this run's memory. */
 void tgi_point_outside_values(tg_runner *runner);
 

@@ -88,12 +88,13 @@ static bool check_ports(tg_runner *runner, port_check *check, tg_error *err) {
     return true;
 }
 
-static const tgi_guard *first_broken_guard(const tg_runner *runner, int stage) {
+/* `stages` is NULL to look at all the guards. */
+static const tgi_guard *first_broken_guard(const tg_runner *runner, const tgi_program *program,
+                                           const int *stages, int stage) {
     const tgi_guard *first = NULL;
-    for (int i = 0; i < runner->program->guard_count; i++) {
-        const tgi_guard *guard = &runner->program->guards[i];
-        if (tgi_max(tgi_stage_of(runner->schedule, guard->a),
-                    tgi_stage_of(runner->schedule, guard->b)) != stage)
+    for (int i = 0; i < program->guard_count; i++) {
+        const tgi_guard *guard = &program->guards[i];
+        if (stages && stages[i] != stage)
             continue;
         const int64_t a = size_of(runner, guard->a);
         const int64_t b = size_of(runner, guard->b);
@@ -103,8 +104,7 @@ static const tgi_guard *first_broken_guard(const tg_runner *runner, int stage) {
     return first;
 }
 
-static bool check_guards(const tg_runner *runner, int stage, tg_error *err) {
-    const tgi_guard *guard = first_broken_guard(runner, stage);
+static bool check_guard(const tg_runner *runner, const tgi_guard *guard, tg_error *err) {
     if (!guard)
         return true;
     char text[400];
@@ -112,6 +112,10 @@ static bool check_guards(const tg_runner *runner, int stage, tg_error *err) {
     tgi_write_guard(&writer, guard);
     return tg_fail(err, TG_ERROR_SHAPE, "%s requires %s, but these are %" PRId64 " and %" PRId64,
                    guard->origin, text, size_of(runner, guard->a), size_of(runner, guard->b));
+}
+
+bool tgi_check_branch(const tg_runner *runner, const tgi_program *branch, tg_error *err) {
+    return check_guard(runner, first_broken_guard(runner, branch, NULL, 0), err);
 }
 
 static void resolve_view(tg_runner *runner, const tgi_value *value) {
@@ -173,8 +177,14 @@ static bool resolve(tg_runner *runner, int stage, tg_error *err) {
     int64_t *most = &slots[schedule->slot_count].needed;
     int steps_stage = 0;
     for (size_t i = 0; i < schedule->steps.count; i++) {
-        if (tgi_binds_size(&schedule->steps.items[i])) {
+        const tgi_step *step = &schedule->steps.items[i];
+        const tgi_program *branch = steps_stage == stage ? tgi_entered_branch(step) : NULL;
+        if (tgi_binds_size(step)) {
             steps_stage++;
+        } else if (branch && first_broken_guard(runner, branch, NULL, 0)) {
+            /* Its sizes make no sense to a kernel, and a run that enters it fails. */
+            for (; i + 1 < (size_t)step->target; i++)
+                runner->is_empty[i + 1] = true;
         } else if (is_due(steps_stage, stage)) {
             const size_t scratch = resolve_call(runner, i);
             *most = tgi_max(*most, scratch > INT64_MAX ? INT64_MAX : (int64_t)scratch);
@@ -273,7 +283,10 @@ void tgi_point_outside_values(tg_runner *runner) {
 static bool place(tg_runner *runner, int stage, tg_error *err) {
     const tgi_schedule *schedule = runner->schedule;
     const char *old = runner->workspace.data;
-    if (!check_guards(runner, stage, err) || !size_workspace(runner, stage, err))
+    if (!check_guard(runner,
+                     first_broken_guard(runner, runner->program, schedule->guard_stages, stage),
+                     err) ||
+        !size_workspace(runner, stage, err))
         return false;
     for (size_t i = 0; i < schedule->values.count; i++)
         if (schedule->value_stages[i] == stage || runner->workspace.data != old)

@@ -134,8 +134,10 @@ static void add_guards(const caller *self) {
     for (const tgi_guard *guard = program->guards; guard < program->guards + program->guard_count;
          guard++) {
         tg_scope_begin(trace, "%s", guard->origin);
+        trace->body_depth += guard->is_of_body;
         (guard->is_equality ? tg_require_equal : tg_require_at_most)(trace, own_dim(self, guard->a),
                                                                      own_dim(self, guard->b));
+        trace->body_depth -= guard->is_of_body;
         tg_scope_end(trace);
     }
 }

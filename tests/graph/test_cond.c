@@ -140,8 +140,61 @@ static void bad_branches_are_refused(void **state) {
     assert_error(&err, TG_ERROR_SHAPE, "the predicate must be one bool");
 }
 
+static void add_both(tg_trace *t, void *operands, tg_var *results) {
+    (void)t;
+    results[0] = tg_sum(tg_add(((tg_var *)operands)[0], ((tg_var *)operands)[1]), TG_ALL_AXES);
+}
+
+static void add_first(tg_trace *t, void *operands, tg_var *results) {
+    (void)t;
+    results[0] = tg_sum(*(tg_var *)operands, TG_ALL_AXES);
+}
+
+static void run_unequal(tg_graph *graph, bool flag) {
+    static const float values[] = {1, 2, 3};
+    tg_plan *plan = tg_compile(graph, NULL, &err);
+    tg_runner *runner = tg_runner_new(plan, NULL, &err);
+    tg_set_input(runner, "flag", tg_view_of(&flag, TG_BOOL, 0, NULL), &err);
+    tg_set_input(runner, "a", TG_VIEW(values, TG_F32, 3), &err);
+    tg_set_input(runner, "b", TG_VIEW(values, TG_F32, 2), &err);
+    if (tg_run(runner, &err))
+        assert_values(tg_get_output(runner, "y", &err), 0, 6);
+    tg_runner_free(runner);
+    tg_plan_free(plan);
+}
+
+static void only_the_branch_taken_needs_its_guards(void **state) {
+    (void)state;
+    for (int is_required = 0; is_required < 2; is_required++) {
+        tg_trace *t = tg_trace_new(&err);
+        const tg_dim m = tg_symbol(t, "m"), n = tg_symbol(t, "n");
+        tg_var operands[] = {tg_input(t, "a", TG_F32, TG_SHAPE(m)),
+                             tg_input(t, "b", TG_F32, TG_SHAPE(n))};
+        tg_var y;
+        tg_cond(tg_input(t, "flag", TG_BOOL, TG_SCALAR), add_both, add_first, operands, &y, 1);
+        if (is_required)
+            tg_require_equal(t, m, n);
+        tg_output(t, "y", y);
+        tg_graph *graphs[3] = {tg_trace_finish(t, &err)};
+        tg_graph_save(graphs[0], scratch_path("cond"), NULL, &err);
+        graphs[1] = tg_graph_load(scratch_path("cond"), NULL, &err);
+        graphs[2] = tg_graph_fix_symbols(graphs[0], TG_SIZES({"m", 3}), &err);
+        assert_ok(&err);
+        for (size_t i = 0; i < COUNT(graphs); i++) {
+            run_unequal(graphs[i], true);
+            assert_error(&err, TG_ERROR_SHAPE, "requires");
+            run_unequal(graphs[i], false);
+            if (is_required)
+                assert_error(&err, TG_ERROR_SHAPE, "requires");
+            assert_ok(&err);
+            tg_graph_free(graphs[i]);
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_the_branch_taken_needs_its_guards),
         workbench_test(branches_nest_and_capture_weights),
         workbench_test(only_the_branch_taken_can_fail),
         workbench_test(branches_that_differ_only_in_folded_values_stay_apart),
