@@ -129,7 +129,9 @@ def tasks() -> list[Task]:
         task("12", "MiniLM-L6, open to first result", 4, measure_opening),
         Task(memory, measure_memory),
         *(
-            task(f"{name}/{'x'.join(map(str, sizes))}", work, 1, partial(measure_export, name, sizes))
+            task(
+                f"{name}/{'x'.join(map(str, sizes))}", work, 1, partial(measure_export, name, sizes)
+            )
             for name, sizes, work in exports
         ),
     ]
