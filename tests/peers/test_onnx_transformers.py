@@ -8,9 +8,10 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-import torch_exports
 import transformers as hf
 from huggingface_hub import hf_hub_download
+
+import torch_exports
 
 WIDTH, HEADS, VOCABULARY = 48, 4, 99
 # Without these a small model's attention is nearly uniform, and its activations nearly linear.
