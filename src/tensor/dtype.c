@@ -150,6 +150,9 @@ static bool convert_dense_floats(void *restrict to, tg_dtype to_dtype, const voi
     else if (to_dtype == TG_F16 && from_dtype == TG_F32)
         for (int64_t i = 0; i < count; i++)
             ((uint16_t *)to)[i] = tgi_f32_to_f16(((const float *)from)[i]);
+    else if (to_dtype == TG_F32 && from_dtype == TG_U8)
+        for (int64_t i = 0; i < count; i++)
+            ((float *)to)[i] = ((const uint8_t *)from)[i];
     else
         return false;
     return true;
