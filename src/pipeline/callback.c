@@ -1,4 +1,5 @@
 /* The op that hands tensors to the host. */
+#include "io/graph_format.h"
 #include "pipeline/pipeline.h"
 
 #include <string.h>
@@ -41,7 +42,7 @@ static const tg_op callback_op = {.name = "callback",
                                   .attrs = callback_attrs,
                                   .attr_count = TGI_COUNT(callback_attrs),
                                   .max_inputs = -1,
-                                  .flags = TG_OP_EFFECT,
+                                  .flags = TG_OP_EFFECT | TGI_OP_HOLDS_ADDRESSES,
                                   .infer = infer_callback,
                                   .kernel = run_callback};
 
