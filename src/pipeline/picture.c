@@ -4,8 +4,8 @@
 
 #include <math.h>
 
-/* A band is the run of new pixels that one matrix product makes. */
-enum { LARGEST_SIDE = 65536, BAND = 16, MOST_INTERLEAVED = 4 };
+/* A band is the run of new pixels that one matrix product makes. Products work in whole panels. */
+enum { LARGEST_SIDE = 65536, BAND = 16, PANEL = 32, MOST_INTERLEAVED = 4 };
 
 /* Leaves it with a batch. */
 static tg_var batched(const char *op, tg_var picture) {
@@ -20,22 +20,24 @@ static tg_var like_picture(tg_var x, tg_var picture) {
     return tg_var_rank(picture) == 3 ? tg_squeeze(x, 0) : x;
 }
 
-/* `(a * b + c) / d`, rounded down. */
-static tg_dim ratio(tg_dim a, tg_dim b, tg_dim c, tg_dim d) {
-    return tg_dim_div(tg_dim_add(tg_dim_mul(a, b), c), d);
+static tg_dim times(tg_dim dim, int64_t factor) {
+    return tg_dim_mul(dim, tg_dim_of(factor));
+}
+
+/* `(dim + added) / divisor`, rounded down. */
+static tg_dim quotient(tg_dim dim, int64_t added, int64_t divisor) {
+    return tg_dim_div(tg_dim_add(dim, tg_dim_of(added)), tg_dim_of(divisor));
 }
 
 static tg_dim crop_start(const char *op, tg_trace *trace, tg_dim length,
                          const tg_crop_options *crop, int axis) {
-    const tg_dim one = tg_dim_of(1), two = tg_dim_of(2), four = tg_dim_of(4);
     const tg_dim kept = tg_dim_of(crop->size[axis]);
     tgi_check_operands(trace, op, NULL, 0);
     if (kept.value < 1 || !tgi_guard_at_most(trace, kept, length))
         tg_trace_fail(trace, TG_ERROR_SHAPE, op, "the crop must be 1 or more and fit the picture");
     const tg_dim spare = tg_dim_sub(length, kept);
-    return crop->round_down
-               ? tg_dim_div(spare, two)
-               : tg_dim_add(ratio(spare, one, one, four), ratio(spare, one, two, four));
+    return crop->round_down ? quotient(spare, 0, 2)
+                            : tg_dim_add(quotient(spare, 1, 4), quotient(spare, 2, 4));
 }
 
 tg_var tg_crop(tg_var picture, const tg_crop_options *options) {
@@ -51,88 +53,127 @@ tg_var tg_crop(tg_var picture, const tg_crop_options *options) {
 /* Of an axis that goes from `length` to `scaled` pixels, `count` are made, from `first` on. */
 typedef struct scaling {
     tg_filter filter;
+    bool rounds;
     tg_dim length, scaled, first, count;
-    tg_var x;    /* [rows, length * depth] or [rows, length, depth] */
-    tg_dim span; /* of what one band reads of that second axis */
+    tg_dim radius;  /* the filter's in source pixels, times `scaled` */
+    tg_dim skipped; /* source pixels that were cut off before `x` */
+    tg_var x;       /* [rows, pixels * depth] or [rows, pixels, depth] */
+    tg_dim span;    /* of what one band reads of that second axis */
 } scaling;
 
 static tg_var filter_at(tg_filter filter, tg_var distance) {
-    const tg_var one = tg_number(1);
-    const tg_var near = tg_relu(tg_sub(one, distance));
+    const tg_var one = tg_number(1), near = tg_sub(one, distance);
     if (filter == TG_BILINEAR)
-        return near;
-    /* Keys' cubic with a = -0.5, in factors. */
-    const tg_var far = tg_square(tg_relu(tg_sub(tg_number(2), distance)));
-    const tg_var bend = tg_mul(distance, tg_sub(one, tg_mul(distance, tg_number(1.5))));
-    return tg_where(tg_less(distance, one), tg_mul(near, tg_add(bend, one)),
-                    tg_mul(far, tg_mul(tg_sub(one, distance), tg_number(0.5))));
+        return tg_relu(near);
+    /* Keys' cubic with a = -0.5, both of whose pieces have the factor `near`. */
+    const tg_var inner = tg_sub(tg_add(distance, one), tgi_scale(tg_square(distance), 1.5));
+    const tg_var outer = tgi_scale(tg_square(tg_relu(tg_add(near, one))), 0.5);
+    return tg_mul(near, tg_where(tg_less(distance, one), inner, outer));
 }
 
 /*
- * Gives each band's first source pixel [bands] and its weights [bands, BAND, span]. Places are
+ * Gives each band's first pixel of `x` [bands] and its weights [bands, band, span]. Places are
  * counted in steps of 1 / (2 * scaled) source pixels, which makes them whole numbers.
  */
-static void weigh_bands(scaling *self, tg_var *starts, tg_var *weights) {
+static void weigh_bands(scaling *self, int64_t band, tg_var *starts, tg_var *weights) {
     tg_trace *trace = self->x.trace;
-    const tg_dim one = tg_dim_of(1), two = tg_dim_of(2), band = tg_dim_of(BAND);
-    const tg_dim unit = tg_dim_mul(two, tg_dim_max(self->length, self->scaled));
-    const tg_dim reach = tg_dim_mul(unit, tg_dim_of(1 + self->filter));
-    const tg_dim bands = ratio(self->count, one, tg_dim_of(BAND - 1), band);
-    self->span = tg_dim_min(self->length, ratio(self->length, tg_dim_of(BAND - 1),
-                                                tg_dim_add(reach, self->scaled), self->scaled));
-    const tg_var pixel = tg_dim_value(trace, tg_dim_mul(two, self->scaled));
-    const tg_var half = tg_dim_value(trace, self->scaled);
+    const tg_dim length = self->length, scaled = self->scaled, pixels = tg_var_dim(self->x, 1);
+    const tg_dim reach = times(self->radius, 2), bands = quotient(self->count, band - 1, band);
+    const tg_dim width = tg_dim_add(times(length, band - 1), tg_dim_add(reach, scaled));
+    self->span = tg_dim_min(pixels, tg_dim_div(width, scaled));
+    const tg_dim shift =
+        tg_dim_sub(tg_dim_mul(self->first, length), tg_dim_mul(self->skipped, scaled));
+    const tg_dim origin = tg_dim_add(times(shift, 2), tg_dim_sub(length, scaled));
+    const tg_var pixel = tg_dim_value(trace, times(scaled, 2)), edge = tg_dim_value(trace, reach);
 
-    tg_var made =
-        tg_reshape(tg_iota(trace, TG_I64, tg_dim_mul(bands, band)), TG_SHAPE(bands, BAND, 1));
-    made = tg_minimum(made, tg_dim_value(trace, tg_dim_sub(self->count, one)));
-    made = tg_add(made, tg_dim_value(trace, self->first));
-    const tg_var centres = tg_sub(
-        tg_mul(tg_add(tg_add(made, made), tg_number(1)), tg_dim_value(trace, self->length)), half);
-    tg_var start = tg_sub(tg_narrow(centres, 1, tg_dim_of(0), one), tg_dim_value(trace, reach));
-    start = tg_clip(tg_add(tg_floor_div(start, pixel), tg_number(1)), tg_number(0),
-                    tg_dim_value(trace, tg_dim_sub(self->length, self->span)));
-    const tg_var offsets = tg_add(tg_cast(tg_sub(tg_mul(start, pixel), centres), TG_F32),
+    /* Copies of the last new pixel fill up its band. */
+    tg_var centres = tg_minimum(tg_iota(trace, TG_I64, times(bands, band)),
+                                tg_dim_value(trace, quotient(self->count, -1, 1)));
+    centres =
+        tg_add(tg_mul(centres, tg_dim_value(trace, times(length, 2))), tg_dim_value(trace, origin));
+    centres = tg_reshape(centres, (tg_shape){3, {bands, {band}, {1}}});
+    tg_var start =
+        tg_add(tg_floor_div(tg_sub(tg_slice(centres, 1, 0, 1, 1), edge), pixel), tg_number(1));
+    start = tg_minimum(tg_relu(start), tg_dim_value(trace, tg_dim_sub(pixels, self->span)));
+    const tg_var offsets = tg_add(tg_sub(tg_mul(start, pixel), centres),
                                   tg_mul(tg_iota(trace, TG_F32, self->span), pixel));
     const tg_var shares =
-        filter_at(self->filter, tg_div(tg_abs(offsets), tg_dim_value(trace, unit)));
-    *starts = tg_reshape(start, TG_SHAPE(bands));
+        filter_at(self->filter, tgi_scale(tg_div(tg_abs(offsets), edge), 1 + self->filter));
+    *starts = tg_flatten(start, 0, 2);
     *weights = tg_div(shares, tg_sum(shares, TG_KEEP_AXES(-1)));
 }
 
 static void make_band(tg_trace *trace, void *context, const tg_var *inputs, tg_var *outputs) {
     (void)trace;
     const scaling *self = context;
-    const tg_dtype dtype = tg_var_dtype(self->x);
     tg_var x = tgi_widen(tg_dynamic_slice(self->x, 1, inputs[0], self->span));
     x = tg_var_rank(x) == 2 ? tg_matmul(x, inputs[1]) : tg_matmul(inputs[1], x);
-    *outputs = tg_cast(dtype == TG_U8 ? tg_add(x, tg_number(0.5)) : x, dtype);
+    *outputs = self->rounds
+                   ? tg_minimum(tg_relu(tg_floor(tg_add(x, tg_number(0.5)))), tg_number(UINT8_MAX))
+                   : x;
 }
 
-/* A loop over bands widens a little of the picture at a time, and multiplies few zeros. */
-static tg_var scale_axis(scaling *self, tg_var x, int axis) {
-    tg_shape shape = tg_var_shape(x);
-    const tg_dim rows = axis == 1 ? shape.dims[0] : tg_dim_mul(shape.dims[0], shape.dims[1]);
-    const tg_dim depth = axis == 1 ? tg_dim_mul(shape.dims[2], shape.dims[3]) : shape.dims[3];
-    self->x = tg_reshape(x, TG_SHAPE(rows, self->length, depth));
+/*
+ * Scales `x [rows, pixels, depth]` to [bands, rows, band, depth]. A loop over the bands widens a
+ * little of the picture at a time, and multiplies few zeros.
+ */
+static tg_var scale_axis(scaling *self, tg_var x) {
+    const tg_dim depth = tg_var_dim(x, 2);
+    /* Weights that skip the other channels cost less than taking the channels apart. */
+    const bool interleaves = !depth.form && depth.value > 0 && depth.value <= MOST_INTERLEAVED;
+    const int64_t band = interleaves ? PANEL / depth.value : BAND;
     tg_var inputs[2];
-    weigh_bands(self, &inputs[0], &inputs[1]);
-    const tg_dim bands = tg_var_dim(inputs[0], 0);
-    if (tg_dim_is_known(depth) && depth.value <= MOST_INTERLEAVED) {
-        /* Weights that skip the other channels cost less than taking the channels apart. */
+    self->x = x;
+    weigh_bands(self, band, &inputs[0], &inputs[1]);
+    if (interleaves) {
         const tg_var channels = tg_iota(x.trace, TG_F32, depth);
-        const tg_var same = tg_equal(tg_reshape(channels, TG_SHAPE(depth, 1, 1)), channels);
-        const tg_var weights =
-            tg_reshape(tg_swap_axes(inputs[1], 1, 2), TG_SHAPE(bands, self->span, 1, BAND, 1));
-        self->span = tg_dim_mul(self->span, depth);
-        self->x = tg_flatten(self->x, 1, 2);
-        inputs[0] = tg_mul(inputs[0], tg_number((double)depth.value));
-        inputs[1] = tg_reshape(tg_where(same, weights, tg_number(0)),
-                               TG_SHAPE(bands, self->span, BAND * depth.value));
+        const tg_var same = tg_equal(tg_expand_dims(tg_expand_dims(channels, 1), 1), channels);
+        const tg_var weights = tg_mul(tg_expand_dims(tg_expand_dims(inputs[1], 2), 4), same);
+        inputs[0] = tgi_scale(inputs[0], (double)depth.value);
+        inputs[1] = tg_swap_axes(tg_flatten(tg_flatten(weights, 3, 4), 1, 2), 1, 2);
+        self->span = times(self->span, depth.value);
+        self->x = tg_flatten(x, 1, 2);
     }
     tg_scan(make_band, self, inputs, 2, &x, 1, NULL);
-    shape.dims[axis] = tg_dim_mul(bands, tg_dim_of(BAND));
-    return tg_narrow(tg_reshape(tg_swap_axes(x, 0, 1), shape), axis, tg_dim_of(0), self->count);
+    return tg_reshape(x, (tg_shape){4, {tg_var_dim(x, 0), tg_var_dim(x, 1), {band}, depth}});
+}
+
+/* The strips that the first pass makes are scaled down as they lie, and joined only at the end. */
+static tg_var scale(scaling *across, scaling *down, tg_var x) {
+    const tg_shape picture = tg_var_shape(x);
+    x = scale_axis(across, tg_flatten(x, 0, 1));
+    const tg_shape strips = tg_var_shape(x);
+    const tg_dim depth = tg_dim_mul(strips.dims[2], strips.dims[3]);
+    x = scale_axis(down, tg_reshape(x, (tg_shape){3,
+                                                  {tg_dim_mul(strips.dims[0], picture.dims[0]),
+                                                   picture.dims[1], depth}}));
+    x = tg_reshape(x, (tg_shape){6,
+                                 {tg_var_dim(x, 0), strips.dims[0], picture.dims[0],
+                                  tg_var_dim(x, 2), strips.dims[2], strips.dims[3]}});
+    x = tg_flatten(tg_flatten(tg_transpose(x, TG_AXES(2, 0, 3, 1, 4, 5)), 3, 4), 1, 2);
+    return tg_narrow(tg_narrow(x, 1, tg_dim_of(0), down->count), 2, tg_dim_of(0), across->count);
+}
+
+static scaling scaling_of(tg_var x, int axis, const tg_resize_options *how, tg_dim shorter) {
+    scaling self = {how->filter, tg_var_dtype(x) == TG_U8, tg_var_dim(x, axis + 1)};
+    self.count = self.scaled = how->shorter ? tg_dim_div(times(self.length, how->shorter), shorter)
+                                            : tg_dim_of(how->size[axis]);
+    self.radius = times(tg_dim_max(self.length, self.scaled), 1 + how->filter);
+    if (how->crop.size[0] || how->crop.size[1]) {
+        self.first = crop_start("resize", x.trace, self.scaled, &how->crop, axis);
+        self.count = tg_dim_of(how->crop.size[axis]);
+    }
+    return self;
+}
+
+/* So that rows which the crop drops are not scaled across. */
+static tg_var rows_that_count(scaling *down, tg_var x) {
+    const tg_dim top = tg_dim_sub(tg_dim_mul(down->first, down->length), down->radius);
+    const tg_dim height = tg_dim_add(tg_dim_mul(down->count, down->length), times(down->radius, 2));
+    down->skipped = tg_dim_max(tg_dim_div(top, down->scaled), tg_dim_of(0));
+    return tg_narrow(x, 1, down->skipped,
+                     tg_dim_min(quotient(tg_dim_div(height, down->scaled), 2, 1),
+                                tg_dim_sub(down->length, down->skipped)));
 }
 
 static bool is_side(int64_t side) {
@@ -153,18 +194,10 @@ tg_var tg_resize(tg_var picture, const tg_resize_options *options) {
         return tg_trace_fail(x.trace, TG_ERROR_ARGUMENT, "resize",
                              "it needs a filter, and either a size or a shorter side of 1 to %d",
                              LARGEST_SIDE);
-    for (int axis = 1; axis >= 0; axis--) {
-        scaling self = {how.filter, tg_var_dim(x, axis + 1), tg_dim_of(how.size[axis])};
-        if (how.shorter)
-            self.scaled = ratio(self.length, tg_dim_of(how.shorter), tg_dim_of(0), shorter);
-        self.count = self.scaled;
-        if (how.crop.size[0] || how.crop.size[1]) {
-            self.first = crop_start("resize", x.trace, self.scaled, &how.crop, axis);
-            self.count = tg_dim_of(how.crop.size[axis]);
-        }
-        x = scale_axis(&self, x, axis + 1);
-    }
-    return like_picture(x, picture);
+    scaling down = scaling_of(x, 0, &how, shorter), across = scaling_of(x, 1, &how, shorter);
+    if (how.crop.size[0])
+        x = rows_that_count(&down, x);
+    return like_picture(tg_cast(scale(&across, &down, x), tg_var_dtype(picture)), picture);
 }
 
 static tg_var by_channel(tg_trace *trace, const double *values, int count) {

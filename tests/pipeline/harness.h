@@ -85,7 +85,10 @@ static inline tg_graph *small_model(tg_arena *arena, float gain, tg_tree **tree)
     tg_tree *model = tg_record(arena, &err);
     for (int i = 0; i < 2; i++)
         tg_tree_set(model, i ? "unread" : "fc.weight",
-                    tg_parameter(arena, tg_tensor_constant(arena, TG_VIEW(values, TG_F32, 3, 2), &err), &err), &err);
+                    tg_parameter(arena,
+                                 tg_tensor_constant(arena, TG_VIEW(values, TG_F32, 3, 2), &err),
+                                 &err),
+                    &err);
     tg_trace *t = tg_trace_new(&err);
     tg_use(t, "model", model);
     tg_output(t, "y", tg_linear(tg_input(t, "x", TG_F32, TG_SHAPE(tg_batch(t), 2)), model, "fc"));

@@ -1,7 +1,9 @@
 programs = [
+  'files',
   'picture',
   'problems',
   'sound',
+  'stages',
 ]
 
 programs += ['stream', 'stream_random']

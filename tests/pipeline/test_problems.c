@@ -15,19 +15,22 @@ static void check_problems(const tg_pipeline_report *report, const char *const *
     assert_null(report->graph);
     for (int i = 0; i < report->problem_count; i++, expected += 2) {
         const tg_problem *problem = &report->problems[i];
-        if (!*expected || strcmp(problem->stage, expected[0]) != 0 || !strstr(problem->message, expected[1]))
+        if (!*expected || strcmp(problem->stage, expected[0]) != 0 ||
+            !strstr(problem->message, expected[1]))
             fail_msg("problem %d is %s: %s", i, problem->stage, problem->message);
     }
     assert_null(*expected);
 }
 
 static void every_problem_is_told_once_by_stage(void **state) {
-    const tg_pipeline *pipeline = pipeline_of(*state,
+    const tg_pipeline *pipeline = pipeline_of(
+        *state,
         "{'resources': {'absent': 'absent.onnx', 'later': null, 'few': ['a', 'b']}, 'stages': ["
         "{'name': 'x', 'type': 'source', 'outputs': 'f32[1,3]'},"
         "{'name': 'lost', 'type': 'softmax', 'inputs': 'nowhere'},"
         "{'name': 'after', 'type': 'top_k', 'inputs': 'lost', 'k': 1},"
-        "{'name': 'index', 'type': 'sink', 'inputs': ['after.2', 'after.1', 'x.99999999999999999999']},"
+        "{'name': 'index', 'type': 'sink', 'inputs': ['after.2', 'after.1', "
+        "'x.99999999999999999999']},"
         "{'name': 'misfit', 'type': 'model', 'inputs': 'x', 'graph': 'net'},"
         "{'name': 'quiet', 'type': 'resize', 'inputs': 'misfit', 'shorter': 4},"
         "{'name': 'a', 'type': 'softmax', 'inputs': 'c'},"
@@ -76,7 +79,8 @@ static void every_problem_is_told_once_by_stage(void **state) {
     assert_int_equal(report->stages[19].count, 2);
     tg_error err = {0};
     assert_null(tg_pipeline_graph(pipeline, &err));
-    assert_error(&err, TG_ERROR_NOT_FOUND, "20 problems:\nlost: the input \"nowhere\" is no stage\nindex: ");
+    assert_error(&err, TG_ERROR_NOT_FOUND,
+                 "20 problems:\nlost: the input \"nowhere\" is no stage\nindex: ");
 }
 
 static void bad_values_are_named(void **state) {
@@ -112,12 +116,14 @@ static void bad_values_are_named(void **state) {
         char text[400];
         snprintf(text, sizeof text,
                  "{'stages': [{'name': 'x', 'type': 'source', 'outputs': 'u8[h,w,3]'},"
-                 "{'name': 'b', 'type': %s}, {'name': 'y', 'type': 'sink', 'inputs': 'b'}]}", cases[i][0]);
+                 "{'name': 'b', 'type': %s}, {'name': 'y', 'type': 'sink', 'inputs': 'b'}]}",
+                 cases[i][0]);
         tg_pipeline *pipeline = pipeline_of(*state, text, NULL);
         tg_pipeline_set(pipeline, &(tg_resource){"host", .callback = never_called}, NULL);
         check_problems(report_of(*state, pipeline), TG_NAMES("b", cases[i][1]));
     }
-    check_problems(report_of(*state, pipeline_of(*state, "{'stages': []}", NULL)), TG_NAMES("", "no sink"));
+    check_problems(report_of(*state, pipeline_of(*state, "{'stages': []}", NULL)),
+                   TG_NAMES("", "no sink"));
 }
 
 enum { MANY = 10000 };
@@ -131,9 +137,14 @@ static tg_pipeline *long_chain(tg_arena *arena, const char *end, const char *als
         char name[16], next[16];
         snprintf(name, sizeof name, "s%d", i);
         snprintf(next, sizeof next, "s%d", i + 1);
-        tg_pipeline_add(pipeline, &(tg_stage){name, also ? "pool" : "softmax", TG_NAMES(i + 1 < MANY ? next : end, also)}, &err);
+        tg_pipeline_add(
+            pipeline,
+            &(tg_stage){name, also ? "pool" : "softmax", TG_NAMES(i + 1 < MANY ? next : end, also)},
+            &err);
     }
-    tg_pipeline_add(pipeline, &(tg_stage){"x", "source", NULL, TG_OPTIONS({"outputs", .text = "f32[2]"})}, &err);
+    tg_pipeline_add(pipeline,
+                    &(tg_stage){"x", "source", NULL, TG_OPTIONS({"outputs", .text = "f32[2]"})},
+                    &err);
     return kept_pipeline(arena, pipeline, &err);
 }
 
@@ -142,8 +153,11 @@ static void ten_thousand_stages(void **state) {
     const tg_pipeline *chain = long_chain(*state, "x", NULL);
     assert_int_equal(tg_graph_node_count(graph_of(*state, chain)), MANY + 1);
     tg_pipeline_save(chain, scratch_path("long.json"), &err);
-    assert_true(tg_pipeline_equal(chain, kept_pipeline(*state, tg_pipeline_load(scratch_path("long.json"), NULL, &err), &err)));
-    check_problems(report_of(*state, long_chain(*state, "s0", "s0")), TG_NAMES("s0", "s0 -> s9999 -> s9998"));
+    assert_true(tg_pipeline_equal(
+        chain,
+        kept_pipeline(*state, tg_pipeline_load(scratch_path("long.json"), NULL, &err), &err)));
+    check_problems(report_of(*state, long_chain(*state, "s0", "s0")),
+                   TG_NAMES("s0", "s0 -> s9999 -> s9998"));
     assert_int_equal(report_of(*state, long_chain(*state, "x", "nowhere"))->problem_count, MANY);
 }
 
@@ -152,14 +166,18 @@ static void missing_arguments_are_refused(void **state) {
     tg_pipeline *pipeline = kept_pipeline(*state, tg_pipeline_new(NULL, &err), &err);
     assert_false(tg_pipeline_add(pipeline, &(tg_stage){"x"}, &err));
     assert_error(&err, TG_ERROR_ARGUMENT, "type is NULL");
-    assert_false(tg_pipeline_set(pipeline, &(tg_resource){"x", "path", .labels = TG_NAMES("a")}, &err));
+    assert_false(
+        tg_pipeline_set(pipeline, &(tg_resource){"x", "path", .labels = TG_NAMES("a")}, &err));
     assert_error(&err, TG_ERROR_ARGUMENT, "several things");
     assert_null(tg_pipeline_check(NULL, pipeline, &err));
     assert_error(&err, TG_ERROR_ARGUMENT, "arena is NULL");
-    assert_false(tg_pipeline_graph(NULL, NULL) || tg_pipeline_clone(NULL, NULL) || tg_pipeline_load(NULL, NULL, NULL) ||
-                 tg_pipeline_save(NULL, "x", NULL) || tg_pipeline_stage(pipeline, -1) || tg_pipeline_resource(NULL, 0));
-    tg_pipeline_add(pipeline, &(tg_stage){"y", "sink", NULL, TG_OPTIONS({"labels", 1}, {"labels", 1})}, &err);
-    check_problems(report_of(*state, pipeline), TG_NAMES("y", "the name of a resource", "y", "given twice", "y", "at least 1"));
+    assert_false(tg_pipeline_graph(NULL, NULL) || tg_pipeline_clone(NULL, NULL) ||
+                 tg_pipeline_load(NULL, NULL, NULL) || tg_pipeline_save(NULL, "x", NULL) ||
+                 tg_pipeline_stage(pipeline, -1) || tg_pipeline_resource(NULL, 0));
+    tg_pipeline_add(pipeline,
+                    &(tg_stage){"y", "sink", NULL, TG_OPTIONS({"labels", 1}, {"labels", 1})}, &err);
+    check_problems(report_of(*state, pipeline),
+                   TG_NAMES("y", "the name of a resource", "y", "given twice", "y", "at least 1"));
     assert_false(tg_pipeline_save(pipeline, scratch_path("twice.json"), &err));
     assert_error(&err, TG_ERROR_FORMAT, "duplicate");
 }
