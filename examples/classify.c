@@ -1,4 +1,4 @@
-/* Says what is in pictures, with a ResNet. */
+/* Says what is in pictures: a pipeline from pixels to labels, through a ResNet. */
 #include "common/engine.h"
 #include "common/image.h"
 #include "models/resnet.h"
@@ -10,15 +10,15 @@ enum { CHANNELS = 3 };
 /* How the model's pictures were prepared in training. */
 typedef struct preparation {
     int shorter, side;
-    float mean[CHANNELS], deviation[CHANNELS];
+    double mean[CHANNELS], deviation[CHANNELS];
 } preparation;
 
-static void read_channels(config settings, const char *key, float *values, tg_error *err) {
+static void read_channels(config settings, const char *key, double *values, tg_error *err) {
     const json_t *list = json_object_get(settings.json, key);
     for (size_t i = 0; i < CHANNELS; i++) {
         if (json_array_size(list) != CHANNELS || !json_is_number(json_array_get(list, i)))
             tg_fail(err, TG_ERROR_FORMAT, "%s: %s must be three numbers", settings.file, key);
-        values[i] = (float)json_number_value(json_array_get(list, i));
+        values[i] = json_number_value(json_array_get(list, i));
     }
 }
 
@@ -43,40 +43,72 @@ static preparation preparation_load(tg_arena *arena, const char *folder, const r
     return self;
 }
 
-/* The picture at `path` as the model takes it: f32 [1, 3, side, side]. */
-static tg_view prepare(tg_arena *arena, const preparation *how, const char *path, tg_error *err) {
-    const tg_view picture = image_load(arena, path, err);
-    tg_trace *trace = tg_trace_new(err);
-    tg_var x = image_fit(arena, tg_constant(trace, picture), how->shorter, how->side, err);
-    x = tg_sub(tg_div(x, tg_number(255)),
-               tg_constant(trace, TG_VIEW(how->mean, TG_F32, 1, 3, 1, 1)));
-    x = tg_div(x, tg_constant(trace, TG_VIEW(how->deviation, TG_F32, 3, 1, 1)));
-    const tg_view pixels = tg_tensor_view(tg_eval(arena, x, err), err);
-    tg_trace_free(trace);
-    return pixels;
-}
-
 static tg_graph *trace_model(const resnet *model, int side, tg_error *err) {
     tg_trace *trace = tg_trace_new(err);
     tg_use(trace, "model", model->weights);
     const tg_var images = tg_input(trace, "images", TG_F32, TG_SHAPE(1, CHANNELS, side, side));
-    const tg_var logits = resnet_classify(model, images); /* [1, classes] */
-    const tg_ranked ranking = tg_sort(tg_softmax(logits, -1), -1, true);
-    tg_output(trace, "logits", logits);
-    tg_output(trace, "chances", ranking.values);
-    tg_output(trace, "classes", ranking.indices);
+    tg_output(trace, "logits", resnet_classify(model, images)); /* [1, classes] */
     return tg_trace_finish(trace, err);
 }
 
-static void print_best(const resnet *model, tg_runner *runner, int count, tg_error *err) {
+/* timm's models name no classes, which leaves these empty. */
+static const char **labels_of(tg_arena *arena, const resnet *model, int64_t classes,
+                              tg_error *err) {
+    const config names = config_section(model->settings, "id2label", err);
+    const char **labels = tg_arena_alloc(arena, ((size_t)classes + 1) * sizeof *labels, err);
+    for (int i = 0; labels && i < classes; i++) {
+        char number[16];
+        snprintf(number, sizeof number, "%d", i);
+        labels[i] = config_string(names, number, "", err);
+    }
+    return labels;
+}
+
+/* One graph from a photo of any size to its `top` classes. */
+static tg_graph *make_classifier(tg_arena *arena, const char *folder, int top, tg_error *err) {
+    const resnet model = resnet_load(arena, folder, err);
+    const preparation how = preparation_load(arena, folder, &model, err);
+    tg_graph *network = trace_model(&model, how.side, err);
+    if (!network)
+        return NULL;
+    const int64_t classes =
+        tg_graph_fact(network, tg_graph_output(network, 0)->outlet)->shape.dims[1].value;
+    const tg_stage stages[] = {
+        {"photo", "source", NULL, TG_OPTIONS({"outputs", .text = "u8[height,width,3]"})},
+        {"square", "resize", TG_NAMES("photo"),
+         TG_OPTIONS({"shorter", how.shorter}, {"filter", .text = "bicubic"}, {"crop", how.side},
+                    {"round_down", !model.is_from_timm})},
+        {"floats", "normalize", TG_NAMES("square"),
+         TG_OPTIONS({"mean", .numbers = how.mean, CHANNELS},
+                    {"deviation", .numbers = how.deviation, CHANNELS})},
+        {"resnet", "model", TG_NAMES("floats"), TG_OPTIONS({"graph", .text = "network"})},
+        {"softmax", "softmax", TG_NAMES("resnet")},
+        {"best", "top_k", TG_NAMES("softmax"),
+         TG_OPTIONS({"k", top < classes ? top : (int)classes})},
+        {"chances", "sink", TG_NAMES("best.0")},
+        {"classes", "sink", TG_NAMES("best.1"), TG_OPTIONS({"labels", .text = "names"})},
+        {"pixels", "sink", TG_NAMES("floats")},
+        {"logits", "sink", TG_NAMES("resnet")},
+    };
+    tg_pipeline *pipeline = tg_pipeline_new(NULL, err);
+    for (size_t i = 0; i < sizeof stages / sizeof *stages; i++)
+        tg_pipeline_add(pipeline, &stages[i], err);
+    tg_pipeline_set(pipeline, &(tg_resource){"network", .graph = network}, err);
+    tg_pipeline_set(pipeline,
+                    &(tg_resource){"names", .labels = labels_of(arena, &model, classes, err)}, err);
+    tg_graph *graph = tg_pipeline_graph(pipeline, err);
+    tg_pipeline_free(pipeline);
+    tg_graph_free(network);
+    return graph;
+}
+
+static void print_best(const tg_graph *graph, tg_runner *runner, tg_error *err) {
     const tg_view chances = tg_get_output(runner, "chances", err);
     const tg_view classes = tg_get_output(runner, "classes", err);
-    const config labels = config_section(model->settings, "id2label", err);
-    for (int i = 0; !err->code && i < count && i < tg_view_count(classes); i++) {
-        char number[24];
-        snprintf(number, sizeof number, "%.0f", tg_view_get(classes, i));
-        printf("%5.1f%% %4s  %s\n", 100 * tg_view_get(chances, i), number,
-               config_string(labels, number, "", err));
+    const tg_metadata *labels = tg_graph_metadata(graph, "classes.labels");
+    for (int i = 0; !err->code && i < tg_view_count(classes); i++) {
+        const int number = (int)tg_view_get(classes, i);
+        printf("%5.1f%% %4d  %s\n", 100 * tg_view_get(chances, i), number, labels->values[number]);
     }
 }
 
@@ -89,12 +121,15 @@ static void print_values(tg_view values) {
 int main(int argc, char **argv) {
     engine_options engine = {0};
     int top = 5;
+    const char *saved = NULL;
     bool as_logits = false, as_pixels = false;
     const option options[] = {
         {"--model", "DIR", "a ResNet's folder, from transformers or timm", .text = &engine.folder},
         {"--top", "N", "classes to print (default: 5)", .integer = &top, .min = 1, .max = 1e6},
         {"--logits", NULL, "print each picture's logits on a line instead", .flag = &as_logits},
         {"--pixels", NULL, "print the model's input on a line first", .flag = &as_pixels},
+        {"--save", "FILE", "write the pipeline, weights and labels as one graph file",
+         .text = &saved},
         {"--device", "NAME", "where to run (default: cpu)", .text = &engine.device.name},
         {"--threads", "N", "CPU threads (default: all that the process may use)",
          .integer = &engine.device.threads, .min = 1, .max = 1024},
@@ -103,33 +138,32 @@ int main(int argc, char **argv) {
     const command program = {"classify", "--model DIR [OPTION]... IMAGE...",
                              "Prints the likeliest classes of each JPEG or PNG.", options};
     const int count = parse_command_line(&program, argc, argv);
-    if (!count)
+    if (!count && !saved)
         usage_error(&program, "name a picture");
     engine_check(&program, &engine);
 
     tg_error err = {0};
     tg_arena *arena = tg_arena_new(NULL, &err), *pictures = tg_arena_new(NULL, &err);
-    const resnet model = resnet_load(arena, engine.folder, &err);
-    const preparation how = preparation_load(arena, engine.folder, &model, &err);
-    tg_graph *graph = trace_model(&model, how.side, &err);
-    tg_runner *runner = engine_start(arena, &engine, graph, NULL, &err);
-    tg_graph_free(graph);
+    tg_graph *graph = make_classifier(arena, engine.folder, top, &err);
+    if (saved)
+        tg_graph_save(graph, saved, NULL, &err);
+    tg_runner *runner = count ? engine_start(arena, &engine, graph, NULL, &err) : NULL;
 
     for (int i = 0; i < count; i++) {
         tg_arena_reset(pictures);
-        const tg_view pixels = prepare(pictures, &how, argv[i], &err);
-        tg_set_input(runner, "images", pixels, &err);
+        tg_set_input(runner, "photo", image_load(pictures, argv[i], &err), &err);
         if (!tg_run(runner, &err))
             break;
         if (count > 1 && !as_logits)
             printf("%s\n", argv[i]);
         if (as_pixels)
-            print_values(pixels);
+            print_values(tg_get_output(runner, "pixels", &err));
         if (as_logits)
             print_values(tg_get_output(runner, "logits", &err));
         else
-            print_best(&model, runner, top, &err);
+            print_best(graph, runner, &err);
     }
+    tg_graph_free(graph);
     tg_arena_free(pictures);
     tg_arena_free(arena);
     return exit_status(&program, &err);

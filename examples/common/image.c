@@ -1,7 +1,6 @@
 #include "common/image.h"
 
 #include <errno.h>
-#include <math.h>
 #include <stb_image.h>
 #include <string.h>
 
@@ -50,15 +49,15 @@ static void flip(tg_view *image, int axis) {
 }
 
 static tg_view upright(uint8_t *pixels, int64_t height, int64_t width, uint32_t orientation) {
-    tg_view image = {pixels, TG_U8, 3, {3, height, width}, {1, 3 * width, 3}};
+    tg_view image = TG_VIEW(pixels, TG_U8, height, width, 3);
     if (orientation < 1 || orientation > 8)
         return image;
     if (orientation > 4)
-        image = (tg_view){pixels, TG_U8, 3, {3, width, height}, {1, 3, 3 * width}};
+        image = (tg_view){pixels, TG_U8, 3, {width, height, 3}, {3, 3 * width, 1}};
     if (orientation % 4 == 3 || orientation % 4 == 0)
-        flip(&image, 1);
+        flip(&image, 0);
     if (orientation % 4 >= 2)
-        flip(&image, 2);
+        flip(&image, 1);
     return image;
 }
 
@@ -77,46 +76,7 @@ tg_view image_load(tg_arena *arena, const char *path, tg_error *err) {
                 stbi_failure_reason());
         return (tg_view){0};
     }
-    const tg_tensor *image =
-        tg_tensor_constant(arena, upright(pixels, height, width, orientation), err);
-    stbi_image_free(pixels);
-    return tg_tensor_view(image, err);
-}
-
-/* Keys' cubic, with a = -0.5. */
-static double cubic(double x) {
-    x = fabs(x);
-    if (x < 1)
-        return (1.5 * x - 2.5) * x * x + 1;
-    return x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
-}
-
-/* Scales the last axis to `scaled`, keeps the `side` in its middle, and swaps the last two axes. */
-static tg_var resample(tg_arena *arena, tg_var image, int64_t scaled, int64_t side, tg_error *err) {
-    const int64_t length = tg_var_dim(image, -1).value, first = (scaled - side) / 2;
-    float *shares = tg_arena_alloc(arena, (size_t)(side * length) * sizeof *shares, err);
-    if (!shares)
-        return image;
-    const double step = (double)length / (double)scaled;
-    for (int64_t i = 0; i < side; i++) {
-        float *row = shares + i * length;
-        const double centre = ((double)(first + i) + 0.5) * step - 0.5;
-        double total = 0;
-        for (int64_t j = 0; j < length; j++)
-            total += row[j] = (float)cubic(((double)j - centre) / fmax(step, 1));
-        for (int64_t j = 0; j < length; j++)
-            row[j] /= (float)total;
-    }
-    const tg_var matrix = tg_constant(image.trace, TG_VIEW(shares, TG_F32, side, length));
-    image = tg_floor(tg_add(tg_project(image, (tg_weight){matrix}), tg_number(0.5)));
-    return tg_swap_axes(tg_clip(image, tg_number(0), tg_number(UINT8_MAX)), -1, -2);
-}
-
-tg_var image_fit(tg_arena *arena, tg_var image, int shorter, int side, tg_error *err) {
-    const int64_t height = tg_var_dim(image, 1).value, width = tg_var_dim(image, 2).value;
-    const int64_t least = height < width ? height : width;
-    if (least < 1)
-        return image;
-    image = resample(arena, tg_cast(image, TG_F32), width * shorter / least, side, err);
-    return resample(arena, image, height * shorter / least, side, err);
+    return tg_arena_defer(arena, stbi_image_free, pixels, err)
+               ? upright(pixels, height, width, orientation)
+               : (tg_view){0};
 }
