@@ -28,6 +28,23 @@ static int64_t output_width(const tgi_onnx_call *call, tgi_onnx_integers columns
     return width;
 }
 
+/* `counts` are of the n-grams of the pool from `first` on. */
+static tg_var weighted(const tgi_onnx_call *call, tg_var counts, int64_t first) {
+    enum { TF, IDF, TFIDF };
+    static const char *const modes[] = {[TF] = "TF", [IDF] = "IDF", [TFIDF] = "TFIDF", NULL};
+    const int mode = tgi_onnx_choice(call, "mode", modes);
+    const tgi_onnx_reals weights = tgi_onnx_real_list(call, "weights");
+    const int64_t count = tg_var_dim(counts, 1).value;
+    counts = tg_cast(mode == IDF ? tg_sign(counts) : counts, TG_F32);
+    if (mode == TF || !weights.count)
+        return counts;
+    if (first + count > weights.count)
+        return tgi_onnx_fail(call, "there are fewer weights than n-grams");
+    return tg_mul(
+        counts,
+        tg_cast(tg_constant(call->trace, TG_VIEW(weights.items + first, TG_F64, count)), TG_F32));
+}
+
 static tg_var frequencies(const tgi_onnx_call *call, tg_var tokens) {
     const tgi_onnx_integers pool = tgi_onnx_integer_list(call, "pool_int64s");
     const tgi_onnx_integers starts = tgi_onnx_integer_list(call, "ngram_counts");
@@ -39,7 +56,7 @@ static tg_var frequencies(const tgi_onnx_call *call, tg_var tokens) {
         return tgi_onnx_refuse(call, "only a pool of integers is supported");
     if (shortest < 1 || longest < shortest || skip < 0)
         return tgi_onnx_fail(call, "the lengths of n-grams or skips are out of range");
-    tg_var totals = tg_full(call->trace, TG_I64,
+    tg_var totals = tg_full(call->trace, TG_F32,
                             TG_SHAPE(tg_var_dim(tokens, 0), output_width(call, columns)), 0);
     for (int64_t length = 1, first = 0; length <= starts.count && tgi_onnx_ok(call); length++) {
         const int64_t start = starts.items[length - 1];
@@ -53,31 +70,21 @@ static tg_var frequencies(const tgi_onnx_call *call, tg_var tokens) {
                 tg_constant(call->trace, TG_VIEW(pool.items + start, TG_I64, count, length));
             const tg_var places =
                 tg_constant(call->trace, TG_VIEW(columns.items + first, TG_I64, 1, count));
-            totals = tg_scatter_add(totals, places,
-                                    count_grams(tokens, grams, length > 1 ? skip : 0), 1);
+            totals = tg_scatter_add(
+                totals, places,
+                weighted(call, count_grams(tokens, grams, length > 1 ? skip : 0), first), 1);
         }
         first += count;
     }
-    return tg_cast(totals, TG_F32);
+    return totals;
 }
 
 static void lower_tf_idf(const tgi_onnx_call *call) {
-    enum { TF, IDF, TFIDF };
-    static const char *const modes[] = {[TF] = "TF", [IDF] = "IDF", [TFIDF] = "TFIDF", NULL};
-    const int mode = tgi_onnx_choice(call, "mode", modes);
     const tg_var x = call->inputs[0];
     if (!tgi_onnx_check_rank(call, "the input", x, 1, 2))
         return;
-    tg_var result = frequencies(call, tgi_onnx_as_matrix(tg_cast(x, TG_I64), tg_var_rank(x) - 1));
-    if (mode == IDF)
-        result = tg_sign(result);
-    /* They go by output column, as in the reference and in ONNX Runtime. */
-    const tgi_onnx_reals weights = tgi_onnx_real_list(call, "weights");
-    if (mode != TF && weights.count) {
-        const tg_var all = tg_cast(
-            tg_constant(call->trace, TG_VIEW(weights.items, TG_F64, weights.count)), TG_F32);
-        result = tg_mul(result, tg_narrow(all, 0, tg_dim_of(0), tg_var_dim(result, 1)));
-    }
+    const tg_var result =
+        frequencies(call, tgi_onnx_as_matrix(tg_cast(x, TG_I64), tg_var_rank(x) - 1));
     call->outputs[0] = tg_var_rank(x) == 1 ? tg_squeeze(result, 0) : result;
 }
 

@@ -12,21 +12,21 @@ static tg_dim negative_part(tg_dim size) {
     return positive_part(tg_dim_sub(tg_dim_of(0), size));
 }
 
-/* Symbols are never negative, so a width that only a run can tell takes two. */
-static tg_dim width_at(const tgi_onnx_call *call, tg_var pads, int index) {
-    const tg_var width = tg_cast(tg_index(pads, 0, index), TG_I64);
-    tg_dim told;
-    if (tgi_onnx_tell(width, &told))
-        return told;
-    const tg_dim added = tgi_onnx_size(call, tg_maximum(width, tg_number(0)));
-    return tg_dim_sub(added, tgi_onnx_size(call, tg_maximum(tg_neg(width), tg_number(0))));
-}
-
 /* Cropping comes last, so that the size is the plain sum whatever the signs turn out to be. */
 static tg_var pad_with_value(tg_var x, int axis, tg_dim before, tg_dim after, tg_var value) {
     const tg_dim size = tg_dim_add(tg_var_dim(x, axis), tg_dim_add(before, after));
     x = tg_pad(x, axis, positive_part(before), positive_part(after), value);
     return tg_narrow(x, axis, negative_part(before), size);
+}
+
+/* Which of `size` elements stand at `places` when they are continued past their ends. */
+static tg_var fold_places(tg_var places, tg_var size, pad_mode mode) {
+    const tg_var last = tg_sub(size, tg_number(1));
+    if (mode != REFLECT)
+        return mode == EDGE ? tg_clip(places, tg_number(0), last) : tg_mod(places, size);
+    const tg_var period = tg_add(last, last);
+    places = tg_mod(places, period);
+    return tg_minimum(places, tg_sub(period, places));
 }
 
 /* The `length` elements from `start`, where `x` is continued past its ends. */
@@ -36,18 +36,8 @@ static tg_var margin(tg_var x, int axis, tg_dim start, tg_dim length, pad_mode m
     const tg_dim size = mode == WRAP ? whole : tg_dim_min(whole, tg_dim_add(length, tg_dim_of(1)));
     const tg_dim skipped = tg_dim_equal(start, whole) ? tg_dim_sub(whole, size) : tg_dim_of(0);
     x = tg_narrow(x, axis, skipped, size);
-    const tg_dim last = tg_dim_sub(size, tg_dim_of(1));
-    tg_var places = tgi_count_from(x.trace, tg_dim_sub(start, skipped), length);
-    if (mode == EDGE) {
-        places = tg_clip(places, tg_number(0), tg_dim_value(x.trace, last));
-    } else if (mode == WRAP) {
-        places = tg_mod(places, tg_dim_value(x.trace, size));
-    } else {
-        const tg_var period = tg_dim_value(x.trace, tg_dim_add(last, last));
-        places = tg_mod(places, period);
-        places = tg_minimum(places, tg_sub(period, places));
-    }
-    return tg_take(x, places, axis);
+    const tg_var places = tgi_count_from(x.trace, tg_dim_sub(start, skipped), length);
+    return tg_take(x, fold_places(places, tg_dim_value(x.trace, size), mode), axis);
 }
 
 static tg_var pad_with_itself(tg_var x, int axis, tg_dim before, tg_dim after, pad_mode mode) {
@@ -89,6 +79,31 @@ static tg_var pad_value(const tgi_onnx_call *call) {
     return tg_reshape(given, TG_SCALAR);
 }
 
+/* For widths that only a run can tell, and whose signs no symbol could carry. */
+static tg_var pad_by_lookup(const tgi_onnx_call *call, tg_var x, int axis, tg_var before,
+                            tg_var after, pad_mode mode) {
+    const tg_var whole = tg_dim_value(x.trace, tg_var_dim(x, axis));
+    const tg_dim size = tgi_onnx_size(call, tg_add(whole, tg_add(before, after)));
+    const tg_var places = tg_sub(tg_iota(x.trace, TG_I64, size), before);
+    if (mode == CONSTANT)
+        return tg_take(tg_pad(x, axis, tg_dim_of(0), tg_dim_of(1), pad_value(call)),
+                       tg_clip(places, tg_number(-1), whole), axis);
+    const tg_var first = tg_maximum(tg_neg(before), tg_number(0));
+    const tg_var kept = tg_sub(tg_add(whole, tg_minimum(after, tg_number(0))), first);
+    return tg_take(x, tg_add(fold_places(tg_sub(places, first), kept, mode), first), axis);
+}
+
+static tg_var pad_axis(const tgi_onnx_call *call, tg_var x, int axis, tg_var before, tg_var after,
+                       pad_mode mode) {
+    tg_dim widths[2];
+    if (!tgi_onnx_tell(before, &widths[0]) || !tgi_onnx_tell(after, &widths[1]))
+        return pad_by_lookup(call, x, axis, before, after, mode);
+    if (tgi_dim_is(widths[0], 0) && tgi_dim_is(widths[1], 0))
+        return x;
+    return mode == CONSTANT ? pad_with_value(x, axis, widths[0], widths[1], pad_value(call))
+                            : pad_with_itself(x, axis, widths[0], widths[1], mode);
+}
+
 static void lower_pad(const tgi_onnx_call *call) {
     static const char *const modes[] = {"constant", "reflect", "edge", "wrap", NULL};
     const pad_mode mode = (pad_mode)tgi_onnx_choice(call, "mode", modes);
@@ -97,14 +112,9 @@ static void lower_pad(const tgi_onnx_call *call) {
     if (!tgi_onnx_check_list(call, "pads", pads, 2 * axes.count))
         return;
     tg_var x = call->inputs[0];
-    for (int i = axes.count - 1; i >= 0; i--) {
-        const tg_dim before = width_at(call, pads, i);
-        const tg_dim after = width_at(call, pads, axes.count + i);
-        if (tgi_dim_is(before, 0) && tgi_dim_is(after, 0))
-            continue;
-        x = mode == CONSTANT ? pad_with_value(x, axes.axes[i], before, after, pad_value(call))
-                             : pad_with_itself(x, axes.axes[i], before, after, mode);
-    }
+    for (int i = axes.count - 1; i >= 0; i--)
+        x = pad_axis(call, x, axes.axes[i], tg_index(pads, 0, i), tg_index(pads, 0, axes.count + i),
+                     mode);
     call->outputs[0] = x;
 }
 
