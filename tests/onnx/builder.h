@@ -44,10 +44,13 @@ proto onnx_initializer(const char *name, tg_view values);
 /* `op` may be "domain.Name". */
 proto onnx_node(const char *op, const char *inputs, const char *outputs, proto attributes);
 
-/* An initializer that is a vector of i64. */
-#define ONNX_LIST(name, ...) onnx_initializer(name, ONNX_I64S(__VA_ARGS__))
+/* Vectors. */
+#define ONNX_F32S(...)                                                                             \
+    TG_VIEW(((const float[]){__VA_ARGS__}), TG_F32, TG_COUNT_OF(float, __VA_ARGS__))
 #define ONNX_I64S(...)                                                                             \
     TG_VIEW(((const int64_t[]){__VA_ARGS__}), TG_I64, TG_COUNT_OF(int64_t, __VA_ARGS__))
+/* An initializer that is a vector of i64. */
+#define ONNX_LIST(name, ...) onnx_initializer(name, ONNX_I64S(__VA_ARGS__))
 
 /* The fields of a tensor: all but its values, and those of dense `values` or of external ones. */
 int onnx_element_type(tg_dtype dtype);

@@ -1,8 +1,8 @@
 programs = []
 extra_deps += workbench_dep
 programs += ['recognize']
-programs += ['reader']
 programs += ['maths']
+programs += ['import', 'movement', 'reader']
 extra_deps += declare_dependency(
   link_with: static_library('onnx-builder', 'builder.c', dependencies: support_dep))
 
