@@ -69,6 +69,33 @@ static tg_var moved(tg_var var, int rank) {
     return tg_is_none(source_of(var)) ? tgi_move_axis(var, 1, rank - 1) : source_of(var);
 }
 
+/* If `var` is the one row of an image, gives that image; else none. */
+static tg_var image_of(tg_var var) {
+    const tg_node *node = tg_var_rank(var) == 3 ? &tgi_var_record(var)->node : NULL;
+    if (!node || node->op != &tgi_op_reshape)
+        return tg_none();
+    const tg_var image = tgi_var_at(var.trace, node->inputs[0]);
+    const tg_shape shape = tg_var_shape(image);
+    tg_shape wanted = tg_var_shape(var);
+    tgi_shape_insert(&wanted, 1, tg_dim_of(1));
+    return tgi_shape_equal(&shape, &wanted) ? image : tg_none();
+}
+
+/* After a convolution along a length, elementwise nodes keep its height, so that they can join it.
+ */
+static tg_var apply_moved(const tg_op *op, const tg_attr *attrs, tg_var *operands, int count) {
+    bool keeps_height = false;
+    for (int i = 0; i < count && tgi_elementwise_id_of(op) != TGI_ELEMENTWISE_COUNT; i++)
+        keeps_height |= !tg_is_none(image_of(operands[i]));
+    for (int i = 0; keeps_height && i < count; i++) {
+        const tg_var image = image_of(operands[i]);
+        if (tg_var_rank(operands[i]))
+            operands[i] = tg_is_none(image) ? tg_expand_dims(operands[i], 1) : image;
+    }
+    const tg_var result = tgi_apply(op, attrs, operands, count);
+    return keeps_height ? tg_squeeze(result, 1) : result;
+}
+
 typedef struct mover {
     const tg_graph *graph;
     const tgi_target *target;
@@ -104,7 +131,7 @@ static tg_var move_window(const tg_op *op, const tg_node *node, const tg_var *in
 static bool move_attribute(const tg_node *node, const tg_shape *input, tg_attr *attr) {
     const tg_op *op = node->op;
     const tg_shape *shape = &node->outputs[0].fact.shape;
-    if (op == &tgi_op_concat || op == &tgi_op_slice) {
+    if (op == &tgi_op_concat || op == &tgi_op_slice || op == &tgi_op_take) {
         attr->integer = moved_axis(attr->integer, shape->rank);
     } else if (op == &tgi_op_reshape) {
         attr->dims = moved_shape(shape);
@@ -138,7 +165,9 @@ static bool move_node(void *context, tg_trace *trace, int index, const tg_var *i
         if (!tg_is_none(source_of(inputs[i])) && tg_var_rank(inputs[i]) > followed.rank)
             followed = tg_var_shape(inputs[i]);
     tg_attr attrs[TGI_SLICE_STEP + 1] = {0};
-    if (followed.rank < 3 || node->output_count != 1 ||
+    /* A take follows its x, and its indices stay as they are. */
+    const bool takes = node->op == &tgi_op_take;
+    if (followed.rank < 3 || (takes && tg_var_rank(inputs[1]) != 1) || node->output_count != 1 ||
         node->op->attr_count > (int)TGI_COUNT(attrs))
         return false;
     const int rank = node->outputs[0].fact.shape.rank;
@@ -151,9 +180,9 @@ static bool move_node(void *context, tg_trace *trace, int index, const tg_var *i
     if (!operands)
         return false;
     for (int i = 0; i < node->input_count; i++)
-        operands[i] = moved(inputs[i], followed.rank);
+        operands[i] = takes && i ? inputs[i] : moved(inputs[i], followed.rank);
     outputs[0] =
-        tgi_move_axis(tgi_apply(node->op, attrs, operands, node->input_count), rank - 1, 1);
+        tgi_move_axis(apply_moved(node->op, attrs, operands, node->input_count), rank - 1, 1);
     return true;
 }
 

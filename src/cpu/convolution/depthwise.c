@@ -64,7 +64,7 @@ size_t tgi_depthwise_workspace_size(const tgi_sweep *sweep) {
 static void make_row(void *context, int64_t task, int worker) {
     const tgi_sweep *sweep = context;
     const int64_t height = sweep->axes[0].places, width = sweep->axes[1].places;
-    const bool is_final = !sweep->formula->term_count && sweep->is_flat;
+    const bool is_final = sweep->has_finish && !sweep->residual && sweep->is_flat;
     const tgi_slide whole = {
         .channels = sweep->channels,
         .x = sweep->x + task / height * image_size(sweep),
@@ -73,7 +73,8 @@ static void make_row(void *context, int64_t task, int worker) {
         .weight_strides = {sweep->axes[1].taps * TGI_PANEL, TGI_PANEL},
         .y = is_final ? tgi_sweep_tile(sweep, sweep->views[0], task * width, 0).data
                       : (void *)(sweep->workspaces + worker * sweep->workspace_size),
-        .y_stride = sweep->channels};
+        .y_stride = sweep->channels,
+        .finish = is_final ? &sweep->finish : NULL};
     slide_row(sweep, &whole, task % height);
     if (!is_final)
         tgi_sweep_finish(sweep, (tgi_tile){whole.y, whole.y_stride, 1}, task * width, width, 0,

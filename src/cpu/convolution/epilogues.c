@@ -3,7 +3,7 @@
  * its result, and no step before the commit overwrites what an earlier one of its graph reads.
  */
 #include "compile/emit.h"
-#include "cpu/convolution/convolution.h"
+#include "cpu/convolution/sweep.h"
 
 typedef struct buffer_use {
     int reads;
@@ -94,4 +94,67 @@ bool tgi_merge_epilogues(tgi_schedule *schedule, const tgi_target *target, tg_er
     drop_joined_steps(schedule, &pool, err);
     tgi_pool_clear(&pool);
     return !err->code;
+}
+
+/* The stages of a `tgi_finish`, in order. */
+typedef enum stage { START, BIAS, RESIDUAL, SCALE, SHIFT, LOW, HIGH, GATE, NO_STAGE } stage;
+
+/* What a term is, that applies `op` to the value so far and to the view `index`. */
+static stage take_operand(tgi_sweep *sweep, tgi_elementwise_id op, int index) {
+    const tg_view *view = sweep->views[index];
+    tgi_finish *how = &sweep->finish;
+    bool is_per_channel = true;
+    for (int axis = 0; axis < 3; axis++)
+        is_per_channel &= view->shape[axis] == 1 || !view->strides[axis];
+    if (view->dtype != TG_F32 || !view->data)
+        return NO_STAGE;
+    if (op == TGI_ADD && view->strides[3] == 1) {
+        if (is_per_channel && !how->bias) {
+            how->bias = view->data;
+            return BIAS;
+        }
+        sweep->residual = index;
+        return RESIDUAL;
+    }
+    const float value = *(const float *)view->data;
+    if (!is_per_channel || view->strides[3] || isnan(value))
+        return NO_STAGE;
+    const stage found = op == TGI_MUL       ? SCALE
+                        : op == TGI_ADD     ? SHIFT
+                        : op == TGI_MAXIMUM ? LOW
+                        : op == TGI_MINIMUM ? HIGH
+                                            : NO_STAGE;
+    float *const fields[] = {&how->scale, &how->shift, &how->low, &how->high};
+    if (found != NO_STAGE)
+        *fields[found - SCALE] = value;
+    return found;
+}
+
+bool tgi_match_finish(tgi_sweep *sweep) {
+    const tgi_formula *formula = sweep->formula;
+    sweep->finish = TGI_PLAIN_FINISH;
+    stage reached = START;
+    /* The registers of the value so far, and of the sum. */
+    for (int i = 0, last = 0, sum = 0; i < formula->term_count; i++) {
+        const tgi_term *term = &formula->terms[i];
+        const int other = term->operands[term->operands[0] == last];
+        if (term->dtype != TG_F32 || term->operands[term->operands[0] != last] != last)
+            return false;
+        stage found = NO_STAGE;
+        if (term->op == TGI_RELU) {
+            sweep->finish.low = 0;
+            found = LOW;
+        } else if (term->op == TGI_MUL && other == sum) {
+            sweep->finish.gates = true;
+            found = GATE;
+        } else if (term->arity == 2 && other && other < formula->input_count) {
+            found = take_operand(sweep, term->op, other);
+        }
+        if (found <= reached || found == NO_STAGE)
+            return false;
+        reached = found;
+        last = formula->input_count + i;
+        sum = found <= RESIDUAL ? last : sum;
+    }
+    return true;
 }

@@ -103,42 +103,57 @@ PART_FUNCTION void store_part(float *to, vec x, int64_t count) {
     vec_store_part(to, x, count);
 }
 
-/* The places from `place` on, of which any past the last repeat it. */
-static __attribute__((noinline)) void slide_vector(const tgi_slide *at, int64_t place,
-                                                   int64_t channel, vec *results) {
-    const int64_t count = tgi_min(at->channels - channel, VEC_LANES);
-    const float *x[SLIDING_PLACES];
-    vec sums[SLIDING_PLACES];
-    VEC_UNROLL
-    for (int i = 0; i < SLIDING_PLACES; i++) {
-        x[i] = at->x + tgi_min(place + i, at->places - 1) * at->place_stride + channel;
-        sums[i] = vec_broadcast(at->weights ? 0 : -INFINITY);
+VEC_INLINE vec activate(const tgi_finish *how, vec y) {
+    const vec moved = y * vec_broadcast(how->scale) + vec_broadcast(how->shift);
+    const vec clamped = vec_min(vec_broadcast(how->high), vec_max(vec_broadcast(how->low), moved));
+    return how->gates ? y * clamped : clamped;
+}
+
+static void finish(const tgi_finish *given, tgi_tile sums, tgi_tile residual, tgi_tile result,
+                   int64_t places, int64_t channels) {
+    const tgi_finish how = *given;
+    for (int64_t place = 0; place < places; place++) {
+        const float *from = (const float *)sums.data + place * sums.row_stride;
+        float *to = (float *)result.data + place * result.row_stride;
+        for (int64_t i = 0; i < channels; i += VEC_LANES) {
+            const int64_t count = tgi_min(channels - i, VEC_LANES);
+            vec y = load_part(from + i, count);
+            if (how.bias)
+                y += load_part(how.bias + i, count);
+            if (residual.data)
+                y += load_part((const float *)residual.data + place * residual.row_stride + i,
+                               count);
+            store_part(to + i, activate(&how, y), count);
+        }
     }
+}
+
+/* A vector of channels at adjacent places, from where `x` points. */
+VEC_INLINE void slide_vector(const tgi_slide *at, const float *x, int places, int64_t channel,
+                             int64_t count, vec *sums) {
+    VEC_UNROLL
+    for (int i = 0; i < places; i++)
+        sums[i] = vec_broadcast(at->weights ? 0 : -INFINITY);
     const int64_t lane = channel / TGI_PANEL * at->panel_stride + channel % TGI_PANEL;
     for (int64_t row = 0; row < at->taps[0]; row++) {
-        int64_t tap = row * at->tap_strides[0], weight = lane + row * at->weight_strides[0];
+        const float *tap = x + row * at->tap_strides[0];
+        int64_t weight = lane + row * at->weight_strides[0];
         for (int64_t left = at->taps[1]; left > 0; left--) {
-            vec values[SLIDING_PLACES];
-            VEC_UNROLL
-            for (int i = 0; i < SLIDING_PLACES; i++)
-                values[i] = load_part(x[i] + tap, count);
             if (at->weights) {
                 const vec factor = load_part(at->weights + weight, count);
                 VEC_UNROLL
-                for (int i = 0; i < SLIDING_PLACES; i++)
-                    sums[i] = vec_fma(values[i], factor, sums[i]);
+                for (int i = 0; i < places; i++)
+                    sums[i] =
+                        vec_fma(load_part(tap + i * at->place_stride, count), factor, sums[i]);
             } else {
                 VEC_UNROLL
-                for (int i = 0; i < SLIDING_PLACES; i++)
-                    sums[i] = vec_maximum(sums[i], values[i]);
+                for (int i = 0; i < places; i++)
+                    sums[i] = vec_maximum(sums[i], load_part(tap + i * at->place_stride, count));
             }
             tap += at->tap_strides[1];
             weight += at->weight_strides[1];
         }
     }
-    VEC_UNROLL
-    for (int i = 0; i < SLIDING_PLACES; i++)
-        results[i] = sums[i];
 }
 
 VEC_INLINE void route(const tgi_slide *at, int64_t start, int64_t count, vec peak, vec pending) {
@@ -154,23 +169,36 @@ VEC_INLINE void route(const tgi_slide *at, int64_t start, int64_t count, vec pea
     }
 }
 
-static void slide(const tgi_slide *at) {
-    for (int64_t first = 0; first < at->places; first += SLIDING_PLACES) {
-        for (int64_t channel = 0; channel < at->channels; channel += VEC_LANES) {
-            const int64_t count = tgi_min(at->channels - channel, VEC_LANES);
-            vec results[SLIDING_PLACES];
-            slide_vector(at, first, channel, results);
-            KEEP_LOOP
-            for (int64_t i = 0; i < tgi_min(SLIDING_PLACES, at->places - first); i++) {
-                float *y = at->y + (first + i) * at->y_stride + channel;
-                if (at->gradient)
-                    route(at, (first + i) * at->place_stride + channel, count, results[i],
-                          load_part(y, count));
-                else
-                    store_part(y, results[i], count);
-            }
+/* Only single places have a gradient. */
+VEC_INLINE void slide_places(const tgi_slide *at, const tgi_finish *how, int64_t first,
+                             int places) {
+    for (int64_t channel = 0; channel < at->channels; channel += VEC_LANES) {
+        const int64_t count = tgi_min(at->channels - channel, VEC_LANES);
+        const int64_t start = first * at->place_stride + channel;
+        float *y = at->y + first * at->y_stride + channel;
+        vec sums[SLIDING_PLACES];
+        slide_vector(at, at->x + start, places, channel, count, sums);
+        if (places == 1 && at->gradient) {
+            route(at, start, count, sums[0], load_part(y, count));
+            continue;
         }
+        const vec bias = how->bias ? load_part(how->bias + channel, count) : -vec_zero();
+        VEC_UNROLL
+        for (int i = 0; i < places; i++)
+            store_part(y + i * at->y_stride, activate(how, sums[i] + bias), count);
     }
 }
 
-const tgi_window_loops TGI_TIERED(tgi_window_loops) = {to_points, from_points, slide};
+static void slide(const tgi_slide *given) {
+    const tgi_slide at = *given;
+    const tgi_finish how = at.finish ? *at.finish : TGI_PLAIN_FINISH;
+    /* A ragged last group overlaps the one before. */
+    if (SLIDING_PLACES > 1 && at.places >= SLIDING_PLACES && !at.gradient)
+        for (int64_t next = 0; next < at.places; next += SLIDING_PLACES)
+            slide_places(&at, &how, tgi_min(next, at.places - SLIDING_PLACES), SLIDING_PLACES);
+    else
+        for (int64_t place = 0; place < at.places; place++)
+            slide_places(&at, &how, place, 1);
+}
+
+const tgi_window_loops TGI_TIERED(tgi_window_loops) = {to_points, from_points, slide, finish};

@@ -2,10 +2,24 @@
 #ifndef TGI_CPU_CONVOLUTION_LOOPS_H
 #define TGI_CPU_CONVOLUTION_LOOPS_H
 
-#include "cpu/gemm/layout.h"
+#include "cpu/gemm/kernels.h"
+
+#include <math.h>
 
 /* Winograd's F(m x m, 3 x 3), for m of 2 or 4, makes a tile of m x m from (m + 2)^2 products. */
 enum { TGI_MAX_WINOGRAD_POINTS = 36, TGI_LEAST_WINOGRAD_CHANNELS = 16 };
+
+/*
+ * The epilogues that networks mostly have, in one pass: y = sum + bias + residual, and then
+ * clamp(y * scale + shift), or y times that if it `gates`.
+ */
+typedef struct tgi_finish {
+    const float *bias; /* optional, of the first channel */
+    float scale, shift, low, high;
+    bool gates;
+} tgi_finish;
+
+#define TGI_PLAIN_FINISH ((tgi_finish){NULL, 1, -0.0F, -INFINITY, INFINITY})
 
 /* Adjacent places in a row of y, whose windows have the same taps within x. Strides count floats.
  */
@@ -17,6 +31,7 @@ typedef struct tgi_slide {
     int64_t panel_stride, weight_strides[2];
     float *y;
     int64_t y_stride;
+    const tgi_finish *finish; /* optional */
     /* If set, y is read instead, and added to this, which is like x, at each window's maximum. */
     float *gradient;
 } tgi_slide;
@@ -30,6 +45,9 @@ typedef struct tgi_window_loops {
                         float *pixels, int64_t row_stride);
     /* Writes y: each channel's sum of products, or its maximum. */
     void (*slide)(const tgi_slide *slide);
+    /* Tiles have a step of 1, and `residual` may have no data. */
+    void (*finish)(const tgi_finish *how, tgi_tile sums, tgi_tile residual, tgi_tile result,
+                   int64_t places, int64_t channels);
 } tgi_window_loops;
 
 extern const tgi_window_loops tgi_window_loops_portable, tgi_window_loops_neon,

@@ -37,6 +37,10 @@ typedef struct tgi_sweep {
     const tgi_formula *formula;
     const tg_view *views[TGI_MAX_FORMULA_INPUTS]; /* the result, then the formula's other inputs */
     bool is_flat; /* in each of those, all places are one stride apart */
+    /* If the formula has this form. `residual` is then its index among the views, or 0. */
+    bool has_finish;
+    tgi_finish finish;
+    int residual;
     char *workspaces;
     int64_t workspace_size;
 } tgi_sweep;
@@ -70,6 +74,11 @@ tgi_tile tgi_sweep_tile(const tgi_sweep *sweep, const tg_view *view, int64_t pla
 /* Takes `sums [places, channels]` through the formula to the result. */
 void tgi_sweep_finish(const tgi_sweep *sweep, tgi_tile sums, int64_t place, int64_t places,
                       int64_t channel, int64_t channels);
+
+/* epilogues.c */
+
+/* Whether the formula, on these views, is a `tgi_finish`. It then sets that and the residual. */
+bool tgi_match_finish(tgi_sweep *sweep);
 
 /* filters.c */
 

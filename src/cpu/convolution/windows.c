@@ -39,6 +39,15 @@ void tgi_sweep_finish(const tgi_sweep *sweep, tgi_tile sums, int64_t place, int6
         tgi_tile tiles[TGI_MAX_FORMULA_INPUTS];
         const tgi_tile result = tgi_sweep_tile(sweep, sweep->views[0], place + done, channel);
         tiles[0] = (tgi_tile){(float *)sums.data + done * sums.row_stride, sums.row_stride, 1};
+        if (sweep->has_finish) {
+            tgi_finish how = sweep->finish;
+            how.bias = how.bias ? how.bias + channel : NULL;
+            tiles[1] = sweep->residual ? tgi_sweep_tile(sweep, sweep->views[sweep->residual],
+                                                        place + done, channel)
+                                       : (tgi_tile){0};
+            sweep->loops->finish(&how, tiles[0], tiles[1], result, run, channels);
+            continue;
+        }
         for (int i = 1; i < sweep->formula->input_count; i++)
             tiles[i] = tgi_sweep_tile(sweep, sweep->views[i], place + done, channel);
         tgi_cpu_formula(sweep->cpu, sweep->formula, tiles, &result, run, channels);
@@ -324,6 +333,7 @@ static bool run(const tgi_call *call, tg_error *err) {
     tgi_sweep sweep;
     const size_t shared = describe(call, &sweep);
     sweep.workspaces = (char *)call->scratch + shared;
+    sweep.has_finish = tgi_view_count(call->results[0]) && tgi_match_finish(&sweep);
     const tgi_window_kind kind = tgi_window_kind_of(call->step->op);
     if (kind <= TGI_CONVOLUTION_TRANSPOSED)
         convolve(call, &sweep);
