@@ -1,10 +1,15 @@
 /* Operators that choose each element by its position. */
 #include "onnx/movement.h"
 
-/* How far each element of the last two axes lies above the main diagonal. */
-static tg_var diagonals(tg_var x) {
-    return tg_sub(tgi_onnx_positions(x.trace, tg_var_dim(x, -1), 1, 2),
-                  tgi_onnx_positions(x.trace, tg_var_dim(x, -2), 0, 2));
+enum { EXACT_IN_F32 = 1 << 24 };
+
+/* Compares each column of `x` with that of the diagonal `k` in its row. Floats are far quicker. */
+static tg_var compare_to_diagonal(tg_var (*compare)(tg_var, tg_var), tg_var x, tg_var k) {
+    const tg_dim width = tg_var_dim(x, -1);
+    const tg_dtype dtype =
+        tgi_guard_at_most(x.trace, width, tg_dim_of(EXACT_IN_F32)) ? TG_F32 : TG_F64;
+    const tg_var diagonal = tg_add(tg_iota(x.trace, TG_F64, tg_var_dim(x, -2)), k);
+    return compare(tg_iota(x.trace, dtype, width), tg_expand_dims(tg_cast(diagonal, dtype), 1));
 }
 
 static void lower_trilu(const tgi_onnx_call *call) {
@@ -13,8 +18,8 @@ static void lower_trilu(const tgi_onnx_call *call) {
         return;
     const tg_var given = tgi_onnx_input(call, 1);
     const tg_var k = tg_is_none(given) ? tg_number(0) : tg_reshape(given, TG_SCALAR);
-    const tg_var kept = tgi_onnx_integer(call, "upper", 1) ? tg_greater_equal(diagonals(x), k)
-                                                           : tg_less_equal(diagonals(x), k);
+    const tg_var kept = compare_to_diagonal(
+        tgi_onnx_integer(call, "upper", 1) ? tg_greater_equal : tg_less_equal, x, k);
     call->outputs[0] = tg_where(kept, x, tg_scalar(call->trace, tg_var_dtype(x), 0));
 }
 
@@ -22,8 +27,8 @@ static void lower_eye_like(const tgi_onnx_call *call) {
     const tg_var x = call->inputs[0];
     if (!tgi_onnx_check_rank(call, "the input", x, 2, 2))
         return;
-    const tg_var k = tg_dim_value(call->trace, tg_dim_of(tgi_onnx_integer(call, "k", 0)));
-    call->outputs[0] = tg_cast(tg_equal(diagonals(x), k),
+    const tg_var k = tg_number((double)tgi_onnx_integer(call, "k", 0));
+    call->outputs[0] = tg_cast(compare_to_diagonal(tg_equal, x, k),
                                tgi_onnx_dtype_attribute(call, "dtype", tg_var_dtype(x)));
 }
 
