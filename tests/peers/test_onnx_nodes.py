@@ -31,6 +31,9 @@ DATA = Path(
     os.environ.get("TGRAPH_ONNX_DATA", Path(onnx.__file__).parent / "backend/test/data/node")
 )
 TG_ERROR_UNSUPPORTED = 7
+ACCEPTED = {"passed", "refused", "random"}
+# These expect one draw of NumPy's generator, which ONNX does not ask of an implementation.
+RANDOM_TESTS = re.compile(r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)")
 
 ELEMENT_TYPES = {
     "bool": TensorProto.BOOL,
@@ -57,7 +60,7 @@ class Case:
 @dataclass
 class Result:
     case: Case
-    verdict: str  # passed, refused, wrong, failed or crashed
+    verdict: str  # one of ACCEPTED, or else wrong, failed or crashed
     detail: str = ""
 
 
@@ -87,6 +90,15 @@ def read_cases(data, pattern=""):
     return [case for case in map(read_case, folders) if case]
 
 
+def is_possible_draw(case, outputs):
+    if "bernoulli" in case.name:
+        return np.isin(outputs[0], [0, 1]).all()
+    x, ratio, _ = case.inputs.values()
+    kept = outputs[1] if len(outputs) > 1 else outputs[0] != 0
+    is_likely = abs(kept.mean() - (1 - ratio)) < 0.25
+    return is_likely and np.allclose(outputs[0], kept * x / (1 - ratio), 1e-3, 1e-6)
+
+
 def judge(case, outputs):
     if len(outputs) != len(case.outputs):
         return Result(case, "wrong", f"{len(outputs)} outputs, not {len(case.outputs)}")
@@ -94,6 +106,11 @@ def judge(case, outputs):
         if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
             facts = f"{got.dtype}{got.shape}, not {wanted.dtype}{wanted.shape}"
             return Result(case, "wrong", f"output {i} is {facts}")
+    if RANDOM_TESTS.fullmatch(case.name):
+        if is_possible_draw(case, outputs):
+            return Result(case, "random", "the random numbers are not NumPy's")
+        return Result(case, "wrong", "no random numbers give this")
+    for i, (got, wanted) in enumerate(zip(outputs, case.outputs, strict=True)):
         if wanted.dtype.kind in "biu":
             close = got == wanted
         else:
@@ -147,6 +164,12 @@ def run_cases(build, cases, samples=True):
     return results
 
 
+def cause_of(result):
+    if result.verdict == "refused" and result.detail.startswith("unsupported operators"):
+        return "refused: the whole operator"
+    return f"{result.verdict}: " + re.sub(r"^\w+ in \S+: ", "", result.detail)
+
+
 def operator_table(build, results):
     """A test of an operator's definition as a function counts for that operator."""
     listed = subprocess.run([build / TOOL, "list"], check=True, capture_output=True, text=True)
@@ -156,16 +179,20 @@ def operator_table(build, results):
         case = cases.get(result.case.name.split("_expanded")[0], result.case)
         for operator in case.operators - {"Constant"} or case.operators:
             rows[operator].append(result)
-    lines = ["| operator | tests passed | what is refused |", "|---|---|---|"]
+    lines = ["| operator | tests passed | the others |", "|---|---|---|"]
     for operator, own in sorted(rows.items(), key=lambda row: ("." in row[0], row[0])):
         passed = sum(result.verdict == "passed" for result in own)
-        causes = {result.detail for result in own if result.verdict != "passed"}
+        causes = {cause_of(result) for result in own if result.verdict != "passed"}
         score = f"{passed} of {len(own)}" if own else "no tests"
         lines.append(
             f"| {operator} | {score} | {'; '.join(sorted(causes))} |".replace("|  |", "| |")
         )
-    passed = sum(result.verdict == "passed" for result in results)
-    return "\n".join(["", f"{passed:,} of the {len(results):,} tests pass.", "", *lines, ""])
+    counts = Counter(result.verdict for result in results)
+    summary = (
+        f"Of the {len(results):,} tests, {counts['passed']:,} pass, {counts['refused']} are refused"
+        f" and {counts['random']} are random."
+    )
+    return "\n".join(["", summary, "", *lines, ""])
 
 
 @pytest.fixture(scope="module")
@@ -175,8 +202,8 @@ def results(build):
     return run_cases(build, cases)
 
 
-def test_each_passes_or_is_refused(results):
-    faults = [result for result in results if result.verdict not in ("passed", "refused")]
+def test_none_is_wrong(results):
+    faults = [result for result in results if result.verdict not in ACCEPTED]
     assert [f"{fault.case.name} {fault.verdict}: {fault.detail}" for fault in faults] == []
 
 
@@ -184,10 +211,11 @@ def test_enough_pass(results):
     assert sum(result.verdict == "passed" for result in results) >= 1450
 
 
-def test_refusals_name_an_operator(results):
+def test_refusals_name_an_operator_or_the_opset(results):
     for result in results:
         if result.verdict == "refused":
-            assert result.case.operators & set(re.findall(r"\w+", result.detail)), result.case.name
+            words = set(re.findall(r"\w+", result.detail))
+            assert words & {*result.case.operators, "opset"}, result.case.name
 
 
 def test_docs_hold_the_table(build, results):
@@ -217,7 +245,7 @@ def main():
     if arguments.write_docs:
         introduction = DOCS.read_text().split(TABLE_MARK)[0]
         DOCS.write_text(introduction + TABLE_MARK + operator_table(build, results))
-    return 0 if results and counts.keys() <= {"passed", "refused"} else 1
+    return 0 if results and counts.keys() <= ACCEPTED else 1
 
 
 if __name__ == "__main__":
