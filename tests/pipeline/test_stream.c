@@ -296,6 +296,20 @@ static void each_allocation_may_fail(void **state) {
     assert_true(fail_each_allocation(make_stream, text_model()) > 0);
 }
 
+static void a_saved_stream_is_the_same(void **state) {
+    (void)state;
+    const tg_graph *graph = keep_graph(recogniser((tg_allocator){0}, text_model(), &err));
+    graph = keep_graph(tg_graph_with_metadata(
+        graph, &(tg_metadata){"labels", (const char *[]){"speech"}, 1}, 1, &err));
+    const tg_graph *streamed = keep_graph(tg_stream(graph, "time", 8, NULL, &err));
+    const char *path = scratch_path("stream.tgraph");
+    tg_graph_save(streamed, path, NULL, &err);
+    const tg_graph *loaded = keep_graph(tg_graph_load(path, NULL, &err));
+    assert_true(streams_as_whole(pair_with(graph, loaded, 8), 2, 61));
+    assert_true(tg_graph_equal(streamed, loaded));
+    assert_string_equal(tg_graph_metadata(loaded, "labels")->values[0], "speech");
+}
+
 static void chunks_allocate_nothing(void **state) {
     (void)state;
     static counting_allocator counter;
@@ -331,6 +345,7 @@ int main(void) {
         workbench_test(positions_are_64_bit),
         workbench_test(a_long_sum_does_not_drift),
         workbench_test(each_allocation_may_fail),
+        workbench_test(a_saved_stream_is_the_same),
         workbench_test(chunks_allocate_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
