@@ -1,4 +1,4 @@
-"""Writes saved rows into docs/performance.md, between its marks, and draws the chart."""
+"""Writes saved rows into the pages of docs/, between their marks, and draws the chart."""
 
 import re
 from collections.abc import Sequence
@@ -21,6 +21,6 @@ def write_docs(rows: Sequence[Row], docs: Path) -> None:
         name = found[1]
         return f"<!-- {name} -->\n{tables[name]}\n<!-- end -->" if name in tables else found[0]
 
-    page = docs / "performance.md"
     marked = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
-    page.write_text(marked.sub(refill, page.read_text()))
+    for page in (docs / "performance.md", docs / "streaming.md"):
+        page.write_text(marked.sub(refill, page.read_text()))
