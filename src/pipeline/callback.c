@@ -6,12 +6,7 @@
 
 enum { NAME, FUNCTION, CONTEXT, DTYPES, SHAPES };
 
-/* How an integer attribute holds a pointer. */
-typedef union address {
-    int64_t integer;
-    tg_callback *function;
-    void *context;
-} address;
+_Static_assert(sizeof(tg_callback *) <= sizeof(int64_t), "an integer attribute holds a pointer");
 
 static bool infer_callback(const tg_inference *inference, tg_error *err) {
     (void)err;
@@ -23,10 +18,11 @@ static bool infer_callback(const tg_inference *inference, tg_error *err) {
 }
 
 static bool run_callback(const tg_kernel_call *call, tg_error *err) {
-    const address function = {call->attrs[FUNCTION].integer};
-    const address context = {call->attrs[CONTEXT].integer};
-    if (!function.function(context.context, call->inputs, call->input_count, call->outputs,
-                           call->output_count, err))
+    tg_callback *function = NULL;
+    void *context = NULL;
+    memcpy(&function, &call->attrs[FUNCTION].integer, sizeof function);
+    memcpy(&context, &call->attrs[CONTEXT].integer, sizeof context);
+    if (!function(context, call->inputs, call->input_count, call->outputs, call->output_count, err))
         tg_fail(err, TG_ERROR_CANCELLED, "\"%s\" returned false", call->attrs[NAME].string);
     return !err->code;
 }
@@ -49,14 +45,11 @@ static const tg_op callback_op = {.name = "callback",
 void tgi_trace_callback(tgi_stage_call *call) {
     const tg_resource *resource = call->settings.callback;
     const tgi_facts *outputs = &call->settings.outputs;
-    address function = {0}, context = {0};
-    function.function = resource->callback;
-    context.context = resource->context;
     tg_attr attrs[TGI_COUNT(callback_attrs)];
     memset(attrs, 0, sizeof attrs);
     attrs[NAME].string = resource->name;
-    attrs[FUNCTION].integer = function.integer;
-    attrs[CONTEXT].integer = context.integer;
+    memcpy(&attrs[FUNCTION].integer, &resource->callback, sizeof resource->callback);
+    memcpy(&attrs[CONTEXT].integer, &resource->context, sizeof resource->context);
     attrs[DTYPES].dims.rank = outputs->count;
     for (int i = 0; i < outputs->count; i++) {
         attrs[DTYPES].dims.dims[i].value = outputs->items[i].dtype;

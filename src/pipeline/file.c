@@ -125,7 +125,7 @@ tg_pipeline *tg_pipeline_load(const char *path, const tg_pipeline_options *optio
     if (pipeline)
         read_document(pipeline, path, document, err);
     tgi_json_free(document);
-    for (const tg_resource *given = chosen.resources; !err->code && given && given->name; given++) {
+    for (const tg_resource *given = chosen.resources; pipeline && given && given->name; given++) {
         if (!names_resource(pipeline, given->name))
             tg_fail(err, TG_ERROR_NOT_FOUND, "%s has no resource \"%s\"", path, given->name);
         tg_pipeline_set(pipeline, given, err);
@@ -172,21 +172,20 @@ static void write_option(tgi_json_text *json, const tg_stage *stage, const tg_op
     }
 }
 
-/* A path that starts with the folder of the file at `path` is written without it. */
+/* Both are absolute. A path that lies elsewhere stays so. */
+static const char *as_seen_from(const char *file, const char *path) {
+    const size_t folder = tgi_folder_length(file);
+    return strncmp(path, file, folder) == 0 ? path + folder + strspn(path + folder, "/") : path;
+}
+
 static void write_document(tgi_json_text *json, const tg_pipeline *pipeline, const char *path,
                            tg_error *err) {
-    const size_t folder = tgi_folder_length(path);
     tgi_json_append(json, err, "{\n  \"resources\": {");
     for (size_t i = 0; i < pipeline->resources.count; i++) {
         const tg_resource *resource = &pipeline->resources.items[i];
         write_text(json, &",\n    "[!i], resource -> name, err);
         if (resource->path)
-            write_text(json, ": ",
-                       resource->path +
-                           (strncmp(resource->path, path, folder) || resource->path[folder] == '/'
-                                ? 0
-                                : folder),
-                       err);
+            write_text(json, ": ", as_seen_from(path, resource->path), err);
         else if (resource->labels)
             write_names(json, resource->labels, err);
         else

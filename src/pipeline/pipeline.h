@@ -93,9 +93,9 @@ typedef struct tgi_stage_type {
     const char *name;
     void (*trace)(tgi_stage_call *call);
     const tgi_option_spec *options;
-    int8_t option_count;
-    int8_t least_inputs, most_inputs; /* the most is -1 for any number */
-    int8_t output_count;              /* -1 if the options tell */
+    int16_t option_count;
+    int16_t least_inputs, most_inputs; /* the most is -1 for any number */
+    int16_t output_count;              /* -1 if the options tell */
 } tgi_stage_type;
 
 /* NULL, with an error that lists the types, if there is none called `name`. */

@@ -66,7 +66,7 @@ bool tgi_resource_open(tgi_pool *pool, tg_resource *resource, bool as_graph, tg_
     const char *path = resource->path;
     if (!as_graph)
         resource->labels = read_labels(pool, path, err);
-    else if (tg_is_graph_file(path) || !tgi_has_suffix(path, ".onnx"))
+    else if (tg_is_graph_file(path))
         resource->graph = tg_graph_load(path, &(tg_graph_load_options){pool->allocator}, err);
     else
         resource->graph = tg_onnx_import(path, &(tg_onnx_options){pool->allocator}, err);

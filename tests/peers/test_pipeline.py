@@ -11,6 +11,7 @@ import tempfile
 import timeit
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import transformers as hf
@@ -92,6 +93,15 @@ def test_top_five_are_pytorchs(build, apply, tmp_path):
     whole = {"type": "model", "graph": "whole"}
     chances = apply(np.array(Image.open(path)), whole, resources={"whole": saved.name})
     np.testing.assert_allclose(chances[0], best.values, rtol=5e-3)
+
+
+def test_an_onnx_file_is_a_model(apply, tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        mean (float[n, 3, h, w] x) => (float[n, 3, 1, 1] y) { y = GlobalAveragePool(x) }""")
+    onnx.save(model, tmp_path / "mean.onnx")
+    pixels, blocks = noise(5, 7, 3), [{"type": "normalize"}, {"type": "model", "graph": "mean"}]
+    ours = apply(pixels, *blocks, resources={"mean": "mean.onnx"})
+    np.testing.assert_allclose(ours.ravel(), pixels.mean((0, 1)) / 255, rtol=1e-6)
 
 
 def sound(seconds):

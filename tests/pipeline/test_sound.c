@@ -6,7 +6,7 @@ enum { SAMPLES = 57 };
 
 static double sample_at(tg_view sound, int64_t row, int64_t at) {
     at = at < 0 ? -at : at;
-    return tg_view_get(sound, row * SAMPLES + (at < SAMPLES ? at : 2 * (SAMPLES - 1) - at));
+    return tg_view_get(sound, row * SAMPLES + (at < SAMPLES ? at : 2L * (SAMPLES - 1) - at));
 }
 
 static void check_spectrum(tg_view sound, tg_stft_options how, tg_view real, tg_view imaginary) {

@@ -179,6 +179,34 @@ static void weights_keep_paths_under_their_stage(void **state) {
     assert_values(tg_get_output(runner, "y.1", &err), 0, 2, 4, 6, 6, 8, 14);
 }
 
+static void the_whole_graph_is_quantized_by_path(void **state) {
+    tg_error err = {0};
+    uint64_t seed = 6;
+    tg_tree *tree = tg_record(*state, &err);
+    const tg_view weight = random_view(*state, &seed, TG_VIEW(NULL, TG_F32, 8, 64));
+    tg_tree_set(tree, "fc.weight",
+                tg_parameter(*state, tg_tensor_constant(*state, weight, &err), &err), &err);
+    tg_trace *t = tg_trace_new(&err);
+    tg_use(t, "model", tree);
+    tg_output(t, "y", tg_linear(tg_input(t, "x", TG_F32, TG_SHAPE(64)), tree, "fc"));
+    const tg_graph *dense = graph_of(
+        *state,
+        pipeline_of(
+            *state,
+            "{'resources': {'names': ['a']}, 'stages': ["
+            "{'name': 'x', 'type': 'source', 'outputs': 'f32[64]'},"
+            "{'name': 'net', 'type': 'model', 'inputs': 'x', 'graph': 'net'},"
+            "{'name': 'y', 'type': 'sink', 'inputs': 'net', 'labels': 'names'}]}",
+            TG_RESOURCES({"net", .graph = kept_graph(*state, tg_trace_finish(t, &err), &err)})));
+    const tg_graph *small = kept_graph(
+        *state, tg_graph_quantize(dense, "net.model.fc", (tg_quant){.bits = 8}, NULL, &err), &err);
+    assert_non_null(
+        tg_tree_tensor(tg_graph_tree(*state, small, "net", &err), "model.fc.scales", &err));
+    assert_non_null(tg_graph_metadata(small, "y.labels"));
+    const tg_view x = random_view(*state, &seed, TG_VIEW(NULL, TG_F32, 64));
+    assert_close(run_on(runner_of(*state, small), x), run_on(runner_of(*state, dense), x), 0.05);
+}
+
 /* Gives `x` plus its default input times the count of earlier runs, once for each of its slots. */
 static tg_graph *counting_model(tg_arena *arena) {
     tg_error err = {0};
@@ -291,6 +319,7 @@ int main(void) {
         arena_test(pooling_and_l2_normalising),
         arena_test(options_reach_their_functions),
         arena_test(weights_keep_paths_under_their_stage),
+        arena_test(the_whole_graph_is_quantized_by_path),
         arena_test(models_share_no_symbol_and_no_state),
         arena_test(callbacks_run_each_time_and_sinks_in_order),
         arena_test(a_graph_with_a_callback_is_not_saved),
