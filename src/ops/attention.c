@@ -1,6 +1,7 @@
 /* Attention, and the cache that it reads. */
 #include "ops/rules.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -35,7 +36,7 @@ static bool check_attention(const tg_inference *inference, int others, tg_shape 
     const tg_attr *attrs = inference->attrs;
     if (!tgi_check_wide(queries, err) || !check_heads(inference, err))
         return false;
-    if (!isfinite(attrs[TGI_ATTENTION_SCALE].real))
+    if (!(fabs(attrs[TGI_ATTENTION_SCALE].real) <= (queries->dtype == TG_F64 ? DBL_MAX : FLT_MAX)))
         return tg_fail(err, TG_ERROR_ARGUMENT, "the scale must be finite");
     const bool has_positions = attrs[TGI_ATTENTION_HAS_POSITIONS].integer;
     const bool has_mask = attrs[TGI_ATTENTION_HAS_MASK].integer;

@@ -25,6 +25,19 @@ static role role_of_input(role made, int input) {
     return made == X ? Y : X;
 }
 
+static bool as_small_size(const void *context, tg_dim symbol, tgi_range *range, tg_error *err) {
+    (void)context, (void)symbol, (void)err;
+    *range = (tgi_range){0, 1};
+    return true;
+}
+
+/* Kernels multiply these by options and sizes. A symbol is trusted as any size is. */
+static bool is_modest(tg_dim dim) {
+    tgi_range range;
+    return tgi_dim_evaluate(dim, as_small_size, NULL, &range, NULL) && range.low >= -INT32_MAX &&
+           range.high <= INT32_MAX;
+}
+
 bool tgi_window_check(const tg_inference *inference, tg_error *err) {
     for (int i = 0; i < inference->input_count; i++) {
         const tg_fact *input = inference->inputs[i];
@@ -42,6 +55,10 @@ bool tgi_window_check(const tg_inference *inference, tg_error *err) {
         if (!fits)
             return tgi_refuse(err, "an attribute is out of range");
     }
+    for (int i = TGI_WINDOW_PADDING; i < TGI_WINDOW_ATTR_COUNT; i++)
+        for (int axis = 0; axis < inference->attrs[i].dims.rank; axis++)
+            if (!is_modest(inference->attrs[i].dims.dims[axis]))
+                return tgi_refuse(err, "an attribute is out of range");
     return true;
 }
 

@@ -44,7 +44,7 @@ extern const tg_op tgi_op_max_pool_gradient;
 
 /* What convolution.c and pooling.c share. */
 
-/* Checks the operands' ranks and dtypes, and all attributes but the last. */
+/* Checks the operands' ranks and dtypes, and the attributes but for the last one's rank. */
 bool tgi_window_check(const tg_inference *inference, tg_error *err);
 /* [batch, channels, taps, places]: what each tap meets at each place of y, or else `fill`. */
 tg_var tgi_window_patches(tg_var x, const tg_attr *attrs, const tg_dim *taps, const tg_dim *places,

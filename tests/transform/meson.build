@@ -1,3 +1,3 @@
 extra_deps += [op_harness_dep, declare_dependency(
   link_with: static_library('op-cases', 'cases.c', dependencies: support_dep))]
-programs += ['every_op', 'functions', 'gradients']
+programs += ['attributes', 'every_op', 'functions', 'gradients']
