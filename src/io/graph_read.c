@@ -384,6 +384,7 @@ static void add_paths(reader *r, path_list paths) {
 static void take_trace(reader *r, bool is_body) {
     const path_list paths = take_paths(r);
     take_guards(r, is_body);
+    r->trace->body_depth = is_body;
     for (int count = take_count(r); count && !r->err->code; count--) {
         const tg_op *op = take_op(r);
         if (op && tgi_op_is_source(op))
@@ -391,6 +392,7 @@ static void take_trace(reader *r, bool is_body) {
         else if (op)
             take_operation(r, op);
     }
+    r->trace->body_depth = 0;
     add_paths(r, paths);
     for (int count = take_count(r); count && !r->err->code; count--) {
         const tg_var state = take_outlet(r);
