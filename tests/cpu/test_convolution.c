@@ -17,6 +17,10 @@ static const layer layers[] = {
     {{1, 8, 3, 3}, {6, 4, 1, 1}, {.groups = 2}, "patches"},
     {{2, 5, 7, 6}, {3, 5, 4, 2}, {.same_size = true}, "patches"},
     {{2, 4, 150}, {8, 1, 5}, {{3}, {2}, {2}, 4}, "patches"},
+    {{2, 33, 400}, {7, 33, 5}, {.padding = {2}}, "patches"},
+    {{2, 64, 700}, {6, 32, 3}, {{2}, {9}, {5}, 2}, "patches"},
+    {{1, 32, 300}, {32, 5, 7}, {{3}, {2}, .transposed = true}, "patches"},
+    {{1, 32, 3, 200}, {4, 32, 1, 2}, {{2, 1}, {1, 0}}, "patches"},
     {{2, 19, 10, 37}, {70, 19, 3, 3}, {.padding = {1, 1}}, "winograd 4x4"},
     {{3, 32, 9, 7}, {34, 16, 3, 3}, {.padding = {0, 1}, .groups = 2}, "winograd 2x2"},
     {{1, 16, 9, 9}, {16, 17, 3, 3}, {.transposed = true}, "winograd 4x4"},
@@ -107,6 +111,62 @@ static void exact_precision_keeps_an_infinity_within_its_windows(void **state) {
         *state, &(kernel_case){convolve, &fixed, {x}, "patches", 1e-5, TG_PRECISION_EXACT});
 }
 
+/* The first five are done in one pass, and the others only look so. */
+static tg_var apply_epilogue(int kind, tg_var y, tg_var bias, tg_var other) {
+    const tg_var sum = tg_add(bias, y), zero = tg_number(0), one = tg_number(1);
+    const tg_var gate = tg_clip(tg_add(tg_mul(sum, tg_number(0.2)), tg_number(0.5)), zero, one);
+    const tg_var results[] = {tg_clip(sum, tg_number(-0.5), one),
+                              tg_relu(tg_add(other, sum)),
+                              tg_add(y, other),
+                              gate,
+                              tg_mul(gate, sum),
+                              tg_mul(gate, y),
+                              tg_add(tg_relu(sum), other),
+                              tg_add(tg_add(y, other), bias),
+                              tg_maximum(tg_minimum(y, zero), one),
+                              tg_maximum(sum, tg_number(NAN)),
+                              tg_mul(y, bias),
+                              tg_mul(sum, tg_relu(other))};
+    return results[kind];
+}
+
+typedef struct finishing {
+    const layer *layer;
+    int kind;
+} finishing;
+
+static void finish(tg_trace *trace, const tg_var *inputs, const void *context, tg_var *outputs) {
+    (void)trace;
+    const finishing *own = context;
+    const tg_var y = tg_convolve(inputs[0], inputs[1], &own->layer->options);
+    const tg_var bias = tg_var_rank(y) == 4 ? tg_expand_dims(inputs[2], 1) : inputs[2];
+    outputs[0] =
+        apply_epilogue(own->kind, y, bias,
+                       tg_convolve(tg_neg(inputs[0]), tg_abs(inputs[1]), &own->layer->options));
+}
+
+static void epilogues_match_the_reference(void **state) {
+    static const layer own[] = {
+        {{2, 3, 5, 6}, {70, 3, 1, 1}},
+        {{2, 19, 4, 11}, {19, 1, 3, 3}, {.padding = {1, 1}, .groups = 19}},
+        {{2, 5, 9}, {5, 5, 4}, {{2}, .transposed = true}},
+    };
+    for (int i = 0; i < 12 * (int)COUNT(own); i++) {
+        const finishing test = {&own[i / 12], i % 12};
+        uint64_t seed = 3;
+        const tg_view x = random_floats(*state, test.layer->x, 1);
+        ((float *)x.data)[7] = NAN;
+        assert_matches_reference(
+            *state, &(kernel_case){finish,
+                                   &test,
+                                   {x, random_floats(*state, test.layer->weight, 2),
+                                    random_view(*state, &seed,
+                                                TG_VIEW(NULL, TG_F32, test.layer->weight[0], 1))},
+                                   NULL,
+                                   1e-5});
+    }
+}
+
 static void pool(tg_trace *trace, const tg_var *inputs, const void *options, tg_var *outputs) {
     (void)trace;
     /* Rounding makes ties. */
@@ -142,6 +202,7 @@ static void network(tg_trace *trace, const tg_var *inputs, const void *context, 
     y = tg_sub(tg_sub(by_row, convolve_alike(y, weight)), convolve_alike(tg_neg(y), weight));
     y = tg_sub(y, tg_mean(y, TG_KEEP_AXES(0, 2, 3)));
     y = tg_concat((tg_var[]){tg_slice(y, 1, 2, TG_END, 1), tg_slice(x, 1, 0, 2, 1)}, 2, 1);
+    y = tg_take(y, tg_floor_div(tg_iota(x.trace, TG_I64, tg_dim_of(9)), tg_number(2)), 2);
     outputs[0] = tg_max(tg_flatten(tg_flip(y, 3), 2, 3), TG_AXES(1));
     outputs[1] = tg_greater(convolve_alike(y, weight), tg_number(100));
     outputs[2] = tg_grad_var(tg_mean(tg_square(y), TG_ALL_AXES), weight);
@@ -250,6 +311,7 @@ int main(void) {
         arena_test(random_layers_match_the_reference),
         arena_test(an_image_has_the_same_bits_in_any_batch),
         arena_test(exact_precision_keeps_an_infinity_within_its_windows),
+        arena_test(epilogues_match_the_reference),
         arena_test(pooling_matches_the_reference),
         arena_test(nodes_between_convolutions_follow_their_layout),
         arena_test(joined_steps_keep_a_loop_whole),

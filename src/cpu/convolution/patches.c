@@ -226,6 +226,25 @@ static int64_t block_top(const job *self, int64_t block) {
                                  : self->rows / TILE_ROWS * block / self->blocks * TILE_ROWS;
 }
 
+/*
+ * The first pixel of the rows' patches, if they can be read where they are: at each tap, rows must
+ * be one stride apart. So it is within a length, or for a window of one. Else NULL.
+ */
+static const float *patches_in_place(const job *self, const strip *at) {
+    const tgi_sweep *sweep = self->sweep;
+    const tgi_sweep_axis *down = &sweep->axes[0], *across = &sweep->axes[1];
+    if (self->is_pointwise)
+        return sweep->x + at->first * sweep->channels;
+    const cursor start = cursor_at(at->first, down->places, across->places);
+    const int64_t row = start.row * down->stride - down->padding;
+    const int64_t left = start.column * across->stride - across->padding;
+    const int64_t reach = (at->rows - 1) * across->stride + (across->taps - 1) * across->dilation;
+    return down->taps == 1 && across->taps && sweep->inputs >= TGI_PANEL &&
+                   start.column + at->rows <= across->places && left + reach < across->length
+               ? pixel_at(sweep, start.image, row, left, NULL)
+               : NULL;
+}
+
 /* A task is one strip of outputs for one block. A worker's tasks mostly share their block. */
 static void multiply_strip(void *context, int64_t task, int worker) {
     const job *self = context;
@@ -243,9 +262,14 @@ static void multiply_strip(void *context, int64_t task, int worker) {
     at.sums = rows + self->points * point_stride;
 
     tgi_gemm_block product = plain_block(rows, self->row_stride, at.rows, self->depth);
-    if (self->is_pointwise) {
-        product.x = (const char *)(sweep->x + at.first * sweep->channels + group * sweep->inputs);
-        product.x_stride = sweep->channels * 4;
+    const float *in_place = patches_in_place(self, &at);
+    /* From the end of one tap's inputs to the next tap. */
+    const int64_t gap = sweep->axes[1].dilation * sweep->channels - sweep->inputs;
+    const int64_t pieces = in_place && gap ? sweep->axes[1].taps : self->points;
+    if (in_place) {
+        product.x = (const char *)(in_place + group * sweep->inputs);
+        product.x_stride = sweep->axes[1].stride * sweep->channels * 4;
+        product.depth /= pieces;
     } else if (own->gathered != unit) {
         tgi_sweep part = *sweep;
         part.x += group * sweep->inputs;
@@ -265,13 +289,17 @@ static void multiply_strip(void *context, int64_t task, int worker) {
                                        ? product.weights + TGI_BLOCK_PANELS * product.panel_stride
                                        : first_strip;
     expect_views(sweep, &at, &product);
-    for (int64_t point = 0; point < self->points; point++) {
-        product.sums = at.sums + point * at.point_stride;
-        product.ahead =
-            point + 1 < self->points ? product.weights + self->depth * TGI_LINE : next_strip;
+    product.sums = at.sums;
+    for (int64_t left = pieces; left--;) {
+        product.ahead = left ? product.weights + product.depth * TGI_LINE : next_strip;
         tgi_sweep_multiply(sweep, product);
-        product.x += sweep->tile ? point_stride * 4 : 0;
+        if (!left)
+            break;
+        product.x += (in_place ? gap : point_stride) * 4;
+        product.first += in_place ? product.depth : 0;
+        product.sums += in_place ? 0 : at.point_stride;
         product.weights = product.ahead;
+        product.upcoming_count = 0;
     }
     if (sweep->tile)
         finish_tiles(self, &at, spare);
