@@ -199,9 +199,15 @@ static void scale_by_constant(const resizing *job, stretch *own, float scale) {
         tgi_onnx_refuse(job->call, "align_corners with a scale that gives a fractional size");
 }
 
-static void take_scales(resizing *job, tg_var scales, tgi_onnx_reals known) {
+static void take_scales(resizing *job, tg_var scales) {
     if (!has_length(job, "scales", scales, job->count))
         return;
+    const tgi_onnx_reals known = job->mapping == ALIGN_CORNERS || tgi_onnx_stored(job->call, scales)
+                                     ? tgi_onnx_known_reals(job->call, scales)
+                                     : tgi_onnx_constant_reals(scales);
+    /* Stored ones are no weight. */
+    if (known.items)
+        scales = tg_constant(job->call->trace, TG_VIEW(known.items, TG_F64, known.count));
     for (int i = 0; i < job->count; i++) {
         stretch *own = &job->stretches[i];
         own->scale = tg_cast(tg_index(scales, 0, i), TG_F32);
@@ -264,9 +270,7 @@ static void read_modern(resizing *job) {
     if (tg_is_none(scales) == tg_is_none(sizes))
         tgi_onnx_fail(call, "it takes either scales or sizes");
     else if (tg_is_none(sizes))
-        take_scales(job, scales,
-                    job->mapping == ALIGN_CORNERS ? tgi_onnx_known_reals(call, scales)
-                                                  : tgi_onnx_constant_reals(scales));
+        take_scales(job, scales);
     else
         take_sizes(job, sizes);
     if (job->mapping == CROP)
@@ -276,14 +280,11 @@ static void read_modern(resizing *job) {
 /* Upsample, and the Resize of opset 10. */
 static void read_early(resizing *job) {
     const tgi_onnx_reals listed = tgi_onnx_real_list(job->call, "scales");
-    const tg_var scales = tgi_onnx_input(job->call, 1);
     job->mapping = ASYMMETRIC;
     job->rounding = TOWARDS_DETAIL;
-    if (listed.items)
-        take_scales(job, tg_constant(job->call->trace, TG_VIEW(listed.items, TG_F64, listed.count)),
-                    listed);
-    else
-        take_scales(job, scales, tgi_onnx_constant_reals(scales));
+    take_scales(job, listed.items ? tg_constant(job->call->trace,
+                                                TG_VIEW(listed.items, TG_F64, listed.count))
+                                  : tgi_onnx_input(job->call, 1));
 }
 
 static void lower_resize(const tgi_onnx_call *call) {
