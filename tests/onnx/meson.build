@@ -1,5 +1,6 @@
 programs = []
 extra_deps += workbench_dep
+programs += ['vision']
 programs += ['recognize']
 programs += ['maths']
 programs += ['import', 'movement', 'reader']

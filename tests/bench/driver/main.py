@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import convolutional_rows
 import footprint_rows
 import language_rows
 import onnx_rows
@@ -38,6 +39,7 @@ TASKS = [
     *language_rows.format_tasks(),
     *language_rows.shape_tasks(),
     *onnx_rows.tasks(),
+    *convolutional_rows.tasks(),
     *stream_rows.tasks(),
 ]
 
