@@ -196,8 +196,8 @@ static void test_random_nodes_run_or_fail(void **state) {
     int ran = 0;
     for (size_t round = 0; round < 200 * COUNT(ops); round++) {
         tg_view operands[4];
-        const int count = (int)random_between(&seed, 1, 4);
-        for (int i = 0; i < count; i++)
+        const int count = 1 + (int)(random_bits(&seed) % COUNT(operands));
+        for (size_t i = 0; i < COUNT(operands); i++)
             operands[i] = odd_operand(*state, &seed);
         tg_error err = {0};
         const tg_view y =
