@@ -11,8 +11,9 @@ enum { MAX_STATES = 2, MAX_ACTIVATIONS = 3 };
 typedef struct cell {
     const struct cell_kind *kind;
     tg_dim size;
-    tg_var weights;    /* [gates * size, size] */
-    tg_var reset_bias; /* of a GRU that resets after it projects */
+    tg_var weights;       /* [gates * size, size] */
+    tg_var reset_weights; /* the last gate's, apart from the rest, if a GRU resets first */
+    tg_var reset_bias;    /* if it resets after it projects */
     tg_var peepholes;
     tgi_onnx_activation activations[MAX_ACTIVATIONS];
     double clip; /* 0 for none */
@@ -52,15 +53,14 @@ static void advance_rnn(const cell *self, tg_var projected, const tg_var *states
 static void advance_gru(const cell *self, tg_var projected, const tg_var *states, tg_var *next) {
     enum { UPDATE, RESET, HIDDEN };
     const tg_var h = states[0];
-    const tg_var own =
-        project(h, self->resets_late ? self->weights : gates_of(self, self->weights, 0, UPDATE, 2));
+    const tg_var own = project(h, self->weights);
     const tg_var update =
         activate(self, 0, tg_add(gate(self, own, UPDATE), gate(self, projected, UPDATE)));
     const tg_var reset =
         activate(self, 0, tg_add(gate(self, own, RESET), gate(self, projected, RESET)));
     const tg_var recalled =
         self->resets_late ? tg_mul(reset, tgi_onnx_plus(gate(self, own, HIDDEN), self->reset_bias))
-                          : project(tg_mul(reset, h), gates_of(self, self->weights, 0, HIDDEN, 1));
+                          : project(tg_mul(reset, h), self->reset_weights);
     const tg_var candidate = activate(self, 1, tg_add(recalled, gate(self, projected, HIDDEN)));
     next[0] = tg_add(candidate, tg_mul(update, tg_sub(h, candidate)));
 }
@@ -203,6 +203,11 @@ static void run_direction(cell *self, const layer *l, int direction, bool revers
         inputs[states] = tg_add(
             inputs[states], split_biases(self, tg_cast(tg_index(l->biases, 0, direction), dtype)));
     self->weights = tg_index(l->state_weights, 0, direction);
+    /* Weights that were cut within the loop would not be packed. */
+    if (self->kind == &kinds[GRU] && !self->resets_late) {
+        self->reset_weights = gates_of(self, self->weights, 0, 2, 1);
+        self->weights = gates_of(self, self->weights, 0, 0, 2);
+    }
     if (!tg_is_none(l->peepholes))
         self->peepholes = tg_cast(tg_index(l->peepholes, 0, direction), dtype);
     self->has_lengths = !tg_is_none(l->lengths);

@@ -265,6 +265,16 @@ def test_attention(check, extra):
     attend(24, q, k, k, None, None, None, Fed(I64([2, 4]), "batch"), is_causal=1)
 
 
+@pytest.mark.parametrize("interleaved", [0, 1])
+def test_rotary_embedding(check, interleaved):
+    tables = [real(9, 2), real(9, 2), Fed(I64([[0, 8, 3], [4, 5, 6]]), "batch tokens")]
+    options = {"interleaved": interleaved, "rotary_embedding_dim": 4}
+    check("RotaryEmbedding", 23, Fed(real(2, 5, 3, 6), "batch . tokens"), *tables, **options)
+    check(
+        "RotaryEmbedding", 23, Fed(real(2, 3, 8), "batch tokens"), *tables, num_heads=2, **options
+    )
+
+
 def test_linear_attention_with_more_value_heads(check):
     q, k, v, decay, beta = (Fed(real(2, 3, width), "batch tokens") for width in (8, 8, 12, 4, 1))
     heads = {"q_num_heads": 2, "kv_num_heads": 2, "v_num_heads": 4, "outputs": "y,last,all"}
