@@ -43,11 +43,32 @@ const tgi_onnx_tensor *tgi_onnx_stored(const tgi_onnx_call *call, tg_var operand
     return origin ? origin->stored : NULL;
 }
 
+/*
+ * PyTorch calls a matrix that it has transposed "onnx::MatMul_12", but its node still has the path
+ * of the layer, as in "/encoder/layer.0/query/MatMul".
+ */
+static const char *layer_name(const tgi_onnx_call *call, const char *stored_name) {
+    const char *node = call->node->name;
+    const char *last = strrchr(node, '/');
+    if (!stored_name || strncmp(stored_name, "onnx::", strlen("onnx::")) != 0 || *node != '/' ||
+        last == node)
+        return stored_name;
+    /* A layer that multiplies more than once numbers its nodes. */
+    const bool is_numbered = strpbrk(last, "0123456789");
+    char *name =
+        tgi_pool_format(&call->trace->pool, &call->trace->error, "%.*s",
+                        (int)(is_numbered ? strlen(node) : (size_t)(last - node)) - 1, node + 1);
+    for (char *slash = name; slash && (slash = strchr(slash, '/'));)
+        *slash = '.';
+    return name;
+}
+
 tg_var tgi_onnx_bind(const tgi_onnx_call *call, tg_var operand, const char *field,
                      tg_tensor *tensor) {
     tgi_onnx_importer *importer = call->scope->importer;
     const tgi_onnx_origin *from = tgi_onnx_origin_of(importer, operand);
-    const tgi_onnx_origin origin = {.name = from ? from->name : NULL, .field = field};
+    const tgi_onnx_origin origin = {.name = layer_name(call, from ? from->name : NULL),
+                                    .field = field};
     const tg_var var = note(importer, tg_param(call->trace, tensor), origin);
     tgi_tensor_release(tensor);
     return var;

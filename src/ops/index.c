@@ -1,5 +1,5 @@
 /* Reading and writing at places that are met at run time. */
-#include "ops/rules.h"
+#include "ops/index.h"
 
 #include <inttypes.h>
 
@@ -8,14 +8,8 @@ bool tgi_fail_index(int64_t index, int64_t size, tg_error *err) {
                    "index %" PRId64 " is out of range for an axis of size %" PRId64, index, size);
 }
 
-bool tgi_fail_window(int64_t start, int64_t length, int64_t size, tg_error *err) {
-    return tg_fail(err, TG_ERROR_INDEX,
-                   "%" PRId64 " elements from index %" PRId64
-                   " are out of range for an axis of size %" PRId64,
-                   length, start, size);
-}
-
-/* Kernels check every index first, even where the result is empty, and then use `from_start`. */
+/* Kernels check every index first, even where the result is empty, and then use `tgi_from_start`.
+ */
 static bool check_indices(const tg_view *indices, int64_t size, tg_error *err) {
     const int64_t *values = indices->data;
     const int64_t count = tgi_view_count(indices);
@@ -25,14 +19,17 @@ static bool check_indices(const tg_view *indices, int64_t size, tg_error *err) {
     return true;
 }
 
-static int64_t from_start(int64_t index, int64_t size) {
-    return index < 0 ? index + size : index;
-}
-
-/* Every op here takes x and then i64 indices, and has the axis as its first attribute. */
-static bool check_operands(const tg_inference *inference, tg_error *err) {
+bool tgi_check_indexing(const tg_inference *inference, tg_error *err) {
     return tgi_check_axis(inference->attrs[0].integer, inference->inputs[0]->shape.rank, err) &&
            (inference->inputs[1]->dtype == TG_I64 || tgi_refuse(err, "indices must be i64"));
+}
+
+/* The shape of that rank which has `length` along `axis`, and 1 elsewhere. */
+static tg_shape shape_along(int rank, int axis, tg_dim length) {
+    tg_shape shape = {.rank = rank};
+    for (int other = 0; other < rank; other++)
+        shape.dims[other] = other == axis ? length : tg_dim_of(1);
+    return shape;
 }
 
 static tg_var read_at(const tg_op *op, tg_var x, tg_var indices, int axis) {
@@ -42,8 +39,59 @@ static tg_var read_at(const tg_op *op, tg_var x, tg_var indices, int axis) {
     return tgi_apply(op, &(tg_attr){.integer = axis}, inputs, 2);
 }
 
+/* A row of `plain`, and the elements of `indexed` that its indices pick. Steps are in bytes. */
+typedef struct picks {
+    char *plain, *indexed;
+    const int64_t *places;
+    int64_t count, size;
+    int64_t plain_step, indexed_step, axis_step, place_stride;
+    bool scatters;
+} picks;
+
+static inline void move_picks(picks row, size_t bytes) {
+    for (int64_t i = 0; i < row.count; i++) {
+        char *plain = row.plain + i * row.plain_step;
+        char *picked = row.indexed + i * row.indexed_step +
+                       tgi_from_start(row.places[i * row.place_stride], row.size) * row.axis_step;
+        memcpy(row.scatters ? picked : plain, row.scatters ? plain : picked, bytes);
+    }
+}
+
+/* Goes in row-major order, whatever the axis, so that memory is read in lines. */
+static void move_elements(const tg_view *plain, const tg_view *indexed, const tg_view *indices,
+                          int axis, bool scatters) {
+    const int64_t bytes = (int64_t)tg_dtype_size(plain->dtype);
+    const int64_t total = tgi_view_count(plain);
+    tg_view views[] = {*plain, tgi_view_broadcast(indexed, plain),
+                       tgi_view_broadcast(indices, plain)};
+    views[1].strides[axis] = 0;
+    tgi_views_simplify(views, TGI_COUNT(views));
+    const int last = views[0].rank - 1;
+    picks row = {.count = views[0].shape[last],
+                 .size = indexed->shape[axis],
+                 .plain_step = views[0].strides[last] * bytes,
+                 .indexed_step = views[1].strides[last] * bytes,
+                 .axis_step = indexed->strides[axis] * bytes,
+                 .place_stride = views[2].strides[last],
+                 .scatters = scatters};
+    for (int64_t lane = 0; lane * row.count < total; lane++) {
+        row.plain = tgi_lane(&views[0], last, lane);
+        row.indexed = tgi_lane(&views[1], last, lane);
+        row.places = tgi_lane(&views[2], last, lane);
+        /* A constant size makes each copy one instruction. */
+        if (bytes == 8)
+            move_picks(row, 8);
+        else if (bytes == 4)
+            move_picks(row, 4);
+        else if (bytes == 2)
+            move_picks(row, 2);
+        else
+            move_picks(row, 1);
+    }
+}
+
 static bool infer_take(const tg_inference *inference, tg_error *err) {
-    if (!check_operands(inference, err))
+    if (!tgi_check_indexing(inference, err))
         return false;
     const int axis = (int)inference->attrs[0].integer;
     const tg_shape *indices = &inference->inputs[1]->shape;
@@ -70,11 +118,18 @@ static bool take_kernel(const tg_kernel_call *call, tg_error *err) {
     const int64_t row_bytes = (int64_t)tgi_view_bytes(x) / (outer * size);
     const int64_t *indices = call->inputs[1].data;
     const int64_t count = tgi_view_count(&call->inputs[1]);
+    if (row_bytes == (int64_t)tg_dtype_size(x->dtype)) {
+        const tg_view views[] = {TG_VIEW(call->outputs->data, x->dtype, outer, count),
+                                 TG_VIEW(x->data, x->dtype, outer, size),
+                                 TG_VIEW(indices, TG_I64, count)};
+        move_elements(&views[0], &views[1], &views[2], 1, false);
+        return true;
+    }
     const char *from = x->data;
     char *to = call->outputs->data;
     for (int64_t block = 0; block < outer; block++, from += size * row_bytes)
         for (int64_t i = 0; i < count; i++, to += row_bytes)
-            memcpy(to, from + from_start(indices[i], size) * row_bytes, (size_t)row_bytes);
+            memcpy(to, from + tgi_from_start(indices[i], size) * row_bytes, (size_t)row_bytes);
     return true;
 }
 
@@ -88,10 +143,8 @@ static bool take_gradient(const tg_backward *backward) {
 /* Each example takes from its own x, which is a gather. */
 static tg_var take_in_each(tg_var x, tg_var indices, int axis) {
     const tg_shape places = tg_var_shape(indices);
-    tg_shape spread = tg_var_shape(x);
-    for (int other = 1; other < spread.rank; other++)
-        spread.dims[other] =
-            other == axis ? tgi_shape_product(&places, 1, places.rank) : tg_dim_of(1);
+    tg_shape spread = shape_along(tg_var_rank(x), axis, tgi_shape_product(&places, 1, places.rank));
+    spread.dims[0] = tg_var_dim(x, 0);
     tg_shape shape = tg_var_shape(x);
     tgi_shape_remove(&shape, axis);
 
@@ -128,7 +181,7 @@ static bool infer_take_transposed(const tg_inference *inference, tg_error *err) 
     const tg_fact *indices = inference->inputs[1];
     const int64_t axis = inference->attrs[0].integer;
     const tg_shape *size = &inference->attrs[1].dims;
-    if (!check_operands(inference, err))
+    if (!tgi_check_indexing(inference, err))
         return false;
     tg_shape shape = values->shape;
     if (size->rank != 1 ||
@@ -143,9 +196,7 @@ static void decompose_take_transposed(const tg_var *inputs, int input_count, con
     (void)input_count;
     const int axis = (int)attrs[0].integer;
     tg_shape shape = tg_var_shape(inputs[0]);
-    tg_shape places = shape;
-    for (int other = 0; other < shape.rank; other++)
-        places.dims[other] = other == axis ? shape.dims[axis] : tg_dim_of(1);
+    const tg_shape places = shape_along(shape.rank, axis, shape.dims[axis]);
     shape.dims[axis] = attrs[1].dims.dims[0];
     outputs[0] = tg_scatter_add(tg_full(inputs[0].trace, tg_var_dtype(inputs[0]), shape, 0),
                                 tg_reshape(inputs[1], places), inputs[0], axis);
@@ -157,10 +208,10 @@ static bool take_transposed_gradient(const tg_backward *backward) {
     return true;
 }
 
-static const tg_attr_spec axis_length_attrs[] = {{"axis", TG_ATTR_INT}, {"length", TG_ATTR_DIMS}};
+const tg_attr_spec tgi_axis_length_attrs[2] = {{"axis", TG_ATTR_INT}, {"length", TG_ATTR_DIMS}};
 
 const tg_op tgi_op_take_transposed = {.name = "take_transposed",
-                                      TGI_ATTRS(axis_length_attrs),
+                                      TGI_ATTRS(tgi_axis_length_attrs),
                                       TGI_INPUTS(2, 2),
                                       .infer = infer_take_transposed,
                                       .decompose = decompose_take_transposed,
@@ -176,7 +227,7 @@ tg_var tgi_take_transposed(tg_var values, tg_var indices, int axis, tg_dim size)
 }
 
 static bool infer_gather(const tg_inference *inference, tg_error *err) {
-    if (!check_operands(inference, err))
+    if (!tgi_check_indexing(inference, err))
         return false;
     const tg_shape *indices = &inference->inputs[1]->shape;
     tg_shape shape = inference->inputs[0]->shape;
@@ -189,25 +240,10 @@ static bool infer_gather(const tg_inference *inference, tg_error *err) {
 }
 
 static bool gather_kernel(const tg_kernel_call *call, tg_error *err) {
-    const tg_view *result = call->outputs;
     const int axis = (int)call->attrs[0].integer;
-    const int64_t size = call->inputs[0].shape[axis];
-    if (!check_indices(&call->inputs[1], size, err))
+    if (!check_indices(&call->inputs[1], call->inputs[0].shape[axis], err))
         return false;
-    const tg_view x = tgi_view_broadcast(&call->inputs[0], result);
-    const tg_view indices = tgi_view_broadcast(&call->inputs[1], result);
-    const int64_t bytes = (int64_t)tg_dtype_size(x.dtype);
-    const int64_t lanes = result->shape[axis] ? tgi_lane_count(result, axis) : 0;
-    for (int64_t lane = 0; lane < lanes; lane++) {
-        const char *from = tgi_lane(&x, axis, lane);
-        const int64_t *places = tgi_lane(&indices, axis, lane);
-        char *to = tgi_lane(result, axis, lane);
-        for (int64_t i = 0; i < result->shape[axis]; i++) {
-            const int64_t place = from_start(places[i * indices.strides[axis]], size);
-            memcpy(to + i * result->strides[axis] * bytes, from + place * x.strides[axis] * bytes,
-                   (size_t)bytes);
-        }
-    }
+    move_elements(call->outputs, &call->inputs[0], &call->inputs[1], axis, false);
     return true;
 }
 
@@ -235,7 +271,7 @@ tg_var tg_gather(tg_var x, tg_var indices, int axis) {
 
 /* x, indices and updates. The last two have one shape, which is that of x but for the axis. */
 static bool infer_scatter(const tg_inference *inference, tg_error *err) {
-    if (!check_operands(inference, err))
+    if (!tgi_check_indexing(inference, err))
         return false;
     const tg_fact *x = inference->inputs[0];
     const tg_shape *indices = &inference->inputs[1]->shape;
@@ -255,14 +291,6 @@ typedef struct scatter_lane {
     tg_dtype dtype;
 } scatter_lane;
 
-static void overwrite_lane(const scatter_lane *lane) {
-    const size_t bytes = tg_dtype_size(lane->dtype);
-    const int64_t step = lane->stride * (int64_t)bytes;
-    for (int64_t i = 0; i < lane->count; i++)
-        memcpy(lane->result + from_start(lane->places[i * lane->stride], lane->size) * step,
-               lane->updates + i * step, bytes);
-}
-
 /* Sums build up in `totals`, so that each is rounded once. */
 static void add_to_lane(const scatter_lane *lane, void *totals) {
     const tg_dtype exact = tgi_exact(lane->dtype);
@@ -274,7 +302,8 @@ static void add_to_lane(const scatter_lane *lane, void *totals) {
         tgi_convert(&chunk, exact, 1, lane->updates + first * step, lane->dtype, lane->stride,
                     count);
         for (int64_t i = 0; i < count; i++) {
-            const int64_t place = from_start(lane->places[(first + i) * lane->stride], lane->size);
+            const int64_t place =
+                tgi_from_start(lane->places[(first + i) * lane->stride], lane->size);
             if (exact == TG_F64)
                 ((double *)totals)[place] += chunk.reals[i];
             else
@@ -298,6 +327,10 @@ static bool scatter_kernel(const tg_kernel_call *call, tg_error *err) {
     if (!check_indices(indices, result->shape[axis], err))
         return false;
     tgi_view_copy(result, &call->inputs[0]);
+    if (call->op == &tgi_op_scatter) {
+        move_elements(&call->inputs[2], result, indices, axis, true);
+        return true;
+    }
     const int64_t lanes = indices->shape[axis] ? tgi_lane_count(indices, axis) : 0;
     for (int64_t i = 0; i < lanes; i++) {
         const scatter_lane lane = {.result = tgi_lane(result, axis, i),
@@ -307,18 +340,13 @@ static bool scatter_kernel(const tg_kernel_call *call, tg_error *err) {
                                    .count = indices->shape[axis],
                                    .stride = result->strides[axis],
                                    .dtype = result->dtype};
-        if (call->op == &tgi_op_scatter_add)
-            add_to_lane(&lane, call->scratch);
-        else
-            overwrite_lane(&lane);
+        add_to_lane(&lane, call->scratch);
     }
     return true;
 }
 
 void tgi_overwrite_gradients(tg_var g, tg_var indices, int axis, tg_var *of_x, tg_var *of_updates) {
-    tg_shape along = tg_var_shape(indices);
-    for (int other = 0; other < along.rank; other++)
-        along.dims[other] = other == axis ? along.dims[axis] : tg_dim_of(1);
+    const tg_shape along = shape_along(tg_var_rank(indices), axis, tg_var_dim(indices, axis));
     const tg_var turns = tg_reshape(tg_iota(g.trace, TG_I64, along.dims[axis]), along);
     const tg_var winners =
         tg_scatter(tg_full(g.trace, TG_I64, tg_var_shape(g), 0), indices, turns, axis);
@@ -379,138 +407,4 @@ tg_var tg_scatter(tg_var x, tg_var indices, tg_var updates, int axis) {
 
 tg_var tg_scatter_add(tg_var x, tg_var indices, tg_var updates, int axis) {
     return scatter(&tgi_op_scatter_add, x, indices, updates, axis);
-}
-
-static bool check_window(const tg_inference *inference, tg_dim length, tg_error *err) {
-    const tg_dim size = inference->inputs[0]->shape.dims[inference->attrs[0].integer];
-    if (!tgi_dim_is(tg_shape_count(&inference->inputs[1]->shape), 1))
-        return tgi_refuse(err, "the start must be a scalar");
-    return (tgi_guard_at_most(inference->trace, tg_dim_of(0), length) &&
-            tgi_guard_at_most(inference->trace, length, size)) ||
-           tgi_refuse(err, "the length must be from 0 to the size of the axis");
-}
-
-/* The part of `whole` that begins at the call's start and is as long as `part`. */
-static bool find_window(const tg_kernel_call *call, const tg_view *whole, const tg_view *part,
-                        tg_view *window, tg_error *err) {
-    const int axis = (int)call->attrs[0].integer;
-    const int64_t size = whole->shape[axis];
-    const int64_t length = part->shape[axis];
-    const int64_t given = *(const int64_t *)call->inputs[1].data;
-    const int64_t start = from_start(given, size);
-    if (start < 0 || start > size - length)
-        return tgi_fail_window(given, length, size, err);
-    *window = tgi_view_narrow(whole, axis, start, length);
-    return true;
-}
-
-static bool infer_dynamic_slice(const tg_inference *inference, tg_error *err) {
-    const tg_shape *length = &inference->attrs[1].dims;
-    if (length->rank != 1)
-        return tg_fail(err, TG_ERROR_ARGUMENT, "needs one length");
-    if (!check_operands(inference, err) || !check_window(inference, length->dims[0], err))
-        return false;
-    tg_shape shape = inference->inputs[0]->shape;
-    shape.dims[inference->attrs[0].integer] = length->dims[0];
-    return tgi_infer_result(inference, inference->inputs[0]->dtype, &shape);
-}
-
-static bool dynamic_slice_kernel(const tg_kernel_call *call, tg_error *err) {
-    tg_view window;
-    if (!find_window(call, &call->inputs[0], call->outputs, &window, err))
-        return false;
-    tgi_view_copy(call->outputs, &window);
-    return true;
-}
-
-static bool dynamic_slice_gradient(const tg_backward *backward) {
-    backward->gradients[0] =
-        tg_dynamic_update(tgi_zeros_like(backward->inputs[0]), (int)backward->attrs[0].integer,
-                          backward->inputs[1], backward->cotangents[0]);
-    return true;
-}
-
-static bool batch_dynamic_slice(const tg_batching *batching) {
-    if (!batching->mapped[1])
-        batching->outputs[0] =
-            tg_dynamic_slice(batching->inputs[0], (int)batching->attrs[0].integer + 1,
-                             batching->inputs[1], batching->attrs[1].dims.dims[0]);
-    return !batching->mapped[1];
-}
-
-const tg_op tgi_op_dynamic_slice = {.name = "dynamic_slice",
-                                    TGI_ATTRS(axis_length_attrs),
-                                    TGI_INPUTS(2, 2),
-                                    .infer = infer_dynamic_slice,
-                                    .kernel = dynamic_slice_kernel,
-                                    .gradient = dynamic_slice_gradient,
-                                    .batch = batch_dynamic_slice};
-
-tg_var tg_dynamic_slice(tg_var x, int axis, tg_var start, tg_dim length) {
-    if (!tgi_operand_axis("dynamic_slice", x, &axis))
-        return tgi_failed_var(x.trace);
-    const tg_attr attrs[] = {{.integer = axis}, {.dims = TG_SHAPE(length)}};
-    const tg_var inputs[] = {x, tgi_as_index("dynamic_slice", x.trace, start)};
-    return tgi_apply(&tgi_op_dynamic_slice, attrs, inputs, 2);
-}
-
-static bool infer_dynamic_update(const tg_inference *inference, tg_error *err) {
-    if (!check_operands(inference, err))
-        return false;
-    const tg_fact *x = inference->inputs[0];
-    const tg_fact *update = inference->inputs[2];
-    const int axis = (int)inference->attrs[0].integer;
-    if (update->dtype != x->dtype)
-        return tgi_refuse(err, "dtypes differ");
-    if (!tgi_guard_shapes(inference->trace, &x->shape, &update->shape, axis))
-        return tgi_refuse(err, "the update must match the other axes");
-    return check_window(inference, update->shape.dims[axis], err) &&
-           tgi_infer_result(inference, x->dtype, &x->shape);
-}
-
-static bool dynamic_update_kernel(const tg_kernel_call *call, tg_error *err) {
-    tg_view window;
-    if (!find_window(call, call->outputs, &call->inputs[2], &window, err))
-        return false;
-    tgi_view_copy(call->outputs, &call->inputs[0]);
-    tgi_view_copy(&window, &call->inputs[2]);
-    return true;
-}
-
-static bool dynamic_update_gradient(const tg_backward *backward) {
-    const int axis = (int)backward->attrs[0].integer;
-    const tg_var g = backward->cotangents[0];
-    const tg_var start = backward->inputs[1];
-    const tg_var update = backward->inputs[2];
-    backward->gradients[0] = tg_dynamic_update(g, axis, start, tgi_zeros_like(update));
-    backward->gradients[2] = tg_dynamic_slice(g, axis, start, tg_var_dim(update, axis));
-    return true;
-}
-
-static bool batch_dynamic_update(const tg_batching *batching) {
-    const tg_var *inputs = batching->inputs;
-    const bool *mapped = batching->mapped;
-    if (!mapped[1])
-        batching->outputs[0] = tg_dynamic_update(tgi_stacked(inputs[0], mapped[0], batching->size),
-                                                 (int)batching->attrs[0].integer + 1, inputs[1],
-                                                 tgi_stacked(inputs[2], mapped[2], batching->size));
-    return !mapped[1];
-}
-
-const tg_op tgi_op_dynamic_update = {.name = "dynamic_update",
-                                     TGI_ATTRS(tgi_axis_attrs),
-                                     TGI_INPUTS(3, 3),
-                                     .infer = infer_dynamic_update,
-                                     .kernel = dynamic_update_kernel,
-                                     .gradient = dynamic_update_gradient,
-                                     .batch = batch_dynamic_update};
-
-tg_var tg_dynamic_update(tg_var x, int axis, tg_var start, tg_var update) {
-    const char *op = tgi_op_dynamic_update.name;
-    const tg_fact *fact = tgi_operand_axis(op, x, &axis);
-    if (!fact)
-        return tgi_failed_var(x.trace);
-    start = tgi_as_index(op, x.trace, start);
-    const tg_var inputs[] = {x, start, tgi_as_dtype(op, x.trace, update, fact->dtype)};
-    return tgi_apply(&tgi_op_dynamic_update, &(tg_attr){.integer = axis}, inputs, 3);
 }

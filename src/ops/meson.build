@@ -7,6 +7,7 @@ core_sources += files(
   'create.c',
   'cross_entropy.c',
   'derivatives.c',
+  'dynamic.c',
   'einsum.c',
   'elementwise.c',
   'identity.c',
