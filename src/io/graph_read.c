@@ -384,6 +384,9 @@ static void add_paths(reader *r, path_list paths) {
 static void take_trace(reader *r, bool is_body) {
     const path_list paths = take_paths(r);
     take_guards(r, is_body);
+    const size_t guard_count = r->trace->guards.count;
+    const tgi_guard *saved =
+        tgi_pool_copy(&r->trace->pool, r->trace->guards.items, guard_count, sizeof *saved, r->err);
     r->trace->body_depth = is_body;
     for (int count = take_count(r); count && !r->err->code; count--) {
         const tg_op *op = take_op(r);
@@ -393,6 +396,9 @@ static void take_trace(reader *r, bool is_body) {
             take_operation(r, op);
     }
     r->trace->body_depth = 0;
+    /* Tracing has marked those that outer nodes need. A compile does that again. */
+    for (size_t i = 0; saved && i < guard_count; i++)
+        r->trace->guards.items[i] = saved[i];
     add_paths(r, paths);
     for (int count = take_count(r); count && !r->err->code; count--) {
         const tg_var state = take_outlet(r);
