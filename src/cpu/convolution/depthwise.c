@@ -61,6 +61,30 @@ size_t tgi_depthwise_workspace_size(const tgi_sweep *sweep) {
            sizeof(float);
 }
 
+/* As `slide_row`. False unless the window is small, and its middle row is in x. */
+static bool slide_small_row(const tgi_sweep *sweep, const tgi_slide *whole, int64_t row) {
+    const tgi_sweep_axis *down = &sweep->axes[0], *across = &sweep->axes[1];
+    if (!sweep->loops->slide_small || !whole->weights || down->taps != 3 || across->taps != 3 ||
+        across->dilation != 1 || across->stride > 2)
+        return false;
+    tgi_small_slide run = {.length = across->length,
+                           .channels = sweep->channels,
+                           .places = across->places,
+                           .stride = across->stride,
+                           .padding = across->padding,
+                           .weights = whole->weights,
+                           .y = whole->y,
+                           .finish = whole->finish};
+    for (int tap = 0; tap < 3; tap++) {
+        const int64_t own = row * down->stride + tap * down->dilation - down->padding;
+        if (own >= 0 && own < down->length)
+            run.rows[tap] = whole->x + own * across->length * sweep->channels;
+    }
+    if (run.rows[1])
+        sweep->loops->slide_small(&run);
+    return run.rows[1];
+}
+
 static void make_row(void *context, int64_t task, int worker) {
     const tgi_sweep *sweep = context;
     const int64_t height = sweep->axes[0].places, width = sweep->axes[1].places;
@@ -74,8 +98,9 @@ static void make_row(void *context, int64_t task, int worker) {
         .y = is_final ? tgi_sweep_tile(sweep, sweep->views[0], task * width, 0).data
                       : (void *)(sweep->workspaces + worker * sweep->workspace_size),
         .y_stride = sweep->channels,
-        .finish = is_final ? &sweep->finish : NULL};
-    slide_row(sweep, &whole, task % height);
+        .finish = is_final ? &sweep->finish : &TGI_PLAIN_FINISH};
+    if (!slide_small_row(sweep, &whole, task % height))
+        slide_row(sweep, &whole, task % height);
     if (!is_final)
         tgi_sweep_finish(sweep, (tgi_tile){whole.y, whole.y_stride, 1}, task * width, width, 0,
                          sweep->channels);

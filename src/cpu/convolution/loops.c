@@ -201,4 +201,72 @@ static void slide(const tgi_slide *given) {
             slide_places(&at, &how, place, 1);
 }
 
-const tgi_window_loops TGI_TIERED(tgi_window_loops) = {to_points, from_points, slide, finish};
+#if VEC_LANES >= 8
+typedef struct column {
+    vec rows[3];
+} column;
+
+/* A row in the padding has a count of 0. */
+VEC_INLINE column load_column(const tgi_small_slide *at, const int64_t *counts, int64_t index,
+                              int64_t channel) {
+    column loaded = {0};
+    if ((uint64_t)index >= (uint64_t)at->length)
+        return loaded;
+    VEC_UNROLL
+    for (int row = 0; row < 3; row++)
+        loaded.rows[row] =
+            vec_load_part(at->rows[row] + index * at->channels + channel, counts[row]);
+    return loaded;
+}
+
+VEC_INLINE vec plus_column(vec sum, column x, column weights) {
+    VEC_UNROLL
+    for (int row = 0; row < 3; row++)
+        sum = vec_fma(x.rows[row], weights.rows[row], sum);
+    return sum;
+}
+
+/* The weights stay in registers, and each column of x is read once, for all that it adds to. */
+static void slide_small(const tgi_small_slide *given) {
+    tgi_small_slide at = *given;
+    const tgi_finish how = *at.finish;
+    for (int64_t channel = 0; channel < at.channels; channel += VEC_LANES) {
+        const int64_t count = tgi_min(at.channels - channel, VEC_LANES);
+        const float *lines = at.weights + channel / TGI_PANEL * 9 * TGI_PANEL + channel % TGI_PANEL;
+        int64_t counts[3];
+        column weights[3];
+        VEC_UNROLL
+        for (int64_t row = 0; row < 3; row++) {
+            counts[row] = given->rows[row] ? count : 0;
+            at.rows[row] = given->rows[row] ? given->rows[row] : given->rows[1];
+            VEC_UNROLL
+            for (int64_t tap = 0; tap < 3; tap++)
+                weights[tap].rows[row] = vec_load(lines + (3 * row + tap) * TGI_PANEL);
+        }
+        const vec bias = how.bias ? vec_load_part(how.bias + channel, count) : -vec_zero();
+        /* The sums that have had one column of their window, and two. */
+        vec begun = vec_zero(), further = begun;
+        float *y = at.y + channel;
+        for (int64_t i = 0; i < (at.places - 1) * at.stride + 3; i++) {
+            const column x = load_column(&at, counts, i - at.padding, channel);
+            if (at.stride == 1 || i % 2 == 0) {
+                if (i >= 2) {
+                    vec_store_part(y, activate(&how, plus_column(further, x, weights[2]) + bias),
+                                   count);
+                    y += at.channels;
+                }
+                if (at.stride == 1)
+                    further = plus_column(begun, x, weights[1]);
+                begun = plus_column(vec_zero(), x, weights[0]);
+            } else {
+                further = plus_column(begun, x, weights[1]);
+            }
+        }
+    }
+}
+#else
+#define slide_small NULL
+#endif
+
+const tgi_window_loops TGI_TIERED(tgi_window_loops) = {to_points, from_points, slide, finish,
+                                                       slide_small};

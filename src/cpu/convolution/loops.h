@@ -36,6 +36,15 @@ typedef struct tgi_slide {
     float *gradient;
 } tgi_slide;
 
+/* A whole row of y, for dense windows of 3 x 3 that are one or two columns apart. */
+typedef struct tgi_small_slide {
+    const float *rows[3]; /* of x; NULL in the padding */
+    int64_t length, channels, places, stride, padding;
+    const float *weights;
+    float *y;
+    const tgi_finish *finish;
+} tgi_small_slide;
+
 typedef struct tgi_window_loops {
     /* From the pixels that a tile reads, row by row, to its points. */
     void (*to_points)(int m, const float *const *pixels, int64_t channels, float *points,
@@ -48,6 +57,8 @@ typedef struct tgi_window_loops {
     /* Tiles have a step of 1, and `residual` may have no data. */
     void (*finish)(const tgi_finish *how, tgi_tile sums, tgi_tile residual, tgi_tile result,
                    int64_t places, int64_t channels);
+    /* NULL where registers are too few or narrow. */
+    void (*slide_small)(const tgi_small_slide *slide);
 } tgi_window_loops;
 
 extern const tgi_window_loops tgi_window_loops_portable, tgi_window_loops_neon,

@@ -89,6 +89,19 @@ static void advance(cursor *at, int64_t height, int64_t width) {
         *at = (cursor){at->image + 1};
 }
 
+/* Images of a few channels have such short runs that a call would cost more than the copy. */
+static void copy_run(float *to, const float *from, size_t bytes) {
+    typedef struct half {
+        float values[8];
+    } half;
+    if (bytes < sizeof(half) || bytes > 2 * sizeof(half)) {
+        memmove(to, from, bytes);
+        return;
+    }
+    *(half *)to = *(const half *)from;
+    ((half *)(to + bytes / sizeof *to))[-1] = ((const half *)(from + bytes / sizeof *to))[-1];
+}
+
 static void gather_patches(const tgi_sweep *sweep, int64_t first, int64_t count, float *to,
                            int64_t stride) {
     const tgi_sweep_axis down = sweep->axes[0], across = sweep->axes[1];
@@ -110,7 +123,7 @@ static void gather_patches(const tgi_sweep *sweep, int64_t first, int64_t count,
             float *next = to + tap * inputs;
             for (int64_t i = 0; i < down.taps; i++, row += down.dilation) {
                 if (is_inside && (uint64_t)row < (uint64_t)down.length)
-                    memmove(next, sweep->x + offset, bytes);
+                    copy_run(next, sweep->x + offset, bytes);
                 else
                     memset(next, 0, bytes);
                 offset += down.dilation * across.length * sweep->channels;
