@@ -128,9 +128,7 @@ static void broken_pipeline_files_are_named(void **state) {
 }
 
 static void label_lists_as_people_save_them(void **state) {
-    static const char *const lists[] = {"a, b\n\nкот",
-                                        "\xEF\xBB\xBF"
-                                        "a, b\r\n\r\nкот\r\n",
+    static const char *const lists[] = {"a, b\n\nкот", "\357\273\277a, b\r\n\r\nкот\r\n",
                                         "a, b\r\rкот\r", "a, b \t\n \nкот\n\n \n"};
     write_resources(*state);
     const tg_pipeline *pipeline = pipeline_of(*state, classifier, NULL);
