@@ -41,7 +41,7 @@ TG_API tg_graph *tg_graph_load(const char *path, const tg_graph_load_options *op
 TG_API tg_graph *tg_graph_load_memory(const void *bytes, size_t size,
                                       const tg_graph_load_options *options, tg_error *err);
 
-/** Whether `path` can be read and starts as a graph file does, of whatever version. */
+/** Whether `path` has a graph file's header, of whatever version. `tg_load` gives its weights. */
 TG_API bool tg_is_graph_file(const char *path);
 
 TG_END_DECLS

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import gguf
 import mlx.core as mx
@@ -361,3 +362,10 @@ def test_npy_both_ways(tool, tmp_path, dtype):
 def test_other_npy_files_are_refused(tool, tmp_path, array, message):
     np.save(tmp_path / "in.npy", array)
     assert message in tool("npy", tmp_path / "in.npy", tmp_path / "out.npy", fails=True)
+
+
+def test_a_graph_file_is_safetensors():
+    tensors = safetensors.numpy.load_file(Path(__file__).parents[1] / "graph/version1.tgraph")
+    ramp = np.arange(128, dtype="f4").reshape(4, 32) % 16
+    np.testing.assert_array_equal(tensors["model.embed.weight"], ramp)
+    assert tensors["tgraph.program"].dtype == np.uint8

@@ -56,7 +56,7 @@ static void *modest_reallocate(void *context, void *block, size_t size) {
 static void try_node(const tg_graph *graph, const tg_node *node, const tg_attr *attrs) {
     uint64_t seed = 1;
     tg_trace *own = tg_trace_new_with(&(tg_trace_options){{modest_reallocate}}, NULL);
-    tg_view values[MOST_PORTS];
+    tg_view values[MOST_PORTS] = {0};
     tg_var inputs[MOST_PORTS];
     tg_var outputs[MOST_PORTS];
     for (int i = 0; i < node->input_count; i++) {
