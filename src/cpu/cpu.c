@@ -119,6 +119,7 @@ static const tgi_kernel *choose(const tg_device *device, const tg_op *op, const 
         {&tgi_op_attention, &tgi_cpu_attention},
         {&tgi_op_attention_backward, &tgi_cpu_attention_backward},
         {&tgi_op_norm_backward, &tgi_cpu_norm_backward},
+        {&tgi_op_take, &tgi_cpu_take},
         {&tgi_op_take_transposed, &tgi_cpu_take_transposed},
         {&tgi_op_cross_entropy, &tgi_cpu_cross_entropy},
         {&tgi_op_cross_entropy_gradient, &tgi_cpu_cross_entropy},

@@ -6,7 +6,7 @@
 #include "cpu/backward.h"
 #include "cpu/cpu.h"
 
-extern const tgi_kernel tgi_cpu_map;
+extern const tgi_kernel tgi_cpu_map, tgi_cpu_take;
 extern const tgi_kernel tgi_cpu_rms_norm, tgi_cpu_layer_norm, tgi_cpu_softmax, tgi_cpu_rope;
 extern const tgi_kernel tgi_cpu_reduce, tgi_cpu_arg_reduce;
 extern const tgi_kernel tgi_cpu_attention, tgi_cpu_cache_append;

@@ -3,11 +3,15 @@
  * export them, since their rounding decides sizes and which element is the nearest.
  */
 #include "onnx/interpolation.h"
+#include "onnx/window.h"
+#include "ops/convolution.h"
 
 #include <math.h>
 
 enum {
     MOST_SEPARATE_TAPS = 4,
+    LARGEST_FACTOR = 8,
+    LEAST_CHANNELS = 16,
     SIMPLE_FRACTION = 256, /* f32 multiplies a size by so many parts of 1 without rounding */
 };
 
@@ -27,7 +31,7 @@ typedef struct stretch {
     int axis;
     tg_dim from, to;
     tg_var scale;
-    bool has_unit_scale;
+    bool is_exact;     /* the scale is known to be `to` over `from` */
     tg_var start, end; /* of a crop */
 } stretch;
 
@@ -139,7 +143,7 @@ static tg_var interpolate(const resizing *job, const stretch *own, tg_var x, tg_
 }
 
 static tg_var resize_axis(const resizing *job, const stretch *own, tg_var x) {
-    if (own->has_unit_scale && job->mapping != CROP)
+    if (own->is_exact && tg_dim_equal(own->from, own->to) && job->mapping != CROP)
         return x;
     const tg_var positions = positions_of(job, own);
     x = job->filter
@@ -151,6 +155,55 @@ static tg_var resize_axis(const resizing *job, const stretch *own, tg_var x) {
     const double outside = tgi_onnx_real(job->call, "extrapolation_value", 0);
     return tg_where(along(is_inside(job, own, positions), x, own->axis), x,
                     tgi_rounded_scalar(x.trace, tg_var_dtype(x), outside));
+}
+
+/* Linear enlarging by whole factors is one pass: a transposed convolution by a tent. */
+
+static int64_t whole_factor(const stretch *own) {
+    for (int64_t factor = 1; factor <= LARGEST_FACTOR; factor++)
+        if (tg_dim_equal(own->to, tg_dim_mul(own->from, tg_dim_of(factor))))
+            return own->is_exact ? factor : 0;
+    return 0;
+}
+
+/* Of the height and the width, if nothing else changes, and the channels fill a vector. */
+static bool find_factors(const resizing *job, const tg_shape *shape, int64_t *factors) {
+    bool fits = job->filter == TGI_ONNX_LINEAR && job->mapping <= PYTORCH_HALF_PIXEL &&
+                !tgi_onnx_integer(job->call, "exclude_outside", 0) && shape->rank == 4 &&
+                tgi_dim_at_most(tg_dim_of(LEAST_CHANNELS), shape->dims[1]);
+    factors[0] = factors[1] = 1;
+    for (const stretch *own = job->stretches; fits && own < job->stretches + job->count; own++) {
+        const int64_t factor = whole_factor(own);
+        fits = factor == 1 || (factor && own->axis >= 2);
+        if (own->axis >= 2)
+            factors[own->axis - 2] = factor;
+    }
+    return fits && factors[0] > 1 && factors[1] > 1;
+}
+
+static tg_var enlarge(tg_var x, const int64_t *factors) {
+    tgi_onnx_slide pair[2];
+    tg_var tents[2];
+    for (int i = 0; i < 2; i++) {
+        const int64_t factor = factors[i], taps = 2 * factor - factor % 2;
+        const tg_dim size = tg_var_dim(x, 2 + i), bordered = tg_dim_add(size, tg_dim_of(2));
+        x = tg_take(x,
+                    tgi_onnx_clamped_index(tgi_count_from(x.trace, tg_dim_of(-1), bordered), size),
+                    2 + i);
+        pair[i] = (tgi_onnx_slide){.size = tg_dim_mul(size, tg_dim_of(factor)),
+                                   .stride = {factor},
+                                   .dilation = {1},
+                                   .before = {(taps + factor) / 2}};
+        const tg_var offsets = tg_sub(tg_iota(x.trace, tg_var_dtype(x), tg_dim_of(taps)),
+                                      tg_number((double)(taps - 1) / 2));
+        tents[i] =
+            tgi_onnx_filter_weight(TGI_ONNX_LINEAR, tg_div(offsets, tg_number((double)factor)), 0);
+    }
+    const tg_dim channels = tg_var_dim(x, 1);
+    const tg_var weight =
+        tg_broadcast(tg_mul(tg_expand_dims(tents[0], 1), tents[1]),
+                     TG_SHAPE(channels, 1, tg_var_dim(tents[0], 0), tg_var_dim(tents[1], 0)));
+    return tgi_onnx_slide_node(&tgi_op_convolution_transposed, pair, TG_SHAPE(channels), x, weight);
 }
 
 /* Sizes and scales. */
@@ -185,7 +238,7 @@ static void scale_by_constant(const resizing *job, stretch *own, float scale) {
         tgi_onnx_fail(job->call, "a scale is out of range");
         return;
     }
-    own->has_unit_scale = scale == 1;
+    own->is_exact = scale == floorf(scale);
     if (parts == floor(parts))
         own->to = tg_dim_div(tg_dim_mul(own->from, tg_dim_of((int64_t)parts)),
                              tg_dim_of(SIMPLE_FRACTION));
@@ -229,7 +282,7 @@ static void take_sizes(resizing *job, tg_var operand) {
         stretch *own = &job->stretches[i];
         own->to = sizes.dims[i];
         own->scale = tg_div(real(job, own->to), real(job, own->from));
-        own->has_unit_scale = !policy && tg_dim_equal(own->from, own->to);
+        own->is_exact = !policy;
         shared = !i ? own->scale : (policy == 1 ? tg_minimum : tg_maximum)(shared, own->scale);
     }
     for (int i = 0; policy && i < job->count; i++) {
@@ -287,6 +340,23 @@ static void read_early(resizing *job) {
                                   : tgi_onnx_input(job->call, 1));
 }
 
+/* Images of any size that go to one size are mostly photographs for a network. */
+static bool seems_to_shrink(const stretch *own) {
+    return (tg_dim_is_known(own->to) && !tg_dim_is_known(own->from)) ||
+           tgi_dim_at_most(own->to, own->from);
+}
+
+/* Inner axes cost the most for each element, so they go while the image is smallest. */
+static tg_var resize_axes(const resizing *job, tg_var x) {
+    for (int i = 0; i < job->count && tgi_onnx_ok(job->call); i++)
+        if (seems_to_shrink(&job->stretches[i]))
+            x = resize_axis(job, &job->stretches[i], x);
+    for (int i = job->count - 1; i >= 0 && tgi_onnx_ok(job->call); i--)
+        if (!seems_to_shrink(&job->stretches[i]))
+            x = resize_axis(job, &job->stretches[i], x);
+    return x;
+}
+
 static void lower_resize(const tgi_onnx_call *call) {
     tg_var x = call->inputs[0];
     const tg_shape shape = tg_var_shape(x);
@@ -296,9 +366,9 @@ static void lower_resize(const tgi_onnx_call *call) {
     (call->variant && call->opset > 10 ? read_modern : read_early)(&job);
     if (job.filter)
         x = tg_cast(x, tgi_wide(dtype));
-    /* Inner axes cost the most for each element, so they go while an enlarged image is small. */
-    for (int i = job.count - 1; i >= 0 && tgi_onnx_ok(call); i--)
-        x = resize_axis(&job, &job.stretches[i], x);
+    int64_t factors[2];
+    x = tgi_onnx_ok(call) && find_factors(&job, &shape, factors) ? enlarge(x, factors)
+                                                                 : resize_axes(&job, x);
     call->outputs[0] = job.filter ? tgi_onnx_pixel(x, dtype) : x;
 }
 

@@ -57,12 +57,15 @@ static tg_var with_one_more(tg_var x, int axis, double value) {
 /* The indices of the boxes that pass, in order. The rest of a lane, never none of it, is -1. */
 static tg_var find_candidates(const tgi_onnx_call *call, tg_var passes) {
     tg_shape shape = tg_var_shape(passes);
+    passes = tg_cast(passes, TG_I64);
     const tg_var boxes = tg_iota(call->trace, TG_I64, shape.dims[2]);
     const tg_var counts = with_one_more(tg_flatten(tg_sum(passes, TG_AXES(2)), 0, 1), 0, 0);
     shape.dims[2] = tg_dim_add(tgi_onnx_size(call, tg_max(counts, TG_ALL_AXES)), tg_dim_of(1));
-    const tg_var places = tg_where(passes, tg_cumsum(passes, 2), tg_number(0));
-    return tg_scatter(tg_full(call->trace, TG_I64, shape, -1), tg_sub(places, tg_number(1)),
-                      tg_where(passes, boxes, tg_number(-1)), 2);
+    /* Those that fail all land in a first place, which is dropped. */
+    const tg_var none = tg_pad(tg_full(call->trace, TG_I64, shape, -1), 2, tg_dim_of(1),
+                               tg_dim_of(0), tg_number(-1));
+    const tg_var placed = tg_scatter(none, tg_mul(tg_cumsum(passes, 2), passes), boxes, 2);
+    return tg_narrow(placed, 2, tg_dim_of(1), shape.dims[2]);
 }
 
 static void describe_boxes(const tgi_onnx_call *call, tg_var candidates, suppression *job) {

@@ -108,6 +108,15 @@ def test_resizing(check, mode, mapping):
     check("Resize", [x, None, None, np.int64([2, 3, 1, 33])], (3,), open_axes=(2, 3), **how)
 
 
+@pytest.mark.parametrize("mapping", MAPPINGS)
+def test_enlarging_by_whole_factors(check, mapping):
+    x = normal(np.random.default_rng(0), 2, 19, 1, 5)
+    how = {"mode": "linear", "coordinate_transformation_mode": mapping}
+    for scales in ([2, 2], [3, 8], [1, 4], [2.1, 2.1]):
+        check("Resize", [x, None, np.float32([1, 1, *scales])], (2,), **how)
+    check("Resize", [x.swapaxes(2, 3), None, None, np.int64([2, 19, 20, 5])], (3,), **how)
+
+
 def test_doubling_keeps_sizes_symbolic(build, tmp_path):
     node = helper.make_node("Resize", ["x", "", "scales"], ["y"])
     x, stored = {"x": np.zeros((1, 2, 3, 4), np.float32)}, {"scales": np.float32([1, 1, 2, 2])}
