@@ -308,6 +308,18 @@ static void every_format_matches_at_odd_sizes(void **state) {
     }
 }
 
+static void biases_that_cancel_are_skipped_only_where_all_do(void **state) {
+    uint64_t seed = 4;
+    weight w = random_weight(*state, &seed, (kind){TG_F32, 8, 128}, 70, 1024);
+    const float *scales = w.parts[TGI_SCALES].data;
+    float *biases = w.parts[TGI_BIASES].data;
+    for (int64_t i = 0; i < tgi_view_count(&w.parts[TGI_BIASES]); i++)
+        if (i != 8 * 31 + 7)
+            biases[i] = -128 * scales[i];
+    decode_weight(&w);
+    check_product(*state, &seed, 61, &w, TG_PRECISION_DEFAULT);
+}
+
 static void a_long_prompt_takes_several_passes(void **state) {
     uint64_t seed = 2;
     for (size_t f = 1; f < 4; f += 2) {
@@ -563,6 +575,7 @@ static void scratch_grows_with_the_sizes_and_then_stops(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(every_format_matches_at_odd_sizes),
+        arena_test(biases_that_cancel_are_skipped_only_where_all_do),
         arena_test(a_long_prompt_takes_several_passes),
         arena_test(a_row_does_not_depend_on_the_others),
         arena_test(the_variants_of_a_tier_agree),

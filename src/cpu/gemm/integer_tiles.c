@@ -44,6 +44,7 @@ typedef struct stretch {
     tgi_gemm_block block;
     const float *factors;
     int64_t group_runs; /* of the activations */
+    bool has_biases;
 } stretch;
 
 typedef vec_int tile_dots[TILE_ROWS][MAX_VECTORS];
@@ -193,7 +194,7 @@ VEC_INLINE void multiply_tile(tile_kind kind, const stretch *part, const char *x
     const int64_t runs = part->group_runs, end = block->depth / TGI_RUN;
     const int64_t factor_runs = block->format.quant.group_size / TGI_RUN;
     const int64_t factor_step = (int64_t)block->format.fields * TGI_PANEL;
-    const bool has_biases = !kind.looks_up && block->format.fields == 2;
+    const bool has_biases = !kind.looks_up && part->has_biases;
     const bool is_tall = kind.rows == TILE_ROWS && kind.bits == 8 && kind.small;
     const bool spills = 2 * kind.rows * kind.vectors + WORKING_REGISTERS > VEC_REGISTERS;
     const char *codes = block->weights + column * 4;
@@ -386,6 +387,16 @@ static char *expand(const tgi_gemm_block *block, const char *from, int64_t runs,
     return expand_codes((tile_kind){.bits = 8}, from, runs, 0, to);
 }
 
+/* Symmetric codes in a format with biases have none left once they are centred. */
+static bool has_biases(const float *factors, int64_t fields) {
+    for (const float *at = factors + TGI_PANEL; at < factors + fields * TGI_PANEL;
+         at += 2L * TGI_PANEL)
+        for (int64_t i = 0; i < TGI_PANEL; i += VEC_LANES)
+            if (vec_mask_bits(vec_not_equal(vec_load(at + i), vec_zero())))
+                return true;
+    return false;
+}
+
 /* Without `widen`, `multiply_part` reads the packed codes. */
 static void multiply_by(const tgi_gemm_block *block, expansion *widen, tiles *multiply_part) {
     const tgi_weight_format *format = &block->format;
@@ -411,6 +422,8 @@ static void multiply_by(const tgi_gemm_block *block, expansion *widen, tiles *mu
                     to = widen(block, codes, slab / TGI_RUN, to);
                 from += tgi_panel_bytes(format, slab);
             }
+            part.has_biases = format->fields == 2 &&
+                              (!widen || has_biases(factors, tgi_field_count(format, depth)));
             part.block.first = block->first + done;
             part.block.depth = depth;
             part.block.ahead_bytes = keeps_up ? 0 : tgi_panel_bytes(format, depth);

@@ -230,10 +230,14 @@ static void add_bias(const work *in, const query *row, float *scores) {
     int64_t key = row->seen.keys.begin & -VEC_LANES;
     if (!view->strides[3] && row->seen.keys.end && *bias == 0)
         return;
-    for (; view->strides[3] == 1 && key < row->seen.keys.end; key += VEC_LANES)
-        vec_store(scores + key,
-                  vec_load(scores + key) + vec_load_up_to(bias + key, row->seen.keys.end - key));
-    for (; key < row->seen.keys.end; key++)
+    const int64_t end = row->seen.keys.end;
+    for (; view->strides[3] == 1 && key + VEC_LANES <= end; key += VEC_LANES)
+        vec_store(scores + key, vec_load(scores + key) + vec_load(bias + key));
+    if (view->strides[3] == 1 && key < end) {
+        vec_store(scores + key, vec_load(scores + key) + vec_load_part(bias + key, end - key));
+        return;
+    }
+    for (; key < end; key++)
         scores[key] += bias[key * view->strides[3]];
 }
 
