@@ -357,6 +357,10 @@ static void run_span(span *at, const tgi_gemm_output *output) {
     for (int i = output->weight_count; i < formula->input_count; i++) {
         const tg_view *extra = output->extras[i - output->weight_count];
         inputs[i] = tile_at(tgi_tile_of(extra), extra->dtype, 0, at->top, column);
+        /* A bias is as far from the cache as its weights are. */
+        if (!inputs[i].row_stride && inputs[i].step && extra->dtype == TG_F32)
+            for (int64_t j = 0; j < width; j += TGI_ALIGNMENT / 4)
+                __builtin_prefetch((const float *)inputs[i].data + j);
     }
     for (int i = 0; i < output->weight_count; i++) {
         if (i == output->weight_count - 1 && at->rows > TGI_ROW_MULTIPLE) {
