@@ -7,15 +7,26 @@ static bool check_index(int index, int count, const char *kind, tg_error *err) {
                    count);
 }
 
+static int find_port(const tgi_table *names, const tg_port *ports, int count, const char *kind,
+                     const char *name, tg_error *err) {
+    if (name && names->count) {
+        const uint64_t hash = tgi_hash_string(0, name);
+        for (size_t probe = 0, i = 0; tgi_table_next(names, hash, &probe, &i);)
+            if (!strcmp(ports[i].name, name))
+                return (int)i;
+    }
+    return tgi_port_find(ports, count, kind, name, err);
+}
+
 static int find_input(const tg_runner *runner, const char *name, tg_error *err) {
-    return runner ? tgi_port_find(runner->program->inputs, runner->program->input_count, "input",
-                                  name, err)
+    return runner ? find_port(&runner->plan->input_names, runner->program->inputs,
+                              runner->program->input_count, "input", name, err)
                   : -1;
 }
 
 static int find_output(const tg_runner *runner, const char *name, tg_error *err) {
-    return runner ? tgi_port_find(runner->program->outputs, runner->program->output_count, "output",
-                                  name, err)
+    return runner ? find_port(&runner->plan->output_names, runner->program->outputs,
+                              runner->program->output_count, "output", name, err)
                   : -1;
 }
 

@@ -2,12 +2,14 @@
 #ifndef TGI_RUNTIME_RUNTIME_H
 #define TGI_RUNTIME_RUNTIME_H
 
+#include "base/table.h"
 #include "compile/schedule.h"
 
 struct tg_plan {
     atomic_int references;
     tg_device *device;
     tgi_schedule schedule;
+    tgi_table input_names, output_names; /* empty where there are few */
 };
 
 /* A NULL `target.device` makes a CPU device for the plan. */
