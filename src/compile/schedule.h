@@ -31,6 +31,12 @@ typedef struct tgi_state {
     bool changes_early; /* by a step in place, before the commit */
 } tgi_state;
 
+/* Indices, in a rising list for each stage that ends with -1. */
+typedef struct tgi_staged {
+    int *first; /* by stage */
+    int *next;  /* by index */
+} tgi_staged;
+
 typedef struct tgi_schedule {
     tgi_pool pool;
     tg_graph *graph; /* after the passes */
@@ -46,8 +52,11 @@ typedef struct tgi_schedule {
     size_t expression_limit;       /* above all their indices */
     /* A run learns its sizes in stages: see stages.c. */
     int last_stage;
-    int *expression_stages, *value_stages;
-    int *guard_stages; /* -1 for one that is left to the branches that need it */
+    int *expression_stages;
+    struct {
+        tgi_staged expressions, values, buffers, outputs;
+        tgi_staged guards; /* but for those that are left to the branches that need them */
+    } staged;
 } tgi_schedule;
 
 /* Compiles into a zeroed schedule, which must be cleared whether or not this works. */

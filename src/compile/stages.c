@@ -10,6 +10,8 @@ typedef struct collector {
     tgi_schedule *schedule;
     bool *seen;  /* by expression */
     int *latest; /* the stage of the last symbol to be bound in what was just collected */
+    int *value_stages;
+    int *guard_stages; /* -1 for one that is left to the branches that need it */
     tg_error *err;
 } collector;
 
@@ -81,14 +83,14 @@ static int collect_branch(const collector *self, const tgi_program *branch) {
             bsearch(&branch->guards[i], program->guards, (size_t)program->guard_count, sizeof *same,
                     tgi_guard_compare);
         if (same && same->is_of_body)
-            self->schedule->guard_stages[same - program->guards] = -1;
+            self->guard_stages[same - program->guards] = -1;
         stage = collect_guard(self, &branch->guards[i], stage);
     }
     return stage;
 }
 
 static int collect_step(const collector *self, const tgi_step *step) {
-    const int *stages = self->schedule->value_stages;
+    const int *stages = self->value_stages;
     int64_t stage = collect_branch(self, tgi_entered_branch(step));
     for (int i = 0; i < step->operand_count; i++)
         stage = tgi_max(stage, stages[step->operands[i]->index]);
@@ -111,17 +113,17 @@ static void collect_all(const collector *self) {
         if (tgi_binds_size(&schedule->steps.items[i]))
             collect_bound_symbol(self, &schedule->steps.items[i]);
     for (int i = 0; i < program->guard_count; i++)
-        schedule->guard_stages[i] = collect_guard(self, &program->guards[i], 0);
+        self->guard_stages[i] = collect_guard(self, &program->guards[i], 0);
     for (size_t i = 0; i < schedule->values.count; i++)
-        schedule->value_stages[i] = collect_value(self, schedule->values.items[i]);
+        self->value_stages[i] = collect_value(self, schedule->values.items[i]);
     for (size_t i = 0; i < schedule->buffers.count; i++)
         collect(self, &schedule->buffers.items[i].bytes, 1, 0);
 
     int ports = 0;
     for (int i = 0; i < program->input_count; i++)
-        ports |= schedule->value_stages[schedule->inputs[i]->index];
+        ports |= self->value_stages[schedule->inputs[i]->index];
     for (size_t i = 0; i < schedule->states.count; i++)
-        ports |= schedule->value_stages[schedule->states.items[i].value->index];
+        ports |= self->value_stages[schedule->states.items[i].value->index];
     bool is_early = ports;
     int stage = 0;
     for (size_t i = 0; i < schedule->steps.count; i++) {
@@ -132,17 +134,59 @@ static void collect_all(const collector *self) {
         tg_fail(self->err, TG_ERROR_SHAPE, "a size is used before the run has computed it");
 }
 
+static void start_lists(const collector *self, tgi_staged *lists, size_t count) {
+    const size_t stages = (size_t)self->schedule->last_stage + 1;
+    lists->first = tgi_pool_alloc(&self->schedule->pool, stages + count, sizeof(int), self->err);
+    if (lists->first)
+        lists->next = (int *)memset(lists->first, -1, stages * sizeof(int)) + stages;
+}
+
+static void prepend(const tgi_staged *lists, int stage, size_t index) {
+    lists->next[index] = lists->first[stage];
+    lists->first[stage] = (int)index;
+}
+
+/* So that a run pays for each stage only what belongs to it. */
+static void list_by_stage(const collector *self) {
+    tgi_schedule *schedule = self->schedule;
+    const tgi_program *program = schedule->graph->program;
+    start_lists(self, &schedule->staged.expressions, schedule->expressions.count);
+    start_lists(self, &schedule->staged.values, schedule->values.count);
+    start_lists(self, &schedule->staged.buffers, schedule->buffers.count);
+    start_lists(self, &schedule->staged.outputs, (size_t)program->output_count);
+    start_lists(self, &schedule->staged.guards, (size_t)program->guard_count);
+    if (self->err->code)
+        return;
+    for (size_t i = schedule->expressions.count; i--;)
+        prepend(&schedule->staged.expressions,
+                tgi_stage_of(schedule, schedule->expressions.items[i]), i);
+    for (size_t i = schedule->values.count; i--;)
+        prepend(&schedule->staged.values, self->value_stages[i], i);
+    for (size_t i = schedule->buffers.count; i--;)
+        prepend(&schedule->staged.buffers, tgi_stage_of(schedule, schedule->buffers.items[i].bytes),
+                i);
+    for (size_t i = (size_t)program->output_count; i--;)
+        prepend(&schedule->staged.outputs, self->value_stages[schedule->outputs[i]->index], i);
+    for (size_t i = (size_t)program->guard_count; i--;)
+        if (self->guard_stages[i] >= 0)
+            prepend(&schedule->staged.guards, self->guard_stages[i], i);
+}
+
 bool tgi_find_stages(tgi_schedule *schedule, tg_error *err) {
     tgi_pool *pool = &schedule->pool;
     schedule->expression_limit = tgi_dims_count(schedule->graph->program->dims);
     schedule->expression_stages =
         tgi_pool_alloc(pool, schedule->expression_limit, sizeof(int), err);
-    schedule->value_stages = tgi_pool_alloc(pool, schedule->values.count, sizeof(int), err);
-    schedule->guard_stages =
-        tgi_pool_alloc(pool, (size_t)schedule->graph->program->guard_count, sizeof(int), err);
-    bool *seen = tgi_alloc(&pool->allocator, schedule->expression_limit, sizeof *seen, err);
-    if (seen)
-        collect_all(&(collector){schedule, seen, &(int){0}, err});
-    tgi_free(&pool->allocator, seen);
+    tgi_pool scratch = {.allocator = pool->allocator};
+    collector self = {.schedule = schedule, .latest = &(int){0}, .err = err};
+    self.value_stages = tgi_pool_alloc(&scratch, schedule->values.count, sizeof(int), err);
+    self.guard_stages =
+        tgi_pool_alloc(&scratch, (size_t)schedule->graph->program->guard_count, sizeof(int), err);
+    self.seen = tgi_pool_alloc(&scratch, schedule->expression_limit, sizeof(bool), err);
+    if (self.seen) {
+        collect_all(&self);
+        list_by_stage(&self);
+    }
+    tgi_pool_clear(&scratch);
     return !err->code;
 }

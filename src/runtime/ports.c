@@ -254,11 +254,11 @@ static int overlapping_output(const tg_runner *runner, int count, const void *da
 }
 
 bool tgi_check_output_buffers(const tg_runner *runner, int stage, tg_error *err) {
-    for (int i = 0; i < runner->program->output_count; i++) {
+    const tgi_staged *due = &runner->schedule->staged.outputs;
+    for (int i = due->first[stage]; i >= 0; i = due->next[i]) {
         const tg_view *buffer = &runner->output_buffers[i];
         const int value = runner->schedule->outputs[i]->index;
-        if (buffer->data && runner->schedule->value_stages[value] == stage &&
-            !tgi_view_same_shape(buffer, &runner->views[value]))
+        if (buffer->data && !tgi_view_same_shape(buffer, &runner->views[value]))
             return tg_fail(err, TG_ERROR_SHAPE, "the output \"%s\" is %s, but its buffer is %s",
                            runner->program->outputs[i].name,
                            tgi_view_name(&runner->views[value]).text, tgi_view_name(buffer).text);

@@ -3,11 +3,7 @@
 
 #include <inttypes.h>
 
-enum { DEVICE_ALIGNMENT = 256, EVERY_STAGE = -1 };
-
-static bool is_due(int own_stage, int stage) {
-    return own_stage == stage || stage == EVERY_STAGE;
-}
+enum { DEVICE_ALIGNMENT = 256 };
 
 static int64_t size_of(const tg_runner *runner, tg_dim dim) {
     return dim.form ? runner->sizes[tgi_dim_index(dim)].range.high : dim.value;
@@ -22,11 +18,10 @@ static bool lookup_bound_symbol(const void *runner, tg_dim symbol, tgi_range *ra
 
 static bool evaluate(tg_runner *runner, int stage, tgi_symbol_lookup *lookup, const void *context,
                      tg_error *err) {
-    for (size_t i = 0; i < runner->schedule->expressions.count; i++) {
+    const tgi_staged *due = &runner->schedule->staged.expressions;
+    for (int i = due->first[stage]; i >= 0; i = due->next[i]) {
         const tg_dim dim = runner->schedule->expressions.items[i];
         tgi_range range;
-        if (!is_due(tgi_stage_of(runner->schedule, dim), stage))
-            continue;
         if (!tgi_dim_evaluate(dim, lookup, context, &range, err))
             return false;
         runner->sizes[tgi_dim_index(dim)].range = range;
@@ -88,14 +83,13 @@ static bool check_ports(tg_runner *runner, port_check *check, tg_error *err) {
     return true;
 }
 
-/* `stages` is NULL to look at all the guards. */
+/* `due` is NULL to look at all the guards. */
 static const tgi_guard *first_broken_guard(const tg_runner *runner, const tgi_program *program,
-                                           const int *stages, int stage) {
+                                           const tgi_staged *due, int stage) {
     const tgi_guard *first = NULL;
-    for (int i = 0; i < program->guard_count; i++) {
+    for (int i = due ? due->first[stage] : 0; i >= 0 && i < program->guard_count;
+         i = due ? due->next[i] : i + 1) {
         const tgi_guard *guard = &program->guards[i];
-        if (stages && stages[i] != stage)
-            continue;
         const int64_t a = size_of(runner, guard->a);
         const int64_t b = size_of(runner, guard->b);
         if ((guard->is_equality ? a != b : a > b) && (!first || guard->turn < first->turn))
@@ -153,46 +147,61 @@ static size_t resolve_call(tg_runner *runner, size_t index) {
     return step->kernel->scratch_size ? step->kernel->scratch_size(call) : 0;
 }
 
-/* Works out the views and calls of a stage, and what they need of each slot. */
-static bool resolve(tg_runner *runner, int stage, tg_error *err) {
+/* Whether the slot has to grow. */
+static bool need(tgi_slot *slot, int64_t size) {
+    slot->needed = tgi_max(slot->needed, size);
+    return size > slot->size;
+}
+
+/* Works out the views of a stage, and what they need of each slot. True if one has to grow. */
+static bool resolve_views(tg_runner *runner, int stage, tg_error *err) {
     const tgi_schedule *schedule = runner->schedule;
-    for (size_t i = 0; i < schedule->values.count; i++) {
-        if (!is_due(schedule->value_stages[i], stage))
-            continue;
+    const tgi_staged *due = &schedule->staged.values;
+    for (int i = due->first[stage]; i >= 0; i = due->next[i]) {
         resolve_view(runner, schedule->values.items[i]);
         if (!tgi_view_check(&runner->views[i], err)) {
             runner->views[i] = (tg_view){0};
             return false;
         }
     }
-    tgi_slot *slots = runner->slots;
-    for (int i = 0; i <= schedule->slot_count; i++)
-        slots[i].needed = 0;
-    for (size_t i = 0; i < schedule->buffers.count; i++) {
+    for (int i = 0; !stage && i <= schedule->slot_count; i++)
+        runner->slots[i].needed = 0;
+    bool grows = false;
+    due = &schedule->staged.buffers;
+    for (int i = due->first[stage]; i >= 0; i = due->next[i]) {
         const tgi_buffer *buffer = &schedule->buffers.items[i];
-        if (buffer->slot >= 0 && is_due(tgi_stage_of(schedule, buffer->bytes), stage))
-            slots[buffer->slot].needed =
-                tgi_max(slots[buffer->slot].needed, size_of(runner, buffer->bytes));
+        if (buffer->slot >= 0)
+            grows |= need(&runner->slots[buffer->slot], size_of(runner, buffer->bytes));
     }
-    int64_t *most = &slots[schedule->slot_count].needed;
-    int steps_stage = 0;
-    for (size_t i = 0; i < schedule->steps.count; i++) {
-        const tgi_step *step = &schedule->steps.items[i];
-        const tgi_program *branch = steps_stage == stage ? tgi_entered_branch(step) : NULL;
-        if (tgi_binds_size(step)) {
-            steps_stage++;
-        } else if (branch && first_broken_guard(runner, branch, NULL, 0)) {
+    return grows;
+}
+
+static bool need_scratch(tg_runner *runner, size_t step) {
+    const size_t size = resolve_call(runner, step);
+    return need(&runner->slots[runner->schedule->slot_count],
+                size > INT64_MAX ? INT64_MAX : (int64_t)size);
+}
+
+/* Works out the calls of the stage that starts with the step `at`. True if the scratch has to grow.
+ */
+static bool resolve_calls(tg_runner *runner, size_t at) {
+    const tgi_schedule *schedule = runner->schedule;
+    bool grows = false;
+    for (; at < schedule->steps.count && !tgi_binds_size(&schedule->steps.items[at]); at++) {
+        const tgi_step *step = &schedule->steps.items[at];
+        const tgi_program *branch = tgi_entered_branch(step);
+        if (branch && first_broken_guard(runner, branch, NULL, 0)) {
             /* Its sizes make no sense to a kernel, and a run that enters it fails. */
-            for (; i + 1 < (size_t)step->target; i++)
-                runner->is_empty[i + 1] = true;
-        } else if (is_due(steps_stage, stage)) {
-            const size_t scratch = resolve_call(runner, i);
-            *most = tgi_max(*most, scratch > INT64_MAX ? INT64_MAX : (int64_t)scratch);
-        } else if (steps_stage > stage) {
-            runner->is_empty[i] = true;
+            for (; at + 1 < (size_t)step->target; at++)
+                runner->is_empty[at + 1] = true;
+        } else {
+            grows |= need_scratch(runner, at);
         }
     }
-    return true;
+    /* The landing must not be sized for calls that are still to be worked out. */
+    for (; runner->remote && at < schedule->steps.count; at++)
+        runner->is_empty[at] = true;
+    return grows;
 }
 
 static int64_t aligned(const tg_runner *runner, int64_t size) {
@@ -224,18 +233,16 @@ static bool move_workspace(tg_runner *runner, size_t total, tg_error *err) {
 static bool fit_slots(tg_runner *runner, int stage, tg_error *err) {
     tgi_slot *const first = runner->slots, *const last = first + runner->schedule->slot_count;
     int64_t total = 0;
-    bool grows = false;
     for (tgi_slot *slot = first; slot <= last; total += slot++->needed) {
         if (slot->needed > (INT64_MAX / 2 - total) / 2)
             return tgi_out_of_memory((size_t)slot->needed, err);
-        grows = grows || slot->needed > slot->size;
         if (runner->schedule->last_stage && slot->needed <= slot->size)
             slot->needed = slot->size;
         else if (stage > 0)
             slot->needed += slot->needed / 4;
         slot->needed = aligned(runner, slot->needed);
     }
-    if (stage > 0 ? grows && !move_workspace(runner, (size_t)total, err)
+    if (stage > 0 ? !move_workspace(runner, (size_t)total, err)
                   : !tgi_block_grow(runner, &runner->workspace, (size_t)total, err))
         return false;
     total = 0;
@@ -244,9 +251,8 @@ static bool fit_slots(tg_runner *runner, int stage, tg_error *err) {
     return !err->code;
 }
 
-static bool size_workspace(tg_runner *runner, int stage, tg_error *err) {
-    return resolve(runner, stage, err) && fit_slots(runner, stage, err) &&
-           (!runner->remote || tgi_remote_size_landing(runner, err));
+static bool size_landing(tg_runner *runner, tg_error *err) {
+    return !runner->remote || tgi_remote_size_landing(runner, err);
 }
 
 static char *start_on_device(const tg_runner *runner, const tgi_buffer *buffer) {
@@ -279,22 +285,30 @@ void tgi_point_outside_values(tg_runner *runner) {
         point(runner, runner->outside_values.items[i]);
 }
 
-/* Ends a stage whose sizes have been evaluated. */
-static bool place(tg_runner *runner, int stage, tg_error *err) {
+/* Ends a stage whose sizes have been evaluated, and which starts with the step `at`. */
+static bool place(tg_runner *runner, int stage, size_t at, tg_error *err) {
     const tgi_schedule *schedule = runner->schedule;
     const char *old = runner->workspace.data;
     if (!check_guard(runner,
-                     first_broken_guard(runner, runner->program, schedule->guard_stages, stage),
-                     err) ||
-        !size_workspace(runner, stage, err))
+                     first_broken_guard(runner, runner->program, &schedule->staged.guards, stage),
+                     err))
         return false;
-    for (size_t i = 0; i < schedule->values.count; i++)
-        if (schedule->value_stages[i] == stage || runner->workspace.data != old)
-            point(runner, (int)i);
+    const bool views_grow = resolve_views(runner, stage, err);
+    if (err->code)
+        return false;
+    const bool slots_move = resolve_calls(runner, at) || views_grow || !stage;
+    if ((slots_move && !fit_slots(runner, stage, err)) || !size_landing(runner, err))
+        return false;
+    const tgi_staged *due = &schedule->staged.values;
+    for (int i = due->first[stage]; i >= 0; i = due->next[i])
+        point(runner, i);
+    for (size_t i = 0; runner->workspace.data != old && i < schedule->values.count; i++)
+        point(runner, (int)i);
     /* Outputs are row-major already, but an axis of size 1 may have any stride. */
-    for (int i = 0; i < runner->program->output_count; i++)
+    due = &schedule->staged.outputs;
+    for (int i = due->first[stage]; i >= 0; i = due->next[i])
         tgi_view_make_dense(&runner->views[schedule->outputs[i]->index]);
-    for (size_t i = 0; i < schedule->steps.count; i++)
+    for (size_t i = 0; slots_move && i < schedule->steps.count; i++)
         runner->calls[i].scratch =
             runner->workspace.data + runner->slots[schedule->slot_count].offset;
     runner->stage = stage;
@@ -307,7 +321,7 @@ bool tgi_lay_out(tg_runner *runner, tg_error *err) {
         runner->sizes[tgi_dim_index(schedule->expressions.items[i])].bound_by = NULL;
     runner->is_laid_out = check_ports(runner, bind_symbols, err) &&
                           evaluate(runner, 0, lookup_bound_symbol, runner, err) &&
-                          check_ports(runner, check_sizes, err) && place(runner, 0, err);
+                          check_ports(runner, check_sizes, err) && place(runner, 0, 0, err);
     return runner->is_laid_out;
 }
 
@@ -320,8 +334,8 @@ bool tgi_lay_out_after(tg_runner *runner, size_t at, int64_t size, tg_error *err
                tgi_step_blame(step, err);
     if (stage > runner->stage || size != size_of(runner, symbol)) {
         runner->sizes[tgi_dim_index(symbol)].range = (tgi_range){size, size};
-        runner->is_laid_out =
-            evaluate(runner, stage, lookup_bound_symbol, runner, err) && place(runner, stage, err);
+        runner->is_laid_out = evaluate(runner, stage, lookup_bound_symbol, runner, err) &&
+                              place(runner, stage, at + 1, err);
     }
     return runner->is_laid_out && tgi_check_output_buffers(runner, stage, err);
 }
@@ -338,8 +352,14 @@ bool tg_runner_reserve(tg_runner *runner, const tg_symbol_size *bounds, tg_error
     if (!TGI_REQUIRE(runner, err))
         return false;
     runner->is_laid_out = runner->has_outputs = false;
-    if (!evaluate(runner, EVERY_STAGE, lookup_bound, bounds, err) ||
-        !size_workspace(runner, EVERY_STAGE, err) || !tgi_reserve_input_copies(runner, err))
+    for (int stage = 0; stage <= runner->schedule->last_stage && !err->code; stage++)
+        if (evaluate(runner, stage, lookup_bound, bounds, err))
+            resolve_views(runner, stage, err);
+    for (size_t i = 0; i < runner->schedule->steps.count && !err->code; i++)
+        if (!tgi_binds_size(&runner->schedule->steps.items[i]))
+            need_scratch(runner, i);
+    if (err->code || !fit_slots(runner, 0, err) || !size_landing(runner, err) ||
+        !tgi_reserve_input_copies(runner, err))
         return tgi_error_prefix(err, "tg_runner_reserve");
     /* Touching the pages now spares a later run their faults. */
     if (!runner->remote)
