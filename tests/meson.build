@@ -8,7 +8,7 @@ support_dep = declare_dependency(
 # Each folder lists its programs in `programs`, and may add to `extra_sources` and `extra_deps`.
 foreach folder : [
   'base', 'tensor', 'tree', 'graph', 'ops', 'transform', 'nn', 'compile', 'cpu', 'gpu', 'runtime', 'io',
-  'onnx', 'pipeline', 'text', 'examples',
+  'onnx', 'pipeline', 'text', 'examples', 'safety',
 ]
   programs = []
   extra_sources = []

@@ -16,5 +16,6 @@ if get_option('examples')
       benchmark(name, program)
     endif
   endforeach
+  executable('bench_scale', 'scale.c', dependencies: [bench_deps, scale_dep])
   alias_target('bench-programs', bench_programs)
 endif

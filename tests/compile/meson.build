@@ -1,3 +1,3 @@
 extra_sources += files('random_graph.c', 'verify.c')
 extra_deps += workbench_dep
-programs += ['passes', 'random', 'reorder', 'scale']
+programs += ['passes', 'random', 'reorder']

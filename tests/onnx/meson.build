@@ -4,7 +4,8 @@ programs += ['vision']
 programs += ['recognize']
 programs += ['maths']
 programs += ['import', 'movement', 'reader']
-extra_deps += declare_dependency(
+onnx_builder_dep = declare_dependency(
   link_with: static_library('onnx-builder', 'builder.c', dependencies: support_dep))
+extra_deps += onnx_builder_dep
 
 executable('onnx_nodes_tool', '../peers/onnx_nodes_tool.c', dependencies: tgraph_dep)

@@ -1,0 +1,31 @@
+/* Large trees, graphs and ONNX models, taken through all that can be done with them. */
+#ifndef TESTS_SAFETY_SCALE_H
+#define TESTS_SAFETY_SCALE_H
+
+#include "support/support.h"
+
+#include <time.h>
+
+typedef struct scale_job {
+    int size;
+    /* Gets the processor time of each phase; NULL for none. A phase past a limit gets NaN. */
+    void (*report)(const char *phase, double seconds);
+    tg_error err;
+
+    tg_arena *arena;
+    clock_t start;
+} scale_job;
+
+typedef struct scale_case {
+    const char *name;
+    void (*run)(scale_job *job);
+    int tested_size;
+} scale_case;
+
+/* It ends with a zeroed entry. */
+extern const scale_case scale_cases[];
+
+/* Runs on a small stack. A wrong result is an error. */
+void run_scale_case(const scale_case *which, scale_job *job);
+
+#endif
