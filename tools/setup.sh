@@ -106,9 +106,11 @@ run_tests() {
         /\[ RUN      \]/ { started++ }
         /\[       OK \]/ { passed++ }
         /\[  SKIPPED \] [0-9]+ test/ { skipped += $4 }
+        /\[ FAULTS   \]/ { allocations += $4 }
         /^(Fail|Timeout): +[0-9]+ *$/ { programs += $2 }
         END {
             failed = started - passed - skipped
+            if (allocations) print allocations " allocations were made to fail in turn"
             if (skipped) print skipped " skipped"
             printf "%d passed, %d failed\n", passed, (failed > programs ? failed : programs)
         }' "$log"

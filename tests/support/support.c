@@ -123,6 +123,7 @@ int64_t fail_each_allocation(void (*scenario)(tg_allocator allocator, void *cont
                     (long long)counter.live);
         if (counter.calls < turn) {
             assert_ok(&err);
+            print_message("[ FAULTS   ] %lld allocations\n", (long long)turn - 1);
             return turn - 1;
         }
         if (err.code != TG_ERROR_MEMORY || !strstr(err.message, "out of memory"))
