@@ -2,7 +2,7 @@ project('libtgraph', 'c',
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=0.61',
-  default_options: ['c_std=c11', 'buildtype=release', 'warning_level=2'])
+  default_options: ['c_std=c11', 'buildtype=release', 'warning_level=2', 'default_library=both'])
 
 cc = meson.get_compiler('c')
 
@@ -26,6 +26,11 @@ core_dependencies = [libm, dependency('threads'), jansson, dependency('libxxhash
 
 subdir('src')
 install_subdir('include/tgraph', install_dir: get_option('includedir'))
+
+# A project that includes this one wants only the libraries.
+if meson.is_subproject()
+  subdir_done()
+endif
 
 if get_option('examples')
   subdir('examples')

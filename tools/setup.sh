@@ -24,6 +24,7 @@ have() {
     libutf8proc-dev) pkg-config --exists libutf8proc ;;
     libstb-dev) pkg-config --exists stb ;;
     libsndfile1-dev) pkg-config --exists sndfile ;;
+    libdlpack-dev) "${CC:-cc}" -E - <<<'#include <dlpack/dlpack.h>' ;;
     libcmocka-dev) pkg-config --exists cmocka ;;
     libclang-rt-dev) compgen -G "$(clang -print-runtime-dir)/libclang_rt.asan*" ;;
     opencl-c-headers) "${CC:-cc}" -E - <<<'#include <CL/cl.h>' ;;
@@ -64,7 +65,7 @@ need_to_build() {
     [[ $* != *text* ]] || packages+=(libpcre2-dev libutf8proc-dev)
     [[ $* != *images* ]] || packages+=(libstb-dev)
     [[ $* != *sound* ]] || packages+=(libsndfile1-dev)
-    [[ $* != *tests* ]] || packages+=(libcmocka-dev)
+    [[ $* != *tests* ]] || packages+=(libcmocka-dev libdlpack-dev)
     need "${packages[@]}"
 }
 

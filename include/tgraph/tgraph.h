@@ -7,6 +7,7 @@
 #include "convolution.h"
 #include "device.h"
 #include "dim.h"
+#include "dlpack.h"
 #include "graph.h"
 #include "graph_file.h"
 #include "init.h"

@@ -13,9 +13,11 @@ static double sum_of_squares(tg_arena *arena, tg_error *err) {
     const float values[] = {0, 1, 2, 3};
     layer model = {tg_tensor_constant(arena, TG_VIEW(values, TG_F32, 1, 4), err)};
     const tg_tree view = tg_struct_view(&layer_type, &model);
+    tg_save(&view, "layer.safetensors", err);
+    const tg_tree *loaded = tg_load(arena, "layer.safetensors", NULL, err);
     tg_trace *trace = tg_trace_new(err);
     const tg_var x = tg_input(trace, "x", TG_F32, TG_SHAPE(tg_batch(trace), 4));
-    const tg_var first = tg_narrow(tg_linear(x, &view, NULL), 0, TG_DIM(0), TG_DIM(1));
+    const tg_var first = tg_narrow(tg_linear(x, loaded, NULL), 0, TG_DIM(0), TG_DIM(1));
     tg_output(trace, "y", tg_sum(tg_max(first, TG_KEEP_AXES(0)), TG_AXES(0, 1)));
     tg_graph *graph = tg_trace_finish(trace, err);
     tg_plan *plan = tg_compile(graph, NULL, err);

@@ -1,1 +1,4 @@
 programs += ['dtype', 'view', 'storage', 'format']
+if has_dlpack
+  programs += 'dlpack'
+endif
