@@ -264,7 +264,7 @@ static void take_scales(resizing *job, tg_var scales) {
     for (int i = 0; i < job->count; i++) {
         stretch *own = &job->stretches[i];
         own->scale = tg_cast(tg_index(scales, 0, i), TG_F32);
-        if (known.count == job->count)
+        if (known.items && known.count == job->count)
             scale_by_constant(job, own, (float)known.items[i]);
         else
             own->to = size_from(job, tg_mul(real(job, own->from), own->scale));

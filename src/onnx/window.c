@@ -103,8 +103,8 @@ bool tgi_onnx_window_read(tgi_onnx_window *window, const tgi_onnx_call *call, co
     for (int i = 0; i < count && tgi_onnx_ok(call); i++) {
         tgi_onnx_slide *slide = &window->axes[i];
         *slide = (tgi_onnx_slide){image->dims[2 + i], image->dims[2 + i],
-                                  kernel.is_given ? kernel.values[i] : taps[i], strides.values[i],
-                                  dilations.values[i]};
+                                  kernel.is_given || !taps ? kernel.values[i] : taps[i],
+                                  strides.values[i], dilations.values[i]};
         if (rule == EXPLICIT) {
             slide->before = pads.values[i];
             slide->after = pads.values[count + i];
