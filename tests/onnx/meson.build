@@ -1,7 +1,7 @@
 programs = []
 extra_deps += workbench_dep
 programs += ['vision']
-programs += ['recognize']
+programs += ['packing', 'recognize']
 programs += ['maths']
 programs += ['import', 'movement', 'reader']
 onnx_builder_dep = declare_dependency(

@@ -14,18 +14,16 @@ static bool is_half(const tgi_matcher *in, tg_outlet half, tg_outlet x, int64_t 
            tg_dim_equal(tgi_size_from_end(in, x, 1), tg_dim_add(range[1], range[1]));
 }
 
-/* The two parts that `x` joins along its last axis, or NULL. */
-static const tg_outlet *joined_parts(const tgi_matcher *in, tg_outlet x) {
+/* Whether `x` is two parts, joined along the last axis. */
+static bool joins_two(const tgi_matcher *in, tg_outlet x) {
     const tg_node *node = tgi_maker(in, x);
     return node->op == &tgi_op_concat && node->input_count == 2 &&
-                   node->attrs[0].integer == tgi_old_shape(in, x)->rank - 1
-               ? node->inputs
-               : NULL;
+           node->attrs[0].integer == tgi_old_shape(in, x)->rank - 1;
 }
 
 static bool is_turned(const tgi_matcher *in, tg_outlet turned, tg_outlet x) {
-    const tg_outlet *parts = joined_parts(in, turned);
-    const tg_outlet *negated = parts ? tgi_made_as(in, parts[0], TGI_NEG) : NULL;
+    const tg_outlet *parts = tgi_maker(in, turned)->inputs;
+    const tg_outlet *negated = joins_two(in, turned) ? tgi_made_as(in, parts[0], TGI_NEG) : NULL;
     return negated && tgi_reader_count(in, turned) == 1 && is_half(in, *negated, x, 1) &&
            is_half(in, parts[1], x, 0);
 }
@@ -51,8 +49,8 @@ static bool is_angle_table(const tgi_matcher *in, tg_outlet table, tg_outlet x) 
     for (int depth = 0; depth < TGI_MATCH_DEPTH; depth++) {
         if (!tg_dim_equal(tgi_size_from_end(in, table, 1), tgi_size_from_end(in, x, 1)))
             return false;
-        const tg_outlet *parts = joined_parts(in, table);
-        if (parts)
+        const tg_outlet *parts = tgi_maker(in, table)->inputs;
+        if (joins_two(in, table))
             return tgi_outlet_equal(parts[0], parts[1]);
         if (!passes_rows(in, &table))
             return false;
