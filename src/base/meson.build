@@ -10,6 +10,7 @@ core_sources += files(
   'mapping.c',
   'memory.c',
   'replacement.c',
+  'signals.c',
   'table.c',
   'threads.c',
   'writer.c',

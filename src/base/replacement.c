@@ -1,5 +1,6 @@
 #include "base/replacement.h"
 
+#include "base/signals.h"
 #include "base/system.h"
 
 #include <errno.h>
@@ -95,7 +96,9 @@ bool tgi_replacement_start(tgi_replacement *file, const char *path, tg_error *er
 
 bool tgi_replacement_write(tgi_replacement *file, const void *bytes, size_t size, tg_error *err) {
     for (size_t done = 0; done < size && !err->code;) {
+        const unsigned held = tgi_hold_write_signals();
         const ssize_t written = write(file->descriptor, (const char *)bytes + done, size - done);
+        tgi_release_write_signals(held, written < 0);
         if (written >= 0)
             done += (size_t)written;
         else if (errno != EINTR)

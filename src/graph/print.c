@@ -1,4 +1,5 @@
 /* Graphs as text and as DOT. Names come from files, so they are escaped to stay plain text. */
+#include "base/signals.h"
 #include "graph/escape.h"
 #include "graph/graph.h"
 
@@ -181,6 +182,7 @@ static bool print(const tg_graph *graph, FILE *file, bool dot, tg_error *err) {
     if (!TGI_REQUIRE(graph, err) || !TGI_REQUIRE(file, err))
         return false;
     printer out = {.file = file, .dot = dot};
+    const unsigned held = tgi_hold_write_signals();
     if (dot) {
         fputs("digraph {\n", file);
         put_dot_graph(&out, graph);
@@ -188,7 +190,9 @@ static bool print(const tg_graph *graph, FILE *file, bool dot, tg_error *err) {
     } else {
         put_listing(&out, graph->program, 0);
     }
-    return (!fflush(file) && !ferror(file)) || tg_fail(err, TG_ERROR_IO, "cannot write the graph");
+    const bool failed = fflush(file) || ferror(file);
+    tgi_release_write_signals(held, failed);
+    return !failed || tg_fail(err, TG_ERROR_IO, "cannot write the graph");
 }
 
 bool tg_graph_print(const tg_graph *graph, FILE *file, tg_error *err) {

@@ -1,4 +1,5 @@
 /* A graph as JSON (docs/tracing.md). */
+#include "base/signals.h"
 #include "graph/escape.h"
 #include "graph/graph.h"
 
@@ -160,9 +161,11 @@ bool tg_graph_print_json(const tg_graph *graph, FILE *file, tg_error *err) {
     TGI_ENTER(err, false);
     if (!TGI_REQUIRE(graph, err) || !TGI_REQUIRE(file, err))
         return false;
+    const unsigned held = tgi_hold_write_signals();
     put_graph(&(printer){file, tgi_graph_allocator(graph), err}, graph);
     fputc('\n', file);
     if (fflush(file) || ferror(file))
         tg_fail(err, TG_ERROR_IO, "cannot write the graph");
+    tgi_release_write_signals(held, ferror(file));
     return !err->code;
 }

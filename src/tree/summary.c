@@ -1,4 +1,5 @@
 /* Counting and printing. */
+#include "base/signals.h"
 #include "tensor/format.h"
 #include "tree/outline.h"
 
@@ -93,9 +94,11 @@ bool tg_tree_print(const tg_tree *tree, FILE *file, tg_error *err) {
     if (!TGI_REQUIRE(tree, err) || !TGI_REQUIRE(file, err))
         return false;
     tgi_outline outline;
+    const unsigned held = tgi_hold_write_signals();
     const bool done = tgi_outline_make(&outline, tree, tgi_tree_allocator(tree), err) &&
                       print_entries(&outline, file, err) &&
-                      print_summary(summarize(&outline), file);
+                      print_summary(summarize(&outline), file) && !fflush(file);
+    tgi_release_write_signals(held, ferror(file));
     tgi_outline_free(&outline);
     return done || tg_fail(err, TG_ERROR_IO, "tg_tree_print: could not write to the file");
 }
