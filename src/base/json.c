@@ -3,15 +3,93 @@
 
 #include "base/file.h"
 
+#include <errno.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <string.h>
 
+enum { PARSE_FLAGS = JSON_REJECT_DUPLICATES | JSON_DECODE_ANY };
+
+/* The index of the quote that closes the string opening at `at`, or `size` and beyond. */
+static size_t string_end(const char *text, size_t size, size_t at) {
+    for (at++; at < size && text[at] != '"'; at++)
+        at += text[at] == '\\';
+    return at;
+}
+
+/* No token is longer. */
+static size_t longest_run(const char *text, size_t size) {
+    size_t longest = 0;
+    for (size_t at = 0, start = 0; at < size; at++) {
+        if (text[at] == '"')
+            at = string_end(text, size, at);
+        else if (text[at] == ',' || text[at] == ':')
+            start = at;
+        longest = at - start > longest ? at - start : longest;
+    }
+    return longest + 1;
+}
+
+/*
+ * When jansson's buffer for tokens cannot grow, it drops bytes unnoticed, and then aborts or reads
+ * past the buffer. So it is given `["<padding>",<text>]`: only the padding makes the buffer grow,
+ * and the input ends before the closing quote if there was no room for the byte before that.
+ */
+enum { OPENING, PADDING, LAST_PADDING, QUOTE, TEXT, CLOSING, PIECES };
+
+typedef struct padded_text {
+    tg_text pieces[PIECES]; /* NULL bytes are spaces */
+    int at;
+} padded_text;
+
+static size_t read_padded(void *buffer, size_t room, void *context) {
+    padded_text *self = context;
+    while (self->at < PIECES && !self->pieces[self->at].length)
+        self->at++;
+    if (self->at == LAST_PADDING)
+        errno = 0;
+    if (self->at == PIECES || (self->at == QUOTE && errno == ENOMEM))
+        return 0;
+    tg_text *piece = &self->pieces[self->at];
+    const size_t size = piece->length < room ? piece->length : room;
+    if (piece->bytes) {
+        memcpy(buffer, piece->bytes, size);
+        piece->bytes += size;
+    } else {
+        memset(buffer, ' ', size);
+    }
+    piece->length -= size;
+    return size;
+}
+
+/* If it fails for want of memory, `errno` says so: jansson blames the text. */
+static json_t *parse_padded(const char *text, size_t size) {
+    /* The buffer doubles, so just over half of a size is enough to reach it. */
+    size_t half = 16;
+    for (const size_t needed = longest_run(text, size) + 8; 2 * half < needed;)
+        half *= 2;
+    padded_text input = {
+        {{"[\"", 2}, {NULL, half + 1}, {NULL, 1}, {"\",", 2}, {text, size}, {"]", 1}}};
+    errno = 0;
+    json_t *pair = json_load_callback(read_padded, &input, PARSE_FLAGS, NULL);
+    if (!pair)
+        return NULL;
+    const bool is_whole = json_string_length(json_array_get(pair, 0)) == half + 2;
+    json_t *document =
+        is_whole && json_array_size(pair) == 2 ? json_incref(json_array_get(pair, 1)) : NULL;
+    json_decref(pair);
+    errno = is_whole ? 0 : ENOMEM;
+    return document;
+}
+
 tgi_json *tgi_json_parse(const char *text, size_t size, const char *what, tg_error *err) {
     if (err->code)
         return NULL;
-    json_error_t problem;
-    json_t *document = json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &problem);
+    json_error_t problem = {0};
+    json_t *document = parse_padded(text, size);
+    /* A mistake is described as it stands in the text itself. */
+    if (!document && errno != ENOMEM)
+        document = json_loadb(text, size, PARSE_FLAGS, &problem);
     if (document)
         return document;
     const char *impostor = tgi_describe_impostor(text, size);
@@ -28,23 +106,20 @@ tgi_json *tgi_json_parse(const char *text, size_t size, const char *what, tg_err
     return NULL;
 }
 
-/* The index of the quote that closes the string opening at `at`, or `size` and beyond. */
-static size_t string_end(const char *text, size_t size, size_t at) {
-    for (at++; at < size && text[at] != '"'; at++)
-        at += text[at] == '\\';
-    return at;
-}
-
-bool tgi_json_check_bound(const char *text, size_t size, const char *what, tg_error *err) {
+static bool check_values(const char *text, size_t size, size_t most, const char *what,
+                         tg_error *err) {
     size_t values = 0;
-    for (size_t at = 0; at < size && values <= TGI_JSON_MAX_VALUES; at++) {
+    for (size_t at = 0; at < size && values <= most; at++) {
         values += text[at] == ',' || text[at] == '[' || text[at] == '{';
         if (text[at] == '"')
             at = string_end(text, size, at);
     }
-    return values <= TGI_JSON_MAX_VALUES ||
-           tg_fail(err, TG_ERROR_LIMIT, "%s has more JSON values than the limit of %d", what,
-                   TGI_JSON_MAX_VALUES);
+    return values <= most || tg_fail(err, TG_ERROR_LIMIT,
+                                     "%s has more JSON values than the limit of %zu", what, most);
+}
+
+bool tgi_json_check_bound(const char *text, size_t size, const char *what, tg_error *err) {
+    return check_values(text, size, TGI_JSON_MAX_VALUES, what, err);
 }
 
 tgi_json *tgi_json_parse_bounded(const char *text, size_t size, const char *what, tg_error *err) {
@@ -75,7 +150,9 @@ static tgi_json *load(const tg_allocator *allocator, const char *path, size_t li
     char *text = tgi_file_read_all(allocator, path, limit, &size, err);
     if (!text)
         return NULL;
-    if (bounded && tgi_json_check_bound(text, size, path, err))
+    if (check_values(text, size, bounded ? TGI_JSON_MAX_VALUES : TGI_JSON_MAX_LARGE_VALUES, path,
+                     err) &&
+        bounded)
         blank_python_constants(text, size);
     const size_t mark = strncmp(text, "\xEF\xBB\xBF", 3) ? 0 : 3;
     tgi_json *document = tgi_json_parse(text + mark, size - mark, path, err);
@@ -171,8 +248,11 @@ bool tgi_json_append_string(tgi_json_text *text, const char *string, size_t size
     json_t *value = json_stringn_nocheck(string, size);
     if (!value)
         return tgi_out_of_memory(size, err);
+    errno = 0;
     const size_t length =
         json_dumpb(value, text->bytes.items + text->bytes.count, room, JSON_ENCODE_ANY);
+    if (!length && errno == ENOMEM)
+        tgi_out_of_memory(size, err);
     json_decref(value);
     text->bytes.count += length;
     return length || tg_fail(err, TG_ERROR_ARGUMENT, "a name or string is not UTF-8");

@@ -25,9 +25,10 @@ tgi_json *tgi_json_load(const tg_allocator *allocator, const char *path, size_t 
 
 /*
  * A parsed value takes up to 250 bytes, however short its text, so a limit on bytes alone is either
- * too tight for real files or too loose for hostile ones. The `bounded` readers limit values too.
+ * too tight for real files or too loose for hostile ones. So values are limited too, and the
+ * `bounded` readers take fewer.
  */
-enum { TGI_JSON_MAX_VALUES = 2000000 };
+enum { TGI_JSON_MAX_VALUES = 2000000, TGI_JSON_MAX_LARGE_VALUES = 8000000 };
 bool tgi_json_check_bound(const char *text, size_t size, const char *what, tg_error *err);
 tgi_json *tgi_json_parse_bounded(const char *text, size_t size, const char *what, tg_error *err);
 /* Also takes the NaN and Infinity that Python writes. They read as empty arrays. */
