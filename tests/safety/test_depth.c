@@ -255,13 +255,12 @@ static void json(void **state) {
 }
 
 int main(void) {
-    if (argc > 1)
-        const struct CMUnitTest tests[] = {
-            workbench_test(trees),
-            workbench_test(bodies),
-            workbench_test(onnx_subgraphs_and_functions),
-            workbench_test(expressions),
-            workbench_test(json),
-        };
+    const struct CMUnitTest tests[] = {
+        workbench_test(trees),
+        workbench_test(bodies),
+        workbench_test(onnx_subgraphs_and_functions),
+        workbench_test(expressions),
+        workbench_test(json),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
