@@ -15,6 +15,14 @@ add_project_arguments(
     '-Wmissing-prototypes', '-Wno-missing-field-initializers'),
   language: 'c')
 
+# Edges alone are counted: the rest would slow the tests that share the build.
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link',
+    '-fno-sanitize-coverage=trace-cmp,stack-depth,indirect-calls',
+    '-fsanitize-coverage-ignorelist=' + meson.current_source_dir() / 'tests/fuzz/unguided.txt',
+    language: 'c')
+endif
+
 is_compact = get_option('compact') and get_option('optimization') == '3' and not get_option('debug')
 
 public_include = include_directories('include')

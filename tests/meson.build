@@ -26,3 +26,4 @@ endforeach
 subdir('cli')
 subdir('mpi')
 subdir('bench')
+subdir('fuzz')

@@ -83,6 +83,22 @@ configure() {
     done
 }
 
+# configure_strictly COMPILER [OPTION]...
+configure_strictly() {
+    need_to_build text images sound tests
+    need libopenmpi-dev openmpi-bin clang
+    [[ -f $build/build.ninja ]] ||
+        CC=$1 quietly meson setup "$build" "$root" --werror \
+            -D{text,images,sound,dlpack,mpi,metal,tests}=enabled "${@:2}"
+}
+
+# Makes the folder of the build under ASan and UBSan, which the fuzzers share.
+configure_sanitized() {
+    need clang libclang-rt-dev
+    configure_strictly clang --optimization=1 -Ddebug=true -Db_lundef=false \
+        -Db_sanitize=address,undefined -Dc_args=-fno-sanitize-recover=all -Dfuzz=true
+}
+
 # Runs a command, and shows its output only if it fails.
 quietly() {
     local output
