@@ -72,10 +72,13 @@ uint64_t tgi_gguf_entry_count(tgi_gguf_reader *reader, size_t least_size) {
 }
 
 /* It is not terminated, and is valid until the next read. */
-static tg_text take_string(tgi_gguf_reader *reader) {
-    const uint64_t length = tgi_gguf_number(reader, 8);
+static tg_text take_text(tgi_gguf_reader *reader, uint64_t length) {
     const char *bytes = take(reader, length);
     return bytes ? (tg_text){bytes, (size_t)length} : (tg_text){"", 0};
+}
+
+static tg_text take_string(tgi_gguf_reader *reader) {
+    return take_text(reader, tgi_gguf_number(reader, 8));
 }
 
 static const char *terminated(tgi_gguf_reader *reader, tg_text text) {
@@ -84,10 +87,12 @@ static const char *terminated(tgi_gguf_reader *reader, tg_text text) {
 }
 
 const char *tgi_gguf_name(tgi_gguf_reader *reader) {
-    const tg_text name = take_string(reader);
+    const uint64_t length = tgi_gguf_number(reader, 8);
+    if (has_room(reader, 1, length))
+        spend(reader, &reader->name_bytes, length, TGI_GGUF_MAX_NAMES, "bytes of names");
+    const tg_text name = take_text(reader, length);
     if (memchr(name.bytes, 0, name.length))
         tg_fail(reader->err, TG_ERROR_FORMAT, "a name holds a NUL");
-    spend(reader, &reader->name_bytes, name.length, TGI_GGUF_MAX_NAMES, "bytes of names");
     return terminated(reader, name);
 }
 
