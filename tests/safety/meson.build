@@ -10,9 +10,16 @@ scale_dep = declare_dependency(
 safety_models = static_library('safety-models', 'models.c',
   dependencies: [onnx_builder_dep, workbench_dep, support_dep])
 extra_deps += [declare_dependency(link_with: safety_models), scale_dep, workbench_dep]
-programs += ['allocations', 'changed_files', 'depth', 'json_memory', 'scale', 'steady', 'threads']
+extra_deps += declare_dependency(
+  compile_args: '-DLOCALES="@0@"'.format(meson.current_build_dir() / '..' / 'io'))
+if tgraph_text_dep.found()
+  extra_deps += declare_dependency(dependencies: tgraph_text_dep, compile_args: '-DHAS_TEXT')
+endif
+programs += [
+  'allocations', 'changed_files', 'depth', 'json_memory', 'limits', 'scale', 'steady', 'threads',
+]
 
-# These need fork, signals and resource limits.
+# These need fork, signals, resource limits or LOCPATH.
 if host_machine.system() != 'windows'
-  programs += ['saving', 'workers']
+  programs += ['locale', 'saving', 'workers']
 endif

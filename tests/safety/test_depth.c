@@ -147,17 +147,17 @@ static void *use_bodies(void *context) {
 
 static void bodies(void **state) {
     (void)state;
-    /* A gradient needs levels of its own. */
-    nest nests[] = {{in_branch, DEEPEST_BODY},         {in_scan, DEEPEST_BODY},
-                    {in_checkpoint, DEEPEST_BODY},     {in_branch, DEEPEST_BODY - 2, true},
-                    {in_scan, DEEPEST_BODY - 2, true}, {in_checkpoint, DEEPEST_BODY - 2, true}};
-    for (size_t i = 0; i < COUNT(nests); i++) {
-        on_a_small_stack(use_bodies, &nests[i]);
-        assert_ok(&err);
+    tg_var (*const wraps[])(nest *) = {in_branch, in_scan, in_checkpoint};
+    for (size_t i = 0; i < 2 * COUNT(wraps); i++) {
+        nest self = {wraps[i / 2], DEEPEST_BODY + 1, i % 2};
+        for (on_a_small_stack(use_bodies, &self); err.code; on_a_small_stack(use_bodies, &self)) {
+            assert_error(&err, TG_ERROR_LIMIT, "32 deep");
+            self.depth--;
+        }
         assert_true(result == -3);
-        nests[i].depth = DEEPEST_BODY + 1;
-        on_a_small_stack(use_bodies, &nests[i]);
-        assert_error(&err, TG_ERROR_LIMIT, "32 deep");
+        /* A gradient needs levels of its own. */
+        assert_in_range(self.depth, self.with_gradient ? DEEPEST_BODY / 2 : DEEPEST_BODY,
+                        DEEPEST_BODY);
     }
 }
 

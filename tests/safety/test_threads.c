@@ -1,5 +1,6 @@
 /* What threads may share, used at once. `.ci/run threads` runs this under ThreadSanitizer. */
 #include "safety/models.h"
+#include "safety/small_stack.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -280,6 +281,39 @@ static void each_object_is_freed_by_another_thread(void **state) {
     }
 }
 
+/* A convolution, attention and a projection, each large enough to share out, and their gradient. */
+static tg_graph *heavy_graph(void) {
+    const tg_var x = tg_input(trace, "x", TG_F32, TG_SHAPE(ROWS, WIDTH));
+    const tg_var filters =
+        tg_param(trace, random_tensor(TG_VIEW(NULL, TG_F32, WIDTH, WIDTH, 3, 3)));
+    tg_var y = tg_convolve(tg_reshape(x, TG_SHAPE(1, WIDTH, 16, 16)), filters,
+                           &(tg_convolution_options){.same_size = true});
+    y = tg_reshape(tg_normalize_rms(tg_tanh(y), tg_none(), 1e-5), TG_SHAPE(1, 2, ROWS, WIDTH / 2));
+    y = tg_reshape(tg_attention(y, y, y, NULL), TG_SHAPE(ROWS, WIDTH));
+    y = small_forward(y, tg_quantize(arena, small_weights(), "first", (tg_quant){0}, &err));
+    tg_output(trace, "y", tg_grad_var(tg_sum(tg_mul(y, y), TG_ALL_AXES), x));
+    return finish();
+}
+
+static void *compile_and_run_alone(void *self) {
+    compile_and_run(self, shared.graph);
+    return NULL;
+}
+
+static void kernels_share_out_their_work_and_need_little_stack(void **state) {
+    (void)state;
+    static worker caller;
+    shared.graph = heavy_graph();
+    shared.x = random_values(first_rows(NULL, ROWS));
+    for (size_t i = 0; i < COUNT(tiers); i++) {
+        const tg_compile_options alone = {.device = cpu(tiers[i], 1)};
+        shared.expected = run_on(runner_with(shared.graph, alone), shared.x);
+        shared.device = cpu(tiers[i], 3);
+        on_small_stack(compile_and_run_alone, &caller);
+        assert_ok(&caller.error);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         workbench_test(many_runners_share_a_plan),
@@ -287,6 +321,7 @@ int main(void) {
         workbench_test(other_threads_cancel_and_state_is_kept),
         workbench_test(writers_of_one_state_take_turns_or_are_refused),
         workbench_test(each_object_is_freed_by_another_thread),
+        workbench_test(kernels_share_out_their_work_and_need_little_stack),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,153 @@
+/* Files past a limit are refused for that reason, and within little memory. */
+#include "safety/meter.h"
+#include "safety/models.h"
+
+#include <jansson.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MIB = 1 << 20 };
+
+static meter memory;
+
+static void *allocate(size_t size) {
+    return reallocate_metered(&memory, NULL, size);
+}
+
+static void release(void *block) {
+    reallocate_metered(&memory, block, 0);
+}
+
+typedef void reader(tg_arena *own, const char *path);
+
+static void read_tree(tg_arena *own, const char *path) {
+    tg_load(own, path, NULL, &err);
+}
+
+static void read_array(tg_arena *own, const char *path) {
+    tg_load_npy(own, path, &err);
+}
+
+static void read_graph(tg_arena *own, const char *path) {
+    tg_graph_free(tg_graph_load(path, &(tg_graph_load_options){tg_arena_allocator(own)}, &err));
+}
+
+static void read_onnx(tg_arena *own, const char *path) {
+    (void)own;
+    tg_graph_free(tg_onnx_import(path, &(tg_onnx_options){metered(&memory)}, &err));
+}
+
+static void read_pipeline(tg_arena *own, const char *path) {
+    (void)own;
+    tg_pipeline_free(tg_pipeline_load(path, &(tg_pipeline_options){metered(&memory)}, &err));
+}
+
+#ifdef HAS_TEXT
+#include <tgraph/text.h>
+
+static void read_tokenizer(tg_arena *own, const char *path) {
+    tg_tokenizer_load(own, path, &err);
+}
+#endif
+
+/* The cap covers jansson's memory too. */
+static void assert_refused(reader *read_file, const char *path, size_t cap, const char *cause) {
+    memory = (meter){.cap = cap};
+    json_set_alloc_funcs(allocate, release);
+    tg_arena *own = tg_arena_new(&(tg_arena_options){metered(&memory)}, &err);
+    read_file(own, path);
+    tg_arena_free(own);
+    json_set_alloc_funcs(malloc, free);
+    assert_error(&err, TG_ERROR_LIMIT, cause);
+    assert_int_equal(memory.used, 0);
+}
+
+/* `start` and then a hole. */
+static const char *long_file(const char *name, proto start, int size) {
+    const char *path = scratch_path(name);
+    FILE *file = fopen(path, "wb");
+    assert_non_null(file);
+    assert_int_equal(fwrite(start.bytes, 1, start.size, file), start.size);
+    assert_int_equal(fflush(file) | ftruncate(fileno(file), size) | fclose(file), 0);
+    return path;
+}
+
+static proto word(uint64_t value) {
+    return JOIN({(const char *)&value, sizeof value});
+}
+
+static proto repeated(proto part, int doublings) {
+    for (int i = 0; i < doublings; i++)
+        part = JOIN(part, part);
+    return part;
+}
+
+static void sizes_are_refused_unread(void **state) {
+    (void)state;
+    const proto brace = {"{", 1}, gguf = {"GGUF\3\0\0\0", 8};
+    const proto header = JOIN(word(100000001), brace);
+    assert_refused(read_tree, long_file("a", header, 101000000), MIB, "the limit is 100000000");
+    assert_refused(read_graph, scratch_path("a"), MIB, "the limit is 100000000");
+    assert_refused(read_tree, long_file("a.safetensors.index.json", brace, 100000001), MIB,
+                   "the limit is");
+    assert_refused(read_tree, long_file("a", JOIN(gguf, word(200001), word(0)), 50 * MIB), MIB,
+                   "200000");
+    assert_refused(read_tree, long_file("a", JOIN(gguf, word(0), word(200001)), 50 * MIB), MIB,
+                   "200000");
+    assert_refused(read_tree,
+                   long_file("a", JOIN(gguf, word(0), word(1), word(17 << 20)), 50 * MIB), MIB,
+                   "names");
+    const proto bytes = JOIN(word(1), {"k\11\0\0\0\0\0\0\0", 9}, word(8000001));
+    assert_refused(read_tree, long_file("a", JOIN(gguf, word(0), word(1), bytes), 50 * MIB), MIB,
+                   "8000000");
+    assert_refused(read_array, long_file("a", (proto){"\x93NUMPY\2\0\0\0\0\1", 12}, 50 * MIB), MIB,
+                   "10000");
+    assert_refused(read_pipeline, long_file("a", brace, 17 * MIB), MIB, "the limit is");
+#ifdef HAS_TEXT
+    assert_refused(read_tokenizer, long_file("a", brace, 65 * MIB), MIB, "the limit is");
+#endif
+}
+
+/* Each of these values would take a hundred times its text. */
+static void json_values_are_counted_before_they_are_made(void **state) {
+    (void)state;
+    const proto objects = repeated((proto){"{},", 3}, 20);
+    const proto text = JOIN({"{\"a\":[", 6}, objects, {"0]}", 3});
+    assert_refused(read_tree, onnx_save("a", JOIN(word(text.size), text)), text.size + MIB,
+                   "JSON values");
+    assert_refused(read_tree, onnx_save("a.safetensors.index.json", text), text.size + MIB,
+                   "JSON values");
+    assert_refused(read_pipeline, onnx_save("a", text), text.size + MIB, "JSON values");
+#ifdef HAS_TEXT
+    const proto more = JOIN({"[", 1}, repeated(objects, 2), {"0]", 2});
+    assert_refused(read_tokenizer, onnx_save("a", more), 2 * more.size, "JSON values");
+#endif
+}
+
+static void small_onnx_files_cannot_ask_for_much(void **state) {
+    (void)state;
+    proto call = onnx_node("Neg", "x", "y", NOTHING), functions = NOTHING;
+    char name[32] = "Neg";
+    for (int depth = 0; depth < 25; depth++) {
+        const proto twice =
+            JOIN(onnx_node(name, "x", "t", NOTHING), onnx_node(name, "t", "y", NOTHING));
+        snprintf(name, sizeof name, "local.F%d", depth);
+        functions = JOIN(functions, onnx_function(name, 17, "x", "y", twice));
+        call = onnx_node(name, "x", "y", NOTHING);
+    }
+    const proto ports = JOIN(onnx_input("x", TG_F32, "1"), onnx_output("y", TG_F32, NULL));
+    assert_refused(read_onnx, onnx_save("a", JOIN(onnx_model(17, JOIN(ports, call)), functions)),
+                   MIB, "nodes");
+    const proto empty_nodes = repeated(proto_message(1, NOTHING), 22);
+    assert_refused(read_onnx, onnx_save("a", onnx_model(17, empty_nodes)), (size_t)300 * MIB,
+                   "its structure");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        workbench_test(sizes_are_refused_unread),
+        workbench_test(json_values_are_counted_before_they_are_made),
+        workbench_test(small_onnx_files_cannot_ask_for_much),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
