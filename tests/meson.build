@@ -25,5 +25,6 @@ endforeach
 
 subdir('cli')
 subdir('mpi')
+subdir('docs')
 subdir('bench')
 subdir('fuzz')
