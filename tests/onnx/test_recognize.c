@@ -310,6 +310,13 @@ static void causal_masks_become_positions(void **state) {
     in = heads_of(TG_F32, HEADS);
     const tg_var all = tg_full(trace, TG_BOOL, TG_SHAPE(BATCH, 1, tokens(), keys()), true);
     assert_attention(mix(in, tg_add(product(in), hiding(all, -FLT_MAX)), true), "");
+    for (int is_whole = 0; is_whole < 2; is_whole++) {
+        in = heads_of(TG_F32, HEADS);
+        const tg_var last = plus(tg_cast(places(0), TG_F32), is_whole ? 1 : 0.5);
+        const tg_var shown = tg_less(tg_cast(key_indices(), TG_F32), last);
+        assert_attention(mix(in, tg_add(product(in), hiding(shown, -INFINITY)), true),
+                         is_whole ? "p" : "m");
+    }
     /* This one hides the past. */
     in = heads_of(TG_F32, HEADS);
     assert_attention(mix(in, tg_add(product(in), hiding(tg_not(causal(0)), -INFINITY)), true), "m");

@@ -8,7 +8,7 @@
 #include <float.h>
 #include <math.h>
 
-enum { RANK = 4, HEADS_FROM_END = 3 };
+enum { RANK = 4, HEADS_FROM_END = 3, LARGEST_OFFSET = 1 << 20 };
 
 /* A score this far below another has no weight, whatever was added to each. */
 static const double HIDING = -1e9;
@@ -112,13 +112,19 @@ static bool keeps_lines(const tgi_matcher *in, tg_outlet x) {
             tg_dim_equal(size, tg_shape_count(tgi_old_shape(in, x))));
 }
 
-/* Bounds the elements of `x`, wherever they lie. */
+/* f32 holds every index of up to 16 million keys. */
+static bool holds_indices(const tgi_matcher *in, tg_outlet x) {
+    const tg_dtype dtype = tgi_old_fact(in, x)->dtype;
+    return dtype == TG_I64 || dtype == TG_F32 || dtype == TG_F64;
+}
+
+/* Bounds the elements of `x`, wherever they lie. False unless they are whole numbers. */
 static bool find_bounds(const tgi_matcher *in, tg_outlet x, int *budget, line *found) {
     const tg_node *node = tgi_maker(in, x);
     double value = 0;
-    if (--*budget < 0)
+    if (--*budget < 0 || !holds_indices(in, x))
         return false;
-    if (tgi_is_uniform(in, x, &value) && fabs(value) < INT32_MAX) {
+    if (tgi_is_uniform(in, x, &value) && fabs(value) < LARGEST_OFFSET && value == rint(value)) {
         found->least = found->most = tg_dim_of((int64_t)value);
         return true;
     }
@@ -128,7 +134,8 @@ static bool find_bounds(const tgi_matcher *in, tg_outlet x, int *budget, line *f
         found->most = tg_dim_add(range[0], tg_dim_sub(range[1], tg_dim_of(1)));
         return true;
     }
-    if (node->op == &tgi_op_reshape || node->op == &tgi_op_broadcast)
+    if (node->op == &tgi_op_reshape || node->op == &tgi_op_broadcast ||
+        tgi_made_as(in, x, TGI_CAST))
         return find_bounds(in, node->inputs[0], budget, found);
     line other;
     if (!tgi_made_as(in, x, TGI_ADD) || !find_bounds(in, node->inputs[0], budget, found) ||
@@ -141,18 +148,18 @@ static bool find_bounds(const tgi_matcher *in, tg_outlet x, int *budget, line *f
 
 static bool find_line(const tgi_matcher *in, tg_outlet x, int *budget, line *found) {
     const tg_node *node = tgi_maker(in, x);
-    if (--*budget < 0 || tgi_old_fact(in, x)->dtype != TG_I64)
+    if (--*budget < 0 || !holds_indices(in, x))
         return false;
     if (tgi_dim_is(tgi_size_from_end(in, x, 1), 1)) {
-        *found = (line){.rest = tgi_new_var(in, x)};
+        *found = (line){.rest = tg_cast(tgi_new_var(in, x), TG_I64)};
         found->is_bounded = find_bounds(in, x, &(int){2 * TGI_MATCH_DEPTH}, found);
-        return true;
+        return found->is_bounded || tgi_old_fact(in, x)->dtype == TG_I64;
     }
     if (node->op == &tgi_op_iota) {
         *found = level_line(in, 1, node->attrs[0].dims.dims[0]);
         return true;
     }
-    if (keeps_lines(in, x))
+    if (keeps_lines(in, x) || tgi_made_as(in, x, TGI_CAST))
         return find_line(in, node->inputs[0], budget, found);
     const bool subtracts = tgi_made_as(in, x, TGI_SUB);
     line other;
