@@ -66,9 +66,10 @@ unsigned cuGraphExecDestroy(tgi_cu_executable executable) { return destroy(execu
 /* clang-format on */
 
 unsigned cuDeviceGetAttribute(int *value, unsigned which, int device) {
+    const int architecture = mock.architecture ? mock.architecture : 80 + 10 * device;
     mock.shared_bytes = (device ? 227 : 163) << 10;
-    *value = which == TGI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? 8 + device
-             : which == TGI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? 0
+    *value = which == TGI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? architecture / 10
+             : which == TGI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? architecture % 10
              : which == TGI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT     ? 108 + 24 * device
                                                                          : mock.shared_bytes;
     return may_fail();

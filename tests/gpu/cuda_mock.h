@@ -10,6 +10,7 @@
 /* Device 0 is an sm_80 and device 1 an sm_90. */
 typedef struct cuda_mock {
     int version, device_count;
+    int architecture; /* of every device instead, unless it is 0 */
     unsigned init_status;
     int64_t calls, fail_at; /* the call numbered `fail_at` that can fail runs out of memory */
     int64_t live;           /* contexts, memory, streams, modules, graphs and handles */

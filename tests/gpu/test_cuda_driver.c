@@ -106,6 +106,30 @@ static void run_rows(tg_runner *runner, int rows, tg_error *err) {
     tg_run(runner, err);
 }
 
+static void an_older_card_gets_the_shared_kernels(void **state) {
+    mock.architecture = 75;
+    tg_device *device = need_device("cuda");
+    tg_error err = {0};
+    const tg_graph *graph = experts_graph(*state, (weight_format){TG_BF16}, 8, 64);
+    const tg_runner *runner = start_runner(*state, graph, device, 0, &err);
+    tg_device_free(device);
+    assert_ok(&err);
+    assert_int_equal(count_steps(runner, "cuda") + count_steps(runner, "reference"), 0);
+}
+
+static void a_card_that_cuda_13_dropped_gets_the_toolkit_before(void **state) {
+    mock.architecture = 61;
+    tg_error err = {0};
+    tg_device *device = open_device("cuda", (tg_allocator){0}, &err);
+    if (!device) {
+        assert_error(&err, TG_ERROR_DEVICE, "libnvrtc.so.12");
+        return;
+    }
+    start_runner(*state, experts_graph(*state, (weight_format){TG_BF16}, 8, 64), device, 0, &err);
+    tg_device_free(device);
+    assert_ok(&err);
+}
+
 static void a_block_is_three_launches_and_then_a_graph(void **state) {
     for (int index = 0; index < 2; index++) {
         tg_device *device = need_device(index ? "cuda:1" : "cuda:0");
@@ -383,6 +407,8 @@ int main(int argc, char **argv) {
         mock_test(cards_are_listed_without_being_opened),
         mock_test(every_kernel_compiles_for_sm_90),
         mock_test(every_kernel_compiles_for_sm_80),
+        mock_test(an_older_card_gets_the_shared_kernels),
+        mock_test(a_card_that_cuda_13_dropped_gets_the_toolkit_before),
         mock_test(a_block_is_three_launches_and_then_a_graph),
         mock_test(a_training_step_is_two_graphs),
         mock_test(joining_a_training_step_may_run_out_of_memory),

@@ -6,6 +6,8 @@
 #include <stdio.h>
 
 enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13 };
+/* The driver of CUDA 13 runs older cards too, but its toolkit does not. */
+enum { OLDEST_ARCHITECTURE_OF_13 = 75 };
 
 extern const char tgi_source_cuda_prelude[];
 
@@ -35,7 +37,8 @@ tgi_library *tgi_cuda_open_toolkit(const tgi_cuda *cuda, const char *name,
     char paths[MOST][64];
     const char *names[MOST + 1] = {0};
     int at = 0;
-    for (int major = (int)tgi_min(cuda->driver_version / 1000, NEWEST_MAJOR); major >= OLDEST_MAJOR;
+    const int newest = cuda->architecture < OLDEST_ARCHITECTURE_OF_13 ? OLDEST_MAJOR : NEWEST_MAJOR;
+    for (int major = (int)tgi_min(cuda->driver_version / 1000, newest); major >= OLDEST_MAJOR;
          major--) {
         for (size_t i = 0; i < TGI_COUNT(folders); i++, at++) {
             snprintf(paths[at], sizeof paths[at], "%slib%s.so.%d", folders[i], name, major);

@@ -54,7 +54,7 @@ bool tgi_cuda_check(const tgi_cuda *cuda, unsigned status, const char *action, t
 bool tgi_cuda_enter(const tgi_cuda *cuda, tg_error *err);
 void tgi_cuda_leave(const tgi_cuda *cuda);
 
-/* Opens the newest release of a toolkit library, such as "nvrtc", that the driver can run. */
+/* Opens the newest release of a toolkit library, such as "nvrtc", that suits driver and card. */
 tgi_library *tgi_cuda_open_toolkit(const tgi_cuda *cuda, const char *name,
                                    const tgi_import *imports, size_t count, void *functions,
                                    tg_error *err);

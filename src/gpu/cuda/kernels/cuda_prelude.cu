@@ -39,10 +39,15 @@ FUNCTION void await_inputs() {
 #endif
 }
 
+#if __CUDA_ARCH__ >= 700
+#define GRID_CONSTANT __grid_constant__
+#else
+#define GRID_CONSTANT
+#endif
+
 /* The threads of a block follow, and optionally how many blocks a multiprocessor must hold. */
 #define ENTRY(name, type, ...)                                                                     \
-    extern "C" __global__ void __launch_bounds__(__VA_ARGS__)                                      \
-        name(const __grid_constant__ type args)
+    extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const GRID_CONSTANT type args)
 
 #define KERNEL(name, type) KERNEL_EXPANDED(name, type)
 #define KERNEL_EXPANDED(name, type)                                                                \
