@@ -39,6 +39,10 @@ foreach name : ['backward', 'convolution']
   test('cpu_' + name, program, suite: 'gpu', timeout: 600)
 endforeach
 
+program = executable('test_gpu_graphs', 'test_graphs.c', '../compile/random_graph.c',
+  dependencies: gpu_harness_dep)
+test('graphs', program, suite: 'gpu', timeout: 600)
+
 extra_deps += gpu_harness_dep
 programs += ['formulas', 'kernels', 'no_driver', 'ports', 'runs', 'training', 'weights']
 
@@ -63,6 +67,9 @@ if gpu_config.has('TGI_HAS_CUDA')
     program = executable('test_gpu_cuda_' + name, 'test_cuda_' + name + '.c',
       c_args: toolkit_args, link_with: [cuda_graphs, mocks], dependencies: support_dep)
     test('cuda_' + name, program, suite: 'gpu', timeout: 600)
+    if name == 'kernels'
+      test('cuda_gemm', program, env: ['TGRAPH_TEST_GEMM=1'], suite: 'gpu-gemm', timeout: 600)
+    endif
   endforeach
 endif
 

@@ -1,4 +1,8 @@
-/* The tuned CUDA kernels against the CPU's. It needs a GPU. An argument selects tests by pattern.
+/*
+ * The tuned CUDA kernels against the CPU's. It needs a GPU. An argument selects tests by pattern.
+ *
+ * With TGRAPH_TEST_GEMM set it tests that kernel, which users do not get. It has a process of its
+ * own, since a kernel that faults fails all later work on the card.
  */
 #include "gpu/cuda/driver.h"
 #include "gpu/cuda_graphs.h"
@@ -114,6 +118,11 @@ static tg_view random_floats(tg_arena *arena, tg_view info) {
     return random_view(arena, &seed, info);
 }
 
+/* With quantized weights. */
+static int most_gemv_rows(const tg_device *device) {
+    return tgi_cuda_of(device)->uses_gemm ? 8 : 32;
+}
+
 /* `row_counts` end with 0. */
 static void check_block(tg_arena *arena, tg_device *device, weight_format format, int64_t width,
                         int64_t inner, tg_precision precision, const int *row_counts) {
@@ -131,8 +140,7 @@ static void check_block(tg_arena *arena, tg_device *device, weight_format format
                  tg_quant_mode_name(format.mode), tg_dtype_name(format.dtype), format.bits,
                  format.group_size, *rows, (int)width, (int)inner, precision);
         if (rounds && format.bits && format.mode != TG_QUANT_MXFP8)
-            self.share =
-                *rows <= (tgi_cuda_of(device)->uses_gemm ? 8 : 32) ? integer_error : rounded_error;
+            self.share = *rows <= most_gemv_rows(device) ? integer_error : rounded_error;
         const tg_view x = random_floats(arena, TG_VIEW(NULL, TG_F32, *rows, width));
         compare(arena, &self, &x);
     }
@@ -194,33 +202,33 @@ static void other_formats_match_exactly(void **state) {
     check_modes(*state, TG_QUANT_Q2_K, TG_QUANT_Q3_K, TG_PRECISION_EXACT);
 }
 
-static void prompts_match_without_gemm(void **state) {
-    need_device();
-    tg_device *device = tg_device_new(&(tg_device_options){.name = "cuda"}, NULL);
-    assert_non_null(device);
-    tgi_cuda_of(device)->uses_gemm = false;
-    check_block(*state, device, (weight_format){TG_BF16, 4, 64}, 192, 1152, 0, every_path);
-    check_block(*state, device, format_of_mode(TG_QUANT_Q6_K), 256, 1280, 0, every_path);
-    tg_device_free(device);
-}
-
-static void small_layers_match_in_every_format(void **state) {
+/* `row_counts` end with 0. */
+static void check_layers(tg_arena *arena, const int *row_counts) {
     need_device();
     for (tg_quant_mode mode = 0; tg_quant_mode_name(mode); mode++) {
         const weight_format format = mode ? format_of_mode(mode) : (weight_format){TG_BF16, 3, 128};
-        tg_tree *layer = random_layer(*state, &(uint64_t){1}, format, 27, 512);
+        tg_tree *layer = random_layer(arena, &(uint64_t){1}, format, 27, 512);
         tg_trace *trace = tg_trace_new(NULL);
         tg_use(trace, "layer", layer);
         const tg_var x = tg_input(trace, "x", TG_F32, TG_SHAPE(tg_batch(trace), 512));
         tg_output(trace, "y", tg_linear(x, layer, ""));
-        trial self = start_trial(*state, finish_graph(*state, trace), cuda, 0, 0);
-        for (int rows = 1; rows <= 9; rows += 8) {
-            snprintf(label, sizeof label, "%s, %d rows", tg_quant_mode_name(mode), rows);
-            self.share = rows > 1 || mode == TG_QUANT_MXFP8 ? rounded_error : integer_error;
-            const tg_view input = random_floats(*state, TG_VIEW(NULL, TG_F32, rows, 512));
-            compare(*state, &self, &input);
+        trial self = start_trial(arena, finish_graph(arena, trace), cuda, 0, 0);
+        for (const int *rows = row_counts; *rows; rows++) {
+            snprintf(label, sizeof label, "%s, %d rows", tg_quant_mode_name(mode), *rows);
+            self.share = *rows > most_gemv_rows(cuda) || mode == TG_QUANT_MXFP8 ? rounded_error
+                                                                                : integer_error;
+            const tg_view input = random_floats(arena, TG_VIEW(NULL, TG_F32, *rows, 512));
+            compare(arena, &self, &input);
         }
     }
+}
+
+static void small_layers_match_in_every_format(void **state) {
+    check_layers(*state, (const int[]){1, 9, 0});
+}
+
+static void prompts_match_in_every_format(void **state) {
+    check_layers(*state, (const int[]){35, 0});
 }
 
 static void small_gathered_projections_match(void **state) {
@@ -629,8 +637,8 @@ int main(int argc, char **argv) {
         arena_test(gguf_formats_match),
         arena_test(k_formats_match),
         arena_test(other_formats_match_exactly),
-        arena_test(prompts_match_without_gemm),
         arena_test(small_layers_match_in_every_format),
+        arena_test(prompts_match_in_every_format),
         arena_test(small_gathered_projections_match),
         arena_test(blocks_of_a_models_size_match),
         arena_test(blocks_match_without_cublaslt),
@@ -649,6 +657,16 @@ int main(int argc, char **argv) {
         arena_test(a_run_waits_for_the_callers_stream),
         arena_test(running_out_of_device_memory_is_an_error),
     };
+    const struct CMUnitTest tests_of_gemm[] = {
+        arena_test(quantized_blocks_match),
+        arena_test(float_formats_match),
+        arena_test(gguf_formats_match),
+        arena_test(k_formats_match),
+        arena_test(small_layers_match_in_every_format),
+        arena_test(blocks_of_a_models_size_match),
+        arena_test(small_blocks_match),
+        arena_test(wild_rows_keep_to_themselves),
+    };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
     const char *chosen = getenv("TGRAPH_TEST_DEVICE");
@@ -660,9 +678,16 @@ int main(int argc, char **argv) {
         print_error("%s\n", err.message);
         return 1;
     }
+    const bool wants_gemm = getenv("TGRAPH_TEST_GEMM");
+    if (cuda && wants_gemm && !tgi_cuda_of(cuda)->has_warpgroups) {
+        snprintf(no_device, sizeof no_device, "gemm needs sm_90");
+        tg_device_free(cuda);
+        cuda = NULL;
+    }
     if (cuda)
-        tgi_cuda_of(cuda)->uses_gemm = tgi_cuda_of(cuda)->has_warpgroups;
-    const int failures = cmocka_run_group_tests(tests, NULL, NULL);
+        tgi_cuda_of(cuda)->uses_gemm = wants_gemm;
+    const int failures = wants_gemm ? cmocka_run_group_tests(tests_of_gemm, NULL, NULL)
+                                    : cmocka_run_group_tests(tests, NULL, NULL);
     tg_device_free(cuda);
     return failures;
 }
