@@ -158,12 +158,14 @@ static void branches(void **state) {
     tg_trace_free(t);
 }
 
-#include "tracing.cube_op.h"
+/* ops.md */
+
+#include "ops.cube_op.h"
 
 static void applies_an_op(void **state) {
     tg_trace *t = tg_trace_new(NULL);
     tg_var x = tg_constant(t, FLOATS(2, -3));
-#include "tracing.cube_op.inc"
+#include "ops.cube_op.inc"
     assert_values(value_of(*state, cubed), 0, 8, -27);
     tg_trace_free(t);
 }
