@@ -35,6 +35,7 @@ TG_API void tg_arena_reset(tg_arena *arena);
 /** Resets the arena and frees it. */
 TG_API void tg_arena_free(tg_arena *arena);
 
+/** It counts the tensors that live on after a reset too. */
 TG_API tg_arena_usage tg_arena_get_usage(const tg_arena *arena);
 
 /** `size` zeroed bytes, aligned for any type, that live until the arena is reset. */

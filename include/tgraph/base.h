@@ -1,4 +1,11 @@
-/* Errors, memory and the conventions that hold across the library. */
+/*
+ * Errors, memory and the conventions that hold across the library.
+ *
+ * Options may be NULL, and a zeroed member means its default. `reserved` members must be zero.
+ * Strings, lists and options are needed only during a call, unless its comment says otherwise.
+ * Objects with a `_free` function keep alive the objects and tensors that they use, so they can be
+ * freed in any order. Freeing NULL does nothing. What is made in an arena lives until it is reset.
+ */
 #ifndef TGRAPH_BASE_H
 #define TGRAPH_BASE_H
 
@@ -41,9 +48,9 @@ typedef enum tg_code {
     TG_ERROR_UNSUPPORTED, /**< valid, but not implemented */
     TG_ERROR_LIMIT,       /**< past a documented limit */
     TG_ERROR_INDEX,       /**< an index or position met in a run is out of range */
-    TG_ERROR_BUSY,        /**< another run is writing this state */
-    TG_ERROR_CANCELLED,
-    TG_ERROR_DEVICE, /**< a driver is missing or has failed */
+    TG_ERROR_BUSY,        /**< a state is written while another run, or path, uses it */
+    TG_ERROR_CANCELLED,   /**< `tg_runner_cancel` or a callback stopped the work */
+    TG_ERROR_DEVICE,      /**< a driver is missing or has failed */
 } tg_code;
 
 /**
@@ -60,8 +67,9 @@ typedef struct tg_error {
 TG_API bool tg_fail(tg_error *err, tg_code code, const char *format, ...) TG_PRINTF(3, 4);
 
 /**
- * `reallocate` acts as `realloc` does, and frees `block` when `size` is 0. It must be safe to call
- * from every thread that uses the objects made with it. A zeroed allocator is the C library's.
+ * `reallocate` acts as `realloc` does, and frees `block` when `size` is 0. It and `context` must
+ * outlive the objects made with it, and be safe to use from every thread that uses those. A zeroed
+ * allocator is the C library's.
  */
 typedef struct tg_allocator {
     void *(*reallocate)(void *context, void *block, size_t size);

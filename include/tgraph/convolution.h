@@ -41,7 +41,7 @@ TG_API tg_tree *tg_convolution_init(tg_arena *arena, uint64_t *seed, int64_t inp
                                     const tg_init_options *options, tg_error *err);
 
 typedef struct tg_pool_options {
-    int64_t window[2];
+    int64_t window[2];    /**< required */
     int64_t stride[2];    /**< default: the window */
     int64_t padding[2];   /**< at both ends; at most half the window */
     int64_t dilation[2];  /**< default 1; only for the maximum */

@@ -6,13 +6,15 @@
 
 TG_BEGIN_DECLS
 
-/** Plans and threads may share a device. It lives until its last plan is freed. */
+/** Plans and threads may share a device. */
 typedef struct tg_device tg_device;
 
 typedef struct tg_device_options {
-    /** "cpu", the default, "cuda" or "opencl". An index may follow: "cuda:1". */
+    /** "cpu", the default, "cuda", "metal" or "opencl". An index may follow: "cuda:1". */
     const char *name;
-    /** Threads that work on a run, the caller's included. Default: as many as the process may use.
+    /**
+     * CPU threads that work on a run, the caller's included; at most 1024. Default: as many as the
+     * process may use.
      */
     int threads;
     /**
@@ -24,7 +26,9 @@ typedef struct tg_device_options {
     void *reserved[4];
 } tg_device_options;
 
+/** A back end that this build lacks, or a missing driver or card, is TG_ERROR_DEVICE. */
 TG_API tg_device *tg_device_new(const tg_device_options *options, tg_error *err);
+/** Its plans and its memory from `tg_device_alloc` stay usable. */
 TG_API void tg_device_free(tg_device *device);
 
 /** Text for people, such as "cpu (avx512, 8 threads)". It lives as long as the device. */

@@ -15,20 +15,26 @@ typedef struct tg_dim {
     const struct tg_expression *form; /**< private */
 } tg_dim;
 
+/** Sizes, outermost first. TG_SHAPE makes one. */
 typedef struct tg_shape {
     int rank;
     tg_dim dims[TG_MAX_RANK];
 } tg_shape;
 
+/** An integer as a dimension, which any trace takes. */
 TG_API tg_dim tg_dim_of(int64_t value);
+/** Whether it is an integer, which `value` then holds. */
 TG_API bool tg_dim_is_known(tg_dim dim);
 /** Whether the two are equal whatever the symbols are. */
 TG_API bool tg_dim_equal(tg_dim a, tg_dim b);
 
+/* Arithmetic. Operands that have symbols must be of one trace. */
+
 TG_API tg_dim tg_dim_add(tg_dim a, tg_dim b);
 TG_API tg_dim tg_dim_sub(tg_dim a, tg_dim b);
 TG_API tg_dim tg_dim_mul(tg_dim a, tg_dim b);
-/** Rounds down. A divisor that cancels, as in `8*n / n`, is gone; dividing by any other 0 gives 0.
+/**
+ * Rounds down. A divisor that cancels, as in `8*n / n`, is gone; dividing by any other 0 gives 0.
  */
 TG_API tg_dim tg_dim_div(tg_dim a, tg_dim b);
 TG_API tg_dim tg_dim_min(tg_dim a, tg_dim b);
@@ -37,6 +43,7 @@ TG_API tg_dim tg_dim_max(tg_dim a, tg_dim b);
 /** Writes text such as "2*batch+1" as `snprintf` does. */
 TG_API size_t tg_dim_format(tg_dim dim, char *buffer, size_t size);
 
+/** Copies `dims`. A rank past TG_MAX_RANK is an error of the op that is given the shape. */
 TG_API tg_shape tg_shape_of(int rank, const tg_dim *dims);
 /** The number of elements. */
 TG_API tg_dim tg_shape_count(const tg_shape *shape);

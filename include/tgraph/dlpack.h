@@ -23,8 +23,7 @@ TG_API tg_tensor *tg_tensor_from_dlpack(tg_arena *arena, struct DLManagedTensor 
 
 /* Any thread may call the deleter of what these two give, even after the arena is freed. */
 
-/** Keeps `tensor` alive until its deleter is called. Write to it only as `tg_tensor_view` allows.
- */
+/** Keeps `tensor` alive until its deleter is called. Write only as `tg_tensor_view` allows. */
 TG_API struct DLManagedTensor *tg_tensor_to_dlpack(const tg_tensor *tensor, tg_error *err);
 
 /** Describes memory that it does not keep alive, such as an output until the next run. */

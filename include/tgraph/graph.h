@@ -17,12 +17,14 @@ typedef struct tg_inlet {
     int32_t slot;
 } tg_inlet;
 
+/** What is known of an outlet, and who reads it. */
 typedef struct tg_node_output {
     tg_fact fact;
     const tg_inlet *successors; /**< in order of node, then slot */
     int successor_count;
 } tg_node_output;
 
+/** One use of an op. A source, such as an input, is a node too. */
 typedef struct tg_node {
     const tg_op *op;
     const char *name;     /**< an input's name, a binding's path, or the scope; may be "" */
@@ -86,9 +88,11 @@ TG_API uint64_t tg_graph_fingerprint(const tg_graph *graph);
 /** Whether the programs are the same. Bindings and scope names do not count. */
 TG_API bool tg_graph_equal(const tg_graph *a, const tg_graph *b);
 
-/* Each of these makes a new graph, without tracing again. */
+/* Each of these makes a new graph, without tracing again. The caller frees both. */
 
-/** Takes the tensors bound under `name` from `tree`, which needs the same paths, shapes and ties.
+/**
+ * Takes the tensors bound under `name` from `tree`, which needs the same paths, dtypes, shapes and
+ * ties.
  */
 TG_API tg_graph *tg_graph_rebind(const tg_graph *graph, const char *name, const tg_tree *tree,
                                  tg_error *err);
@@ -130,7 +134,10 @@ typedef struct tg_symbol_size {
 #define TG_SIZES(...) ((const tg_symbol_size[]){__VA_ARGS__, {NULL, 0}})
 #endif
 
-/** A tree of zeroed mutable tensors for the state that `graph` declares under `name`. */
+/**
+ * A tree of zeroed mutable tensors for the state that `graph` declares under `name`, for
+ * `tg_set_state`. `sizes` gives the symbols of its shapes, and may be NULL if they have none.
+ */
 TG_API tg_tree *tg_graph_make_state(tg_arena *arena, const tg_graph *graph, const char *name,
                                     const tg_symbol_size *sizes, tg_error *err);
 

@@ -12,7 +12,8 @@ typedef struct tg_graph_save_options {
 
 /**
  * Replaces the file at `path` as safely as `tg_save` does. Mutable tensors are saved with the
- * values they have now. The same graph always gives the same bytes.
+ * values they have now. The same graph always gives the same bytes. One with a pipeline's callback
+ * is refused.
  */
 TG_API bool tg_graph_save(const tg_graph *graph, const char *path,
                           const tg_graph_save_options *options, tg_error *err);

@@ -13,6 +13,7 @@ TG_BEGIN_DECLS
 /** Floats with the dtype and shape of `like`, drawn evenly from `low` to `high`. */
 TG_API tg_tensor *tg_tensor_uniform(tg_arena *arena, uint64_t *seed, tg_view like, double low,
                                     double high, tg_error *err);
+/** Likewise, from a normal distribution. */
 TG_API tg_tensor *tg_tensor_normal(tg_arena *arena, uint64_t *seed, tg_view like, double mean,
                                    double deviation, tg_error *err);
 

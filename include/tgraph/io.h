@@ -13,11 +13,11 @@ typedef struct tg_load_options {
 } tg_load_options;
 
 /**
- * Opens a safetensors or GGUF file, an index of shards, or a model folder, as a tree of constant
- * tensors. It reads each when that is first needed, which fails if the file was changed meanwhile.
- * A file from `tg_save` gives back its whole tree. For any other, the dotted names make the tree.
- * The config.json beside safetensors says which layers are quantized, and how. GGUF's metadata
- * becomes static fields below "metadata".
+ * Opens a safetensors or GGUF file, an index of shards, a model folder or a graph file's weights,
+ * as a tree of constant tensors. It reads each when that is first needed, which fails if the file
+ * was changed meanwhile. A file from `tg_save` gives back its whole tree. For any other, the dotted
+ * names make the tree. The config.json beside safetensors says which layers are quantized, and how.
+ * GGUF's metadata becomes static fields below "metadata".
  */
 TG_API tg_tree *tg_load(tg_arena *arena, const char *path, const tg_load_options *options,
                         tg_error *err);

@@ -12,9 +12,9 @@
 TG_BEGIN_DECLS
 
 typedef struct tg_lora_options {
-    int rank;     /**< default 8 */
-    double alpha; /**< the scale is alpha / rank; default twice the rank */
-    uint64_t seed;
+    int rank;      /**< default 8 */
+    double alpha;  /**< the scale is alpha / rank; default twice the rank */
+    uint64_t seed; /**< of the first values of `lora_A` */
     void *reserved[4];
 } tg_lora_options;
 

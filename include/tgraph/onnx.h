@@ -1,4 +1,4 @@
-/* Importing ONNX models. */
+/* Importing ONNX models. A build without the importer gives TG_ERROR_UNSUPPORTED. */
 #ifndef TGRAPH_ONNX_H
 #define TGRAPH_ONNX_H
 
@@ -17,9 +17,9 @@ typedef struct tg_onnx_options {
     /** Maps the files. If one is then truncated, the system kills the process. */
     bool map;
     /**
-     * Only for a model that leaves an input's rank open, or takes axes, shapes or the like as
-     * inputs. An input of the second kind is fixed to its sample: that becomes its default, and any
-     * other value fails the run. The other samples are ignored.
+     * Only for a model that leaves an input's rank open, takes axes, shapes or the like as inputs,
+     * or has a rank that depends on a size. An input of the second kind is fixed to its sample:
+     * that becomes its default, and any other value fails the run. docs/onnx.md has the rules.
      */
     const tg_sample *samples;
     int sample_count;

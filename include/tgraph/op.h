@@ -34,6 +34,7 @@ typedef union tg_attr {
     const tg_graph *graph;
 } tg_attr;
 
+/** One entry of an op's schema. */
 typedef struct tg_attr_spec {
     const char *name;
     tg_attr_type type;
@@ -97,12 +98,12 @@ enum {
 
 /** An op. It must outlive every graph and plan that uses it, so make it `static const`. */
 typedef struct tg_op {
-    const char *name;
-    const tg_attr_spec *attrs;
+    const char *name;          /**< for errors and listings, and how a graph file finds the op */
+    const tg_attr_spec *attrs; /**< the schema */
     int attr_count;
     int min_inputs;
     int max_inputs; /**< -1 for any number */
-    unsigned flags;
+    unsigned flags; /**< TG_OP_EFFECT and TG_OP_BARRIER */
     /** On failure, says only the cause: the op, the scope and the operands' facts are added. */
     bool (*infer)(const tg_inference *inference, tg_error *err);
     /** The reference kernel. It writes every output element, and may run on any thread. */

@@ -76,6 +76,7 @@ TG_API tg_var tg_greater_equal(tg_var a, tg_var b);
 TG_API tg_var tg_is_nan(tg_var x);
 TG_API tg_var tg_is_inf(tg_var x);
 
+/** Selects, so a NaN in the element that is not chosen has no effect. */
 TG_API tg_var tg_where(tg_var condition, tg_var if_true, tg_var if_false);
 /** A float becomes an integer by truncating and saturating, and NaN becomes 0. Integers wrap. */
 TG_API tg_var tg_cast(tg_var x, tg_dtype dtype);
@@ -88,6 +89,7 @@ typedef struct tg_axes {
     bool all;  /**< every axis, in place of the list */
 } tg_axes;
 
+/** For a list that is not written out. An op reports one that is too long or out of range. */
 TG_API tg_axes tg_axes_of(int count, const int *axes, bool keep);
 TG_API tg_axes tg_all_axes(bool keep);
 
@@ -118,6 +120,7 @@ TG_API tg_var tg_logsumexp(tg_var x, tg_axes axes);
 /** The i64 index of the first NaN, or else of the first largest element. */
 TG_API tg_var tg_argmax(tg_var x, int axis);
 TG_API tg_var tg_argmin(tg_var x, int axis);
+/** Each element is included in its own sum. */
 TG_API tg_var tg_cumsum(tg_var x, int axis);
 TG_API tg_var tg_softmax(tg_var x, int axis);
 TG_API tg_var tg_log_softmax(tg_var x, int axis);
@@ -147,11 +150,13 @@ TG_API tg_var tg_einsum(const char *equation, const tg_var *operands, int count)
 TG_API tg_var tg_reshape(tg_var x, tg_shape shape);
 /** Merges the axes from `first` to `last`, both included. */
 TG_API tg_var tg_flatten(tg_var x, int first, int last);
+/** These two add and remove an axis of size 1. */
 TG_API tg_var tg_expand_dims(tg_var x, int axis);
 TG_API tg_var tg_squeeze(tg_var x, int axis);
 /** Axis i of the result is `order.axes[i]` of `x`. TG_ALL_AXES reverses the axes. */
 TG_API tg_var tg_transpose(tg_var x, tg_axes order);
 TG_API tg_var tg_swap_axes(tg_var x, int a, int b);
+/** NumPy's `broadcast_to`. */
 TG_API tg_var tg_broadcast(tg_var x, tg_shape shape);
 
 /** As a slice's `stop`: to the end, in the direction of the step. */
@@ -164,6 +169,7 @@ TG_API tg_var tg_narrow(tg_var x, int axis, tg_dim start, tg_dim length);
 /** The elements at `index` along `axis`, without that axis. */
 TG_API tg_var tg_index(tg_var x, int axis, int64_t index);
 TG_API tg_var tg_flip(tg_var x, int axis);
+/** Joins Vars along an axis that they have. */
 TG_API tg_var tg_concat(const tg_var *parts, int count, int axis);
 /** Joins Vars of one shape along a new axis. */
 TG_API tg_var tg_stack(const tg_var *parts, int count, int axis);
@@ -183,6 +189,7 @@ TG_API tg_var tg_gather(tg_var x, tg_var indices, int axis);
  * `indices` broadcasts to the other axes of `x`, and `updates` to the shape that gives.
  */
 TG_API tg_var tg_scatter(tg_var x, tg_var indices, tg_var updates, int axis);
+/** As `tg_scatter`, but adds every update to what is there. */
 TG_API tg_var tg_scatter_add(tg_var x, tg_var indices, tg_var updates, int axis);
 /** `length` elements from the scalar `start`. The run fails unless they all exist. */
 TG_API tg_var tg_dynamic_slice(tg_var x, int axis, tg_var start, tg_dim length);
@@ -206,6 +213,7 @@ TG_API tg_dim tg_dim_from(tg_var size);
 
 /* Random numbers are a pure function of a key, which is a u32[2]. Use each key once. */
 
+/** A constant, so every run draws the same numbers from it. `tg_random_next` moves on. */
 TG_API tg_var tg_random_key(tg_trace *trace, uint64_t seed);
 /** Writes `count` independent keys. */
 TG_API void tg_random_split(tg_var key, tg_var *keys, int count);
@@ -213,6 +221,7 @@ TG_API void tg_random_split(tg_var key, tg_var *keys, int count);
 TG_API tg_var tg_random_bits(tg_var key, tg_shape shape);
 /** Floats in [0, 1). */
 TG_API tg_var tg_random_uniform(tg_var key, tg_dtype dtype, tg_shape shape);
+/** Floats of mean 0 and deviation 1. */
 TG_API tg_var tg_random_normal(tg_var key, tg_dtype dtype, tg_shape shape);
 /** Draws an i64 index along the last axis, with probability `softmax(logits)`. */
 TG_API tg_var tg_random_categorical(tg_var key, tg_var logits);

@@ -49,13 +49,13 @@ typedef struct tg_parameter_group {
 typedef struct tg_optimizer {
     tg_method method;
     double learning_rate; /**< default 0.001 */
-    double weight_decay;
-    double momentum; /**< of SGD */
-    bool nesterov;   /**< of SGD */
-    double beta1;    /**< of Adam and AdamW; default 0.9 */
-    double beta2;    /**< default 0.999 */
-    double epsilon;  /**< default 1e-8 */
-    /** Scales the gradients down to this norm, taken over all of them. */
+    double weight_decay;  /**< default 0 */
+    double momentum;      /**< of SGD */
+    bool nesterov;        /**< of SGD */
+    double beta1;         /**< of Adam and AdamW; default 0.9 */
+    double beta2;         /**< default 0.999 */
+    double epsilon;       /**< default 1e-8 */
+    /** Scales the gradients down to this norm, taken over all of them. Default: no clipping. */
     double clip_norm;
     /** Updates on every this many runs, by the mean of their gradients. */
     int accumulate;

@@ -18,6 +18,7 @@ typedef struct tg_option {
     int count; /**< of `numbers` */
 } tg_option;
 
+/** Its name is its own in the pipeline, and has no dots. */
 typedef struct tg_stage {
     const char *name;
     const char *type;          /**< "source", "model", "sink", or a block such as "resize" */
@@ -29,7 +30,7 @@ typedef struct tg_stage {
 /**
  * A stage on the host. It is called once in each run, on the thread that runs, and writes every
  * element of `outputs`. The views are row-major and valid only during the call. False fails the
- * run.
+ * run, with `*err` or else TG_ERROR_CANCELLED.
  */
 typedef bool tg_callback(void *context, const tg_view *inputs, int input_count,
                          const tg_view *outputs, int output_count, tg_error *err);
@@ -37,8 +38,8 @@ typedef bool tg_callback(void *context, const tg_view *inputs, int input_count,
 /** What stages refer to by name. It has at most one of `path`, `graph`, `labels` and `callback`. */
 typedef struct tg_resource {
     const char *name;
-    const char
-        *path; /**< of a graph file, an ONNX file, or a text file with a label on each line */
+    /** Of a graph file, an ONNX file, or labels: one on each line, or a list in a `.json` file. */
+    const char *path;
     const tg_graph *graph;
     const char *const *labels; /**< the list ends with NULL */
     tg_callback *callback;
@@ -67,8 +68,11 @@ typedef struct tg_pipeline_options {
     void *reserved[4];
 } tg_pipeline_options;
 
+/** One with no stages yet. */
 TG_API tg_pipeline *tg_pipeline_new(const tg_pipeline_options *options, tg_error *err);
+/** A copy that can be changed by itself. Free both. */
 TG_API tg_pipeline *tg_pipeline_clone(const tg_pipeline *pipeline, tg_error *err);
+/** The graphs that were made of it stay usable. */
 TG_API void tg_pipeline_free(tg_pipeline *pipeline);
 
 /** Stages may come in any order, so `tg_pipeline_check` is what finds their mistakes. */

@@ -1,5 +1,4 @@
-/* A bounded cache of plans for one function, for trees whose structure changes as a program runs.
- */
+/* A bounded cache of one function's plans, for trees whose structure changes as a program runs. */
 #ifndef TGRAPH_PLAN_CACHE_H
 #define TGRAPH_PLAN_CACHE_H
 
@@ -10,8 +9,7 @@ TG_BEGIN_DECLS
 /** Used by one thread at a time. It keeps alive the tensors of the plans that it holds. */
 typedef struct tg_plan_cache tg_plan_cache;
 
-/** Declares inputs and outputs on `tree`. What it traces must depend on nothing else that varies.
- */
+/** Declares inputs and outputs on `tree`. What it traces may depend on nothing else that varies. */
 typedef void tg_tracer(tg_trace *trace, void *context, const tg_tree *tree);
 
 typedef struct tg_plan_cache_options {
@@ -22,8 +20,10 @@ typedef struct tg_plan_cache_options {
     void *reserved[4];
 } tg_plan_cache_options;
 
+/** `context` must outlive the cache. All its plans share one device. */
 TG_API tg_plan_cache *tg_plan_cache_new(tg_tracer *tracer, void *context,
                                         const tg_plan_cache_options *options, tg_error *err);
+/** The plans that it gave stay usable. */
 TG_API void tg_plan_cache_free(tg_plan_cache *cache);
 
 /**

@@ -1,4 +1,4 @@
-/* Quantizing weights. */
+/* Quantizing weights, into MLX's formats. GGUF's can only be loaded. */
 #ifndef TGRAPH_QUANTIZE_H
 #define TGRAPH_QUANTIZE_H
 
@@ -32,7 +32,7 @@ typedef struct tg_quantize_report {
 } tg_quantize_report;
 
 typedef struct tg_graph_quantize_options {
-    /** Returns false to stop, with TG_ERROR_CANCELLED. */
+    /** Called after each weight. Returns false to stop, with TG_ERROR_CANCELLED. */
     bool (*report)(void *context, const tg_quantize_report *layer);
     void *context;
     void *reserved[4];

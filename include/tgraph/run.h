@@ -33,6 +33,7 @@ typedef struct tg_compile_options {
 
 /** Reads, folds and packs the weights. The graph and its arenas may be freed afterwards. */
 TG_API tg_plan *tg_compile(const tg_graph *graph, const tg_compile_options *options, tg_error *err);
+/** Its runners stay usable. */
 TG_API void tg_plan_free(tg_plan *plan);
 
 typedef struct tg_runner_options {
@@ -40,26 +41,33 @@ typedef struct tg_runner_options {
     void *reserved[4];
 } tg_runner_options;
 
+/** The workspace grows as runs need, unless it is reserved. */
 TG_API tg_runner *tg_runner_new(const tg_plan *plan, const tg_runner_options *options,
                                 tg_error *err);
+/** No run may be in progress. The outputs in its workspace end with it. */
 TG_API void tg_runner_free(tg_runner *runner);
 
 /**
  * Sizes the workspace for symbols up to `bounds`, which names every symbol. After that, a run on
- * one CPU thread makes no allocation, lock or system call.
+ * one CPU thread makes no allocation, lock or system call, except in your own callbacks and kernels
+ * and for an ONNX random operator that has no seed.
  */
 TG_API bool tg_runner_reserve(tg_runner *runner, const tg_symbol_size *bounds, tg_error *err);
 
+/* The `_at` forms take the number of an input or an output in place of its name. */
+
 /**
- * Each run reads `values` in place until the input is set again, so keep that memory alive.
- * An output of the last run may serve as an input of the next.
+ * Each run reads `values`, with any strides, until the input is set again, so keep that memory
+ * alive. An output of the last run may serve as an input of the next. On failure the input is
+ * unset.
  */
 TG_API bool tg_set_input(tg_runner *runner, const char *name, tg_view values, tg_error *err);
 TG_API bool tg_set_input_at(tg_runner *runner, int index, tg_view values, tg_error *err);
 
 /**
- * Has runs write an output into `buffer`, which is row-major with the output's dtype and shape.
- * A NULL `buffer.data` returns the output to the workspace.
+ * Has runs write an output into `buffer`, which is row-major with the output's dtype and shape. It
+ * may overlap an input, and a run that fails may have written to it. A NULL `buffer.data` returns
+ * the output to the workspace.
  */
 TG_API bool tg_set_output(tg_runner *runner, const char *name, tg_view buffer, tg_error *err);
 TG_API bool tg_set_output_at(tg_runner *runner, int index, tg_view buffer, tg_error *err);
@@ -94,7 +102,10 @@ TG_API bool tg_set_state(tg_runner *runner, const char *name, const tg_tree *sta
  */
 TG_API bool tg_run(tg_runner *runner, tg_error *err);
 
-/** An output of the last run, if that succeeded. It is row-major, and valid until the next run. */
+/**
+ * An output of the last run, if that succeeded. It is row-major, and valid until the runner is run,
+ * reserved or freed.
+ */
 TG_API tg_view tg_get_output(const tg_runner *runner, const char *name, tg_error *err);
 TG_API tg_view tg_get_output_at(const tg_runner *runner, int index, tg_error *err);
 
@@ -107,7 +118,7 @@ TG_API void tg_runner_cancel(tg_runner *runner);
 /** One step of a plan: a node, or several fused. */
 typedef struct tg_profile_entry {
     const char *name;   /**< the node's name */
-    const char *ops;    /**< such as "linear+silu+mul" */
+    const char *ops;    /**< such as "project+project+silu+mul" */
     const char *kernel; /**< what ran it */
     int64_t calls;
     double seconds; /**< over all calls */

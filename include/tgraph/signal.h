@@ -55,6 +55,7 @@ typedef struct tg_crop_options {
     void *reserved[4];
 } tg_crop_options;
 
+/** The centre of a picture. */
 TG_API tg_var tg_crop(tg_var picture, const tg_crop_options *options);
 
 typedef struct tg_resize_options {

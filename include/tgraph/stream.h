@@ -2,10 +2,14 @@
  * Streaming: a graph written for a whole sequence, run on one chunk of it at a time.
  *
  *     tg_graph *streamed = tg_stream(graph, "time", 160, NULL, &err);
+ *     tg_tree *state = tg_graph_make_state(arena, streamed, "stream", NULL, &err);
  *     ...
- *     tg_set_state(run, "stream", tg_graph_make_state(arena, streamed, "stream", NULL, &err),
- * &err); do { const int64_t count = read_up_to(samples, 160); tg_set_input(run, "x",
- * TG_VIEW(samples, TG_F32, count), &err); tg_run(run, &err); use(tg_stream_output(run, "y", &err));
+ *     tg_set_state(run, "stream", state, &err);
+ *     do {
+ *         const int64_t count = read_up_to(samples, 160);
+ *         tg_set_input(run, "x", TG_VIEW(samples, TG_F32, count), &err);
+ *         tg_run(run, &err);
+ *         use(tg_stream_output(run, "y", &err));
  *     } while (tg_stream_continues(run, &err));
  */
 #ifndef TGRAPH_STREAM_H
@@ -33,8 +37,7 @@ typedef struct tg_stream_options {
 TG_API tg_graph *tg_stream(const tg_graph *graph, const char *symbol, int64_t chunk,
                            const tg_stream_options *options, tg_error *err);
 
-/** Element j of an output in run k, both from 0, is element `k * chunk + j - delay` of the whole.
- */
+/** Counting from 0, element j in run k is element `k * chunk + j - delay` of the whole output. */
 typedef struct tg_stream_layout {
     int axis;
     int64_t chunk; /**< 0 if the output is no sequence, such as a last hidden state */

@@ -109,8 +109,10 @@ typedef struct tg_field {
     static const tg_field name##_fields[] = {__VA_ARGS__};                                         \
     static const tg_struct_type name = TG_TYPE_OF_FIELDS(owner, name##_fields)
 
+/** Valid during one call of a type's `visit`. */
 typedef struct tg_reporter tg_reporter;
 
+/** Describes a struct, and must outlive its views. TG_STRUCT or a TG_TYPE_OF macro makes one. */
 struct tg_struct_type {
     size_t size;
     const tg_field *fields;
@@ -131,6 +133,7 @@ struct tg_struct_type {
 #define TG_REPORT_LIST(reporter, name, items, count, as)                                           \
     tg_report(reporter, name, TG_FORM_ARRAY, items, sizeof *(items), count, as)
 
+/** Called through the TG_REPORT macros. */
 TG_API void tg_report(tg_reporter *reporter, const char *name, tg_field_form form,
                       const void *address, size_t size, size_t count, tg_role role,
                       const tg_struct_type *type);

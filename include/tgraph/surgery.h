@@ -1,6 +1,6 @@
 /*
  * Graphs made from other graphs. Each keeps the bindings, paths and metadata of the old one, which
- * does not change.
+ * does not change. The caller frees both.
  */
 #ifndef TGRAPH_SURGERY_H
 #define TGRAPH_SURGERY_H

@@ -77,6 +77,7 @@ TG_API tg_tensor *tg_tensor_borrow(tg_arena *arena, tg_view memory, tg_error *er
 
 /** The dtype and shape, with NULL for `data`. It reads no file. */
 TG_API tg_view tg_tensor_info(const tg_tensor *tensor);
+/** The size of its plain values, wherever and however they are held now. */
 TG_API size_t tg_tensor_bytes(const tg_tensor *tensor);
 TG_API bool tg_tensor_is_mutable(const tg_tensor *tensor);
 
@@ -90,7 +91,10 @@ TG_API tg_view tg_tensor_view(const tg_tensor *tensor, tg_error *err);
 /** Copies the values into `destination`, which has the tensor's shape and any dtype. */
 TG_API bool tg_tensor_read(const tg_tensor *tensor, tg_view destination, tg_error *err);
 
-/** Overwrites a mutable tensor with `values`, or with zeros if `values.data` is NULL. */
+/**
+ * Overwrites a mutable tensor, between runs, with `values` of its shape and any dtype, or with
+ * zeros if `values.data` is NULL.
+ */
 TG_API bool tg_tensor_write(tg_tensor *tensor, tg_view values, tg_error *err);
 
 typedef enum tg_quant_mode {

@@ -25,6 +25,7 @@ TG_API int32_t tg_token_id(const tg_tokenizer *tokenizer, const char *token);
 /** A token as the file spells it; NULL if there is none. */
 TG_API const char *tg_token_text(const tg_tokenizer *tokenizer, int32_t id);
 
+/** A list of ids, which it does not own. */
 typedef struct tg_tokens {
     const int32_t *ids;
     size_t count;
@@ -33,8 +34,7 @@ typedef struct tg_tokens {
 typedef struct tg_encode_options {
     /** Leaves out the tokens that the model wants around a text, such as [CLS] and [SEP]. */
     bool bare;
-    /** Reads special tokens in the text as such. By default they are plain text, as users' must be.
-     */
+    /** Reads special tokens in the text as such. By default they are plain text, for safety. */
     bool parse_special;
     /** The text follows other tokens, so it gets no space that only a first word would. */
     bool continues;
@@ -57,9 +57,13 @@ TG_API tg_text tg_decode(tg_arena *arena, const tg_tokenizer *tokenizer, tg_toke
 /** Decodes one token at a time, in constant memory. It lives in its arena. */
 typedef struct tg_decoder tg_decoder;
 
+/** The tokenizer must outlive it, and one thread at a time may use it. */
 TG_API tg_decoder *tg_decoder_new(tg_arena *arena, const tg_tokenizer *tokenizer,
                                   const tg_decode_options *options, tg_error *err);
-/** The text that `id` completes, valid until the next call. Part of a character is held back. */
+/**
+ * The text that `id` completes, valid until the next call. Part of a character is held back. An id
+ * that no token has is TG_ERROR_INDEX, and changes nothing.
+ */
 TG_API tg_text tg_decoder_push(tg_decoder *decoder, int32_t id, tg_error *err);
 /** What was held back. The decoder then starts afresh. */
 TG_API tg_text tg_decoder_finish(tg_decoder *decoder);

@@ -7,14 +7,15 @@
 
 TG_BEGIN_DECLS
 
+/** See graph.h. */
 typedef struct tg_graph tg_graph;
 
 /*
  * A trace belongs to one thread at a time. Calls on it take no error: the first one sticks in the
- * trace, later calls do nothing, and `tg_trace_finish` reports it. A NULL trace acts as a failed
- * one.
+ * trace, later calls do nothing, and `tg_trace_finish` reports it. NULL acts as a failed trace.
  */
 
+/** End it with `tg_trace_finish` or `tg_trace_free`. */
 TG_API tg_trace *tg_trace_new(tg_error *err);
 
 typedef struct tg_trace_options {
@@ -22,6 +23,7 @@ typedef struct tg_trace_options {
     void *reserved[4];
 } tg_trace_options;
 
+/** As `tg_trace_new`, with options. */
 TG_API tg_trace *tg_trace_new_with(const tg_trace_options *options, tg_error *err);
 
 /** Makes the graph, and frees the trace whether or not that works, even if `*err` was set. */

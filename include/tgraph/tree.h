@@ -77,8 +77,7 @@ typedef struct tg_leaf {
     tg_var var;
 } tg_leaf;
 
-/** An arena owns it, so nobody frees it. Its size is public so that a struct view needs no arena.
- */
+/** An arena owns it, so nobody frees it. Its size is public so that struct views need no arena. */
 typedef struct tg_tree {
     void *private_[10];
 } tg_tree;
@@ -87,8 +86,9 @@ typedef struct tg_tree {
 typedef tg_tree tg_quantized;
 
 /*
- * Building. A node has one parent: adding a node that already has one, or that another arena owns,
- * adds a copy of its structure, which shares its tensors. One tensor under two paths is a tie.
+ * Building. These make the nodes that `tg_kind` describes; a record, a map or a list starts empty.
+ * A node has one parent: adding a node that already has one, or that another arena owns, adds a
+ * copy of its structure, which shares its tensors. One tensor under two paths is a tie.
  */
 
 TG_API tg_tree *tg_record(tg_arena *arena, tg_error *err);
@@ -109,7 +109,9 @@ TG_API tg_tree *tg_leaf_node(tg_arena *arena, tg_leaf leaf, tg_error *err);
 
 /** Puts `value` at `path`, replacing what is there. Missing parents are made as records. */
 TG_API bool tg_tree_set(tg_tree *tree, const char *path, tg_tree *value, tg_error *err);
+/** Only for a TG_LIST. */
 TG_API bool tg_tree_append(tg_tree *list, tg_tree *item, tg_error *err);
+/** In a list, the later items move down. What is removed stays in the arena until that is reset. */
 TG_API bool tg_tree_remove(tg_tree *tree, const char *path, tg_error *err);
 
 /* Finding. Optionals and variants on the way, and at the end, are looked through. */
@@ -127,9 +129,14 @@ TG_API const tg_tree *tg_tree_find(const tg_tree *tree, const char *path, tg_tre
 TG_API tg_kind tg_tree_kind(const tg_tree *tree, const char *path);
 /** The number of children at `path`; 0 if nothing is there. */
 TG_API size_t tg_tree_count(const tg_tree *tree, const char *path);
+/** Nothing at `path` is TG_ERROR_NOT_FOUND, and a node of another kind TG_ERROR_ARGUMENT. */
 TG_API tg_leaf tg_tree_leaf(const tg_tree *tree, const char *path, tg_error *err);
+/** Likewise, for a leaf that holds a tensor. */
 TG_API tg_tensor *tg_tree_tensor(const tg_tree *tree, const char *path, tg_error *err);
-/** A mode flag reads as a bool that is true in training. */
+/**
+ * Likewise, for a static field, whose strings and arrays stay the tree's. A mode flag reads as a
+ * bool that is true in training.
+ */
 TG_API tg_static tg_tree_static(const tg_tree *tree, const char *path, tg_error *err);
 
 /** Writes the path from the root down to `tree`, as `snprintf` does. */

@@ -31,10 +31,10 @@ typedef struct tg_flat {
     tg_leaf *leaves;
 } tg_flat;
 
+/** The lists and the paths live in `arena`. */
 TG_API tg_flat tg_tree_flatten(tg_arena *arena, const tg_tree *tree, tg_error *err);
 
-/** The structure of `like` over `leaves`. One without a kind takes kind and `frozen` from `like`.
- */
+/** The structure of `like` over `leaves`. One with no kind takes kind and `frozen` from `like`. */
 TG_API tg_tree *tg_tree_unflatten(tg_arena *arena, const tg_tree *like, const tg_leaf *leaves,
                                   size_t count, tg_error *err);
 

@@ -8,13 +8,14 @@ TG_BEGIN_DECLS
 
 typedef enum tg_visit_action {
     TG_CONTINUE = 0,
-    TG_SKIP, /**< from `enter` or `variant`: pass over the children; a skipped `enter` has no `exit`
-              */
+    TG_SKIP, /**< from `enter` or `variant`: pass over the children, and any `exit` */
     TG_STOP, /**< end the walk; it is no error */
 } tg_visit_action;
 
-/** Every callback is optional. `enter` and `exit` bracket records, maps, lists, tuples and
- * optionals. */
+/**
+ * Every callback is optional, and none may change the structure that is being walked. `enter` and
+ * `exit` bracket records, maps, lists, tuples and optionals.
+ */
 typedef struct tg_visitor {
     tg_visit_action (*leaf)(void *context, const char *path, const tg_leaf *leaf);
     tg_visit_action (*enter)(void *context, const char *path, tg_kind kind, size_t count);
