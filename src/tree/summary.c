@@ -97,7 +97,7 @@ bool tg_tree_print(const tg_tree *tree, FILE *file, tg_error *err) {
     const unsigned held = tgi_hold_write_signals();
     const bool done = tgi_outline_make(&outline, tree, tgi_tree_allocator(tree), err) &&
                       print_entries(&outline, file, err) &&
-                      print_summary(summarize(&outline), file) && !fflush(file);
+                      print_summary(summarize(&outline), file) && !fflush(file) && !ferror(file);
     tgi_release_write_signals(held, ferror(file));
     tgi_outline_free(&outline);
     return done || tg_fail(err, TG_ERROR_IO, "tg_tree_print: could not write to the file");
