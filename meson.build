@@ -23,6 +23,24 @@ if get_option('fuzz')
     language: 'c')
 endif
 
+is_windows = host_machine.system() == 'windows'
+# What the libraries are built with, and what the programs that use them are.
+export_args = []
+export_link_args = []
+import_args = []
+if is_windows
+  # The standard's printf, and the calls of Windows 10 from version 1607 on.
+  add_project_arguments('-D__USE_MINGW_ANSI_STDIO=1', '-DWIN32_LEAN_AND_MEAN',
+    '-D_WIN32_WINNT=0x0A00', '-DNTDDI_VERSION=0x0A000002', language: 'c')
+  if get_option('default_library') == 'shared'
+    export_args = ['-DTGI_EXPORT']
+    import_args = ['-DTG_SHARED']
+  else
+    # With dllexport in a static library, whatever links it would export its names.
+    export_link_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'src/exports.map']
+  endif
+endif
+
 is_compact = get_option('compact') and get_option('optimization') == '3' and not get_option('debug')
 
 public_include = include_directories('include')
@@ -30,7 +48,7 @@ private_include = include_directories('include', 'src')
 
 libm = cc.find_library('m', required: false)
 jansson = dependency('jansson', version: '>=2.11')
-core_dependencies = [libm, dependency('threads'), jansson, dependency('libxxhash')]
+core_dependencies = [libm, jansson, dependency('libxxhash')]
 
 subdir('src')
 install_subdir('include/tgraph', install_dir: get_option('includedir'))

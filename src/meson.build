@@ -16,11 +16,14 @@ compact_levels = {
   'ops/reduce': '2', 'ops/sort': '2',
 }
 level_options = {'s': [], '2': [], '3': []}
-core_args = []
-core_link_args = []
+core_args = export_args
+core_link_args = export_link_args
 if is_compact
   level_options += {'s': ['optimization=s'], '2': ['optimization=2']}
-  core_args = cc.get_supported_arguments(
+endif
+# Windows needs unwind tables in every function.
+if is_compact and not is_windows
+  core_args += cc.get_supported_arguments(
     '-fno-asynchronous-unwind-tables', '-fno-unwind-tables', '-fno-semantic-interposition',
     '-ffunction-sections')
   core_link_args = cc.get_supported_link_arguments('-Wl,--gc-sections', '-Wl,-Bsymbolic-functions')
@@ -70,6 +73,7 @@ core_objects = static_library('tgraph-objects', core_sources,
 # Whole, so that a test which links the examples too runs one copy of the library.
 internals_dep = declare_dependency(
   link_whole: core_objects,
+  compile_args: export_args,
   include_directories: private_include,
   dependencies: core_dependencies)
 
@@ -79,11 +83,13 @@ libtgraph = library('tgraph',
   dependencies: core_dependencies,
   version: meson.project_version(),
   install: true)
-tgraph_dep = declare_dependency(link_with: libtgraph, include_directories: public_include)
+tgraph_dep = declare_dependency(
+  link_with: libtgraph, compile_args: import_args, include_directories: public_include)
 meson.override_dependency('tgraph', tgraph_dep)
 
 pkgconfig = import('pkgconfig')
-pkgconfig.generate(libtgraph, description: 'Tensor-tree graphs for C programs')
+pkgconfig.generate(libtgraph, description: 'Tensor-tree graphs for C programs',
+  extra_cflags: import_args)
 
 subdir('text')
 subdir('mpi')

@@ -21,11 +21,23 @@
 #define TG_END_DECLS
 #endif
 
-#if defined(__GNUC__)
+/* On Windows, TG_SHARED saves a jump in each call to the DLL. Without it, either library links. */
+#if defined(_WIN32) && defined(TGI_EXPORT)
+#define TG_API __declspec(dllexport)
+#elif defined(_WIN32) && defined(TG_SHARED)
+#define TG_API __declspec(dllimport)
+#elif defined(__GNUC__) && !defined(_WIN32)
 #define TG_API __attribute__((visibility("default")))
-#define TG_PRINTF(format_index, first) __attribute__((format(printf, format_index, first)))
 #else
 #define TG_API
+#endif
+
+/* To MinGW's gcc, `printf` means Microsoft's formats, and the library takes the standard's. */
+#if defined(__MINGW32__) && !defined(__clang__)
+#define TG_PRINTF(format_index, first) __attribute__((format(gnu_printf, format_index, first)))
+#elif defined(__GNUC__)
+#define TG_PRINTF(format_index, first) __attribute__((format(printf, format_index, first)))
+#else
 #define TG_PRINTF(format_index, first)
 #endif
 

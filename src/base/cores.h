@@ -4,12 +4,12 @@
 
 #include <stdbool.h>
 
-/* The cores on which the calling thread may run. */
+/* The cores on which a thread that the caller starts may run. */
 int tgi_affinity_cores(void);
 
 /*
  * The tightest CPU quota, in cores rounded up, of a process's cgroups and their ancestors; INT_MAX
- * if there is none. The arguments stand for /proc/self/cgroup and /sys/fs/cgroup.
+ * if there is none. The arguments stand for /proc/self/cgroup and /sys/fs/cgroup. Not on Windows.
  */
 int tgi_quota_cores(const char *membership_path, const char *root);
 

@@ -1,10 +1,11 @@
 #include "base/memory.h"
 
+#include "base/os.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 enum { HUGE_PAGE = 2 << 20, FIRST_CHUNK = 1 << 10, LARGEST_CHUNK = 256 << 10 };
 
@@ -56,10 +57,8 @@ void *tgi_alloc_aligned(const tg_allocator *allocator, size_t size, tg_error *er
     char *block = raw + sizeof raw;
     block += (alignment - (uintptr_t)block % alignment) % alignment;
     memcpy(block - sizeof raw, &raw, sizeof raw);
-#ifdef MADV_HUGEPAGE
     if (alignment == HUGE_PAGE)
-        madvise(block, size - size % HUGE_PAGE, MADV_HUGEPAGE);
-#endif
+        tgi_os_prefer_huge_pages(block, size - size % HUGE_PAGE);
     return block;
 }
 

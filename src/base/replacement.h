@@ -4,13 +4,11 @@
 
 #include "base/file.h"
 
-enum { TGI_MAX_PATH = 4096 };
-
 typedef struct tgi_replacement {
     const char *path;          /* borrowed, for messages */
     char target[TGI_MAX_PATH]; /* where `path` leads, past any symlinks */
     char temporary[TGI_MAX_PATH];
-    int descriptor;
+    int descriptor; /* or -1 */
 } tgi_replacement;
 
 /* Whether or not this succeeds, `tgi_replacement_finish` must follow. */

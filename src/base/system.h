@@ -1,30 +1,18 @@
-/* Locks and the clock. */
+/*
+ * Locks, the clock and random bytes. Each system's header gives:
+ *   tgi_mutex, with tgi_mutex_init, tgi_mutex_destroy, tgi_lock and tgi_unlock
+ *   tgi_seconds      monotonic, from an arbitrary start
+ *   tgi_entropy      up to 256 random bytes
+ *   TGI_SEPARATORS   the characters that part a path
+ *   tgi_root_length  of what keeps a path from being relative, such as "/" or "C:"
+ */
 #ifndef TGI_BASE_SYSTEM_H
 #define TGI_BASE_SYSTEM_H
 
-#include <pthread.h>
-#include <time.h>
-
-typedef pthread_mutex_t tgi_mutex;
-
-static inline void tgi_mutex_init(tgi_mutex *mutex) {
-    pthread_mutex_init(mutex, NULL);
-}
-static inline void tgi_mutex_destroy(tgi_mutex *mutex) {
-    pthread_mutex_destroy(mutex);
-}
-static inline void tgi_lock(tgi_mutex *mutex) {
-    pthread_mutex_lock(mutex);
-}
-static inline void tgi_unlock(tgi_mutex *mutex) {
-    pthread_mutex_unlock(mutex);
-}
-
-/* Monotonic, from an arbitrary start. */
-static inline double tgi_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
+#ifdef _WIN32
+#include "base/windows/system.h"
+#else
+#include "base/posix/system.h"
+#endif
 
 #endif

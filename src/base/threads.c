@@ -5,13 +5,10 @@
 #include "base/threads.h"
 
 #include "base/cores.h"
-#include "base/system.h"
+#include "base/os.h"
 
 #include <fenv.h>
-#include <sched.h>
-#include <signal.h>
 #include <string.h>
-#include <unistd.h>
 
 /* Two cache lines, since CPUs fetch them in pairs. */
 enum { APART = 2 * TGI_ALIGNMENT };
@@ -33,9 +30,9 @@ typedef struct member {
     _Alignas(TGI_ALIGNMENT) share share;
     _Alignas(TGI_ALIGNMENT) atomic_bool asleep;
     tgi_threads *pool;
-    pthread_t thread;
+    tgi_os_thread thread;
     tgi_mutex lock;
-    pthread_cond_t wake;
+    tgi_os_condition wake;
 } member;
 
 struct tgi_threads {
@@ -46,7 +43,7 @@ struct tgi_threads {
 
     atomic_bool busy; /* guards the next two */
     int running;      /* members, the caller included; 0 until there is work to share */
-    pid_t process;    /* in which the workers run */
+    int process;      /* in which the workers run */
     atomic_int sleepers;
     char apart_from_workers[APART];
 
@@ -76,7 +73,7 @@ static bool wait_awake(patience *state) {
     if (state->turns == 32)
         state->since = now;
     if (now - state->since > spin_seconds)
-        sched_yield();
+        tgi_os_yield();
     return now - state->since < awake_seconds;
 }
 
@@ -104,7 +101,7 @@ static void sleep_until_needed(member *self) {
     self->asleep = true;
     pool->sleepers++;
     while (self->asleep && !has_tasks(&self->share) && !pool->stopping)
-        pthread_cond_wait(&self->wake, &self->lock);
+        tgi_os_wait(&self->wake, &self->lock);
     pool->sleepers--;
     self->asleep = false;
     tgi_unlock(&self->lock);
@@ -114,10 +111,10 @@ static void wake(member *sleeper) {
     tgi_lock(&sleeper->lock);
     sleeper->asleep = false;
     tgi_unlock(&sleeper->lock);
-    pthread_cond_signal(&sleeper->wake);
+    tgi_os_signal(&sleeper->wake);
 }
 
-static void *work(void *argument) {
+static TGI_OS_THREAD_MAIN work(void *argument) {
     member *self = argument;
     tgi_threads *pool = self->pool;
     const int worker = (int)(self - pool->members);
@@ -139,32 +136,28 @@ static void *work(void *argument) {
         }
         waiting = (patience){0};
     }
-    return NULL;
+    return 0;
 }
 
 static bool start_worker(tgi_threads *pool, member *worker) {
     worker->pool = pool;
-    if (pthread_cond_init(&worker->wake, NULL))
+    if (!tgi_os_condition_init(&worker->wake))
         return false;
     tgi_mutex_init(&worker->lock);
-    if (!pthread_create(&worker->thread, NULL, work, worker))
+    if (tgi_os_start(&worker->thread, work, worker))
         return true;
     tgi_mutex_destroy(&worker->lock);
-    pthread_cond_destroy(&worker->wake);
+    tgi_os_condition_destroy(&worker->wake);
     return false;
 }
 
 /* Workers inherit the caller's affinity, and more of them than it has cores would only queue. */
 static void start_workers(tgi_threads *pool) {
     const int64_t wanted = tgi_min(pool->count, tgi_affinity_cores());
-    pool->process = getpid();
+    pool->process = tgi_os_process();
     pool->running = 1;
-    sigset_t all, saved;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &saved);
     while (pool->running < wanted && start_worker(pool, &pool->members[pool->running]))
         pool->running++;
-    pthread_sigmask(SIG_SETMASK, &saved, NULL);
 }
 
 /*
@@ -175,7 +168,7 @@ static void wake_workers(tgi_threads *pool, int share_count) {
     for (int i = 1; i < share_count && pool->running > 1; i++) {
         if (!pool->members[i].asleep)
             continue;
-        if (pool->process == getpid())
+        if (pool->process == tgi_os_process())
             wake(&pool->members[i]);
         else
             pool->running = 1;
@@ -204,7 +197,7 @@ static void run_shared(tgi_threads *pool, int64_t count, tgi_task *task, void *c
     patience waiting = {0};
     while (atomic_load_explicit(&pool->finished, memory_order_acquire) != left)
         if (!wait_awake(&waiting))
-            nanosleep(&(struct timespec){.tv_nsec = 10000}, NULL);
+            tgi_os_nap();
 }
 
 void tgi_parallel(tgi_threads *threads, int64_t count, tgi_task *task, void *context) {
@@ -238,13 +231,13 @@ tgi_threads *tgi_threads_new(const tg_allocator *allocator, int count, tg_error 
 void tgi_threads_free(tgi_threads *threads) {
     if (!threads)
         return;
-    if (threads->running > 1 && threads->process == getpid()) {
+    if (threads->running > 1 && threads->process == tgi_os_process()) {
         threads->stopping = true;
         for (int i = 1; i < threads->running; i++)
             wake(&threads->members[i]);
         for (int i = 1; i < threads->running; i++) {
-            pthread_join(threads->members[i].thread, NULL);
-            pthread_cond_destroy(&threads->members[i].wake);
+            tgi_os_join(threads->members[i].thread);
+            tgi_os_condition_destroy(&threads->members[i].wake);
             tgi_mutex_destroy(&threads->members[i].lock);
         }
     }
@@ -257,7 +250,22 @@ int tgi_threads_count(const tgi_threads *threads) {
 }
 
 /* The mode is IEEE's default: round to nearest, keep subnormals, trap nothing. */
-#if defined(__x86_64__)
+#if defined(__x86_64__) && defined(__MINGW32__)
+/* MinGW's maths functions use the x87 unit, so its control word follows MXCSR's 16 bits. */
+enum { DEFAULT_MODE = 0x037f1f80, STATUS_FLAGS = 0x3f };
+
+static uint64_t read_mode(void) {
+    uint16_t control = 0;
+    __asm__ volatile("fnstcw %0" : "=m"(control));
+    return (uint64_t)control << 16 | __builtin_ia32_stmxcsr();
+}
+static void write_mode(uint64_t mode) {
+    const uint16_t control = (uint16_t)(mode >> 16);
+    /* A flag that is left set would trap as soon as the host's mode unmasks it. */
+    __asm__ volatile("fnclex; fldcw %0" : : "m"(control));
+    __builtin_ia32_ldmxcsr((uint16_t)mode);
+}
+#elif defined(__x86_64__)
 enum { DEFAULT_MODE = 0x1f80, STATUS_FLAGS = 0x3f };
 
 static uint64_t read_mode(void) {

@@ -6,7 +6,7 @@
 
 typedef struct tgi_threads tgi_threads;
 
-/* How many threads this process can keep busy, by its affinity mask and cgroup quota. */
+/* How many threads this process can keep busy, by its affinity mask and CPU quota. */
 int tgi_usable_cores(void);
 
 /*

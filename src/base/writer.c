@@ -2,14 +2,9 @@
 
 #include "base/error.h"
 
-#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#ifdef __APPLE__
-#include <xlocale.h>
-#endif
 
 tgi_writer tgi_writer_on(char *buffer, size_t size) {
     if (buffer && size)
@@ -33,18 +28,18 @@ void tgi_write(tgi_writer *writer, const char *format, ...) {
 }
 
 void tgi_write_real(tgi_writer *writer, double value) {
-    const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    const locale_t host = uselocale(plain);
-    char text[32];
+    char text[48];
     for (int digits = 6; digits <= 17; digits++) {
         snprintf(text, sizeof text, "%.*g", digits, value);
         if (strtod(text, NULL) == value)
             break;
     }
-    uselocale(host);
-    if (plain)
-        freelocale(plain);
-    tgi_write(writer, "%s", text);
+    /* What stands between the first two runs of digits is the host's decimal point, or an "e". */
+    const char *point = text + strspn(text, "-0123456789");
+    const char *fraction = point + strcspn(point, "0123456789");
+    const bool has_point = *fraction && *point != 'e';
+    tgi_write(writer, "%.*s%s%s", (int)(point - text), text, has_point ? "." : "",
+              has_point ? fraction : point);
 }
 
 bool tgi_error_prefix(tg_error *err, const char *format, ...) {

@@ -36,7 +36,9 @@ static int status_of(tg_code code) {
 }
 
 int main(int argc, char **argv) {
-    prepare_process();
+    argv = prepare_process(argv);
+    for (argc = 0; argv[argc];)
+        argc++;
     tg_error err = {0};
     request job = {.arena = tg_arena_new(NULL, &err), .err = &err};
     parse_command_line(&job, argc, argv);

@@ -22,7 +22,7 @@ static bool is_index_of_shards(const char *path, const char *head) {
 /* The contents decide where they can. Else the name does, so that the error suits the file. */
 file_kind kind_of_file(const char *path) {
     char head[4096] = {0};
-    FILE *file = is_regular_file(path) ? fopen(path, "rb") : NULL;
+    FILE *file = is_regular_file(path) ? open_file(path) : NULL;
     if (!file)
         return FILE_TREE;
     (void)!fread(head, 1, sizeof head - 1, file);

@@ -72,8 +72,8 @@ void prepare_destination(request *job, const model *opened) {
 static void copy_if_absent(request *job, const char *from, const char *to) {
     if (job->err->code || !is_regular_file(from) || path_exists(to))
         return;
-    FILE *source = fopen(from, "rb");
-    FILE *copy = source ? fopen(to, "wbx") : NULL;
+    FILE *source = open_file(from);
+    FILE *copy = source ? create_file(to) : NULL;
     bool is_whole = copy;
     char buffer[1 << 16];
     for (size_t size = 0; is_whole && (size = fread(buffer, 1, sizeof buffer, source));)
@@ -82,7 +82,7 @@ static void copy_if_absent(request *job, const char *from, const char *to) {
     if (!is_whole)
         tg_fail(job->err, TG_ERROR_IO, "cannot copy %s to %s: %s", from, to, strerror(errno));
     if (copy && !is_whole)
-        remove(to);
+        remove_file(to);
     if (source)
         fclose(source);
 }

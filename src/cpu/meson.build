@@ -17,6 +17,10 @@ tier_sources = files(
 tier_flags = {'portable': []}
 if host_machine.cpu_family() == 'x86_64'
   avx2_flags = ['-mavx2', '-mfma', '-mf16c']
+  # For Windows, gcc aligns the stack to 16 bytes and yet spills wider vectors by aligned moves.
+  if is_windows and cc.get_id() == 'gcc'
+    avx2_flags += '-Wa,-muse-unaligned-vector-move'
+  endif
   avx512_flags = avx2_flags + [
     '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mavx512vnni',
   ]

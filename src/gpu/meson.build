@@ -4,6 +4,7 @@ kernel_sources = []
 foreach driver : ['cuda', 'metal', 'opencl']
   wanted = get_option(driver).require(cc.sizeof('void *') == 8,
     error_message: 'device addresses need 64-bit pointers')
+  wanted = wanted.require(not is_windows, error_message: 'Windows has only the CPU back end')
   if wanted.allowed()
     subdir(driver)
   endif

@@ -131,7 +131,7 @@ static bool open_shard_once(shard_reader *reader, const char *shard, tg_error *e
 }
 
 static bool is_plain_name(const char *name) {
-    return name && *name && !strpbrk(name, "/\\");
+    return name && tgi_stays_in_folder(name) && !strpbrk(name, "/\\");
 }
 
 static void add_shards(tgi_catalog *catalog, const char *path, bool map, tg_error *err) {

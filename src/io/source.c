@@ -1,6 +1,6 @@
 #include "io/source.h"
 
-#include "base/mapping.h"
+#include "base/file.h"
 
 typedef struct stored {
     tgi_source base;

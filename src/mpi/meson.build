@@ -5,6 +5,8 @@ if not mpi.found()
 endif
 
 libtgraph_mpi = library('tgraph-mpi', 'collectives.c', 'trees.c',
+  c_args: export_args,
+  link_args: export_link_args,
   dependencies: [tgraph_dep, mpi],
   gnu_symbol_visibility: 'hidden',
   version: meson.project_version(),

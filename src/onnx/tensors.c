@@ -175,13 +175,6 @@ static tg_tensor *read_typed(tgi_onnx_reader *reader, const tgi_message *message
     return tensor;
 }
 
-static bool stays_in_folder(const char *location) {
-    for (const char *dots = strstr(location, ".."); dots; dots = strstr(dots + 1, ".."))
-        if ((dots == location || dots[-1] == '/') && (!dots[2] || dots[2] == '/'))
-            return false;
-    return *location && *location != '/';
-}
-
 static const tgi_onnx_data_file *open_data_file(tgi_onnx_reader *reader, const char *location) {
     tg_error *err = reader->wire.err;
     tgi_pool *pool = reader->wire.pool;
@@ -192,7 +185,7 @@ static const tgi_onnx_data_file *open_data_file(tgi_onnx_reader *reader, const c
     if (!reader->path)
         tg_fail(err, TG_ERROR_UNSUPPORTED, "a model in memory cannot have external data (%s)",
                 location);
-    else if (!stays_in_folder(location))
+    else if (!tgi_stays_in_folder(location))
         tg_fail(err, TG_ERROR_FORMAT, "its data, \"%s\", is not in or below the model's folder",
                 location);
     if (err->code || !TGI_RESERVE(&pool->allocator, &reader->files, reader->files.count + 1, err))

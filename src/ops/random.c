@@ -3,7 +3,7 @@
  * numbers: as easy as 1, 2, 3" (2011).
  */
 #include "ops/random.h"
-#include "base/entropy.h"
+#include "base/system.h"
 #include "ops/common.h"
 
 #include <math.h>

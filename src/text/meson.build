@@ -32,13 +32,15 @@ text_sources = files(
 fs = import('fs')
 base_helpers = []
 foreach source : core_sources
-  if (fs.name(fs.parent(source)) == 'base' and
-      fs.stem(source) in ['file', 'json', 'memory', 'table', 'writer'])
+  if (fs.name(fs.parent(source)) in ['base', 'posix', 'windows'] and
+      fs.stem(source) in ['file', 'json', 'memory', 'read', 'table', 'writer'])
     base_helpers += source
   endif
 endforeach
 
 libtgraph_text = library('tgraph-text', text_sources,
+  c_args: export_args,
+  link_args: export_link_args,
   objects: core_objects.extract_objects(base_helpers),
   include_directories: private_include,
   dependencies: [core_dependencies, pcre2, utf8proc],

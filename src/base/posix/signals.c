@@ -1,14 +1,5 @@
 #include "base/signals.h"
 
-#ifdef _WIN32
-unsigned tgi_hold_write_signals(void) {
-    return 0;
-}
-
-void tgi_release_write_signals(unsigned held, bool failed) {
-    (void)held, (void)failed;
-}
-#else
 #include <errno.h>
 #include <signal.h>
 
@@ -51,4 +42,3 @@ void tgi_release_write_signals(unsigned held, bool failed) {
     pthread_sigmask(SIG_UNBLOCK, &set, NULL);
     errno = cause;
 }
-#endif
