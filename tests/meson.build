@@ -1,9 +1,13 @@
+# On Windows, this also has the POSIX clock.
+threads = dependency('threads')
+
 support = static_library('support', 'support/reload.c', 'support/support.c', 'support/weights.c',
+  is_windows ? 'support/system_windows.c' : 'support/system_posix.c',
   dependencies: [internals_dep, cmocka])
 support_dep = declare_dependency(
   link_with: support,
   include_directories: include_directories('.'),
-  dependencies: [internals_dep, cmocka])
+  dependencies: [internals_dep, cmocka, threads])
 
 # Each folder lists its programs in `programs`, and may add to `extra_sources` and `extra_deps`.
 foreach folder : [
@@ -25,6 +29,8 @@ endforeach
 
 subdir('cli')
 subdir('mpi')
-subdir('docs')
-subdir('bench')
-subdir('fuzz')
+if not is_windows
+  subdir('docs')
+  subdir('bench')
+  subdir('fuzz')
+endif

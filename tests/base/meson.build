@@ -1,1 +1,4 @@
 programs += ['arena', 'memory', 'files', 'json']
+if is_windows
+  programs += 'windows'
+endif

@@ -34,6 +34,7 @@ const json_t *json_at(const json_t *root, const char *path);
 /* For stdout, a descriptor of the caller's or one of these. */
 enum { CAPTURED = -1, CLOSED = -2 };
 pid_t start_tgraph(const char *const *words, int out);
+int wait_for_tgraph(pid_t child);
 outcome finish_tgraph(pid_t child);
 
 #define assert_has(text, part) check_has(text, part, HERE)

@@ -1,9 +1,11 @@
-if not get_option('cli') or meson.is_cross_build()
+# Under Wine, one program can start another.
+if not get_option('cli') or (meson.is_cross_build() and not is_windows)
   test('command', find_program('sh'), args: ['-c', 'exit 77'], suite: 'cli')
   subdir_done()
 endif
 
-harness = static_library('harness', 'harness.c', dependencies: support_dep)
+harness = static_library('harness', 'harness.c',
+  is_windows ? 'process_windows.c' : 'process_posix.c', dependencies: support_dep)
 foreach name : ['convert', 'inspect', 'measure', 'pipeline', 'run', 'usage']
   program = executable('test_cli_' + name, 'test_' + name + '.c',
     link_with: harness,

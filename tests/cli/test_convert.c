@@ -6,8 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
+
+#ifndef _WIN32
+#include <sys/wait.h>
+#endif
 
 static tg_view values_at(const tg_tree *tree, const char *path) {
     tg_error err = {0};
@@ -144,6 +147,7 @@ static void test_graphs_convert(void **state) {
     refuses(5, "cannot write this as .onnx", "convert", "g.tgraph", "g.onnx");
 }
 
+#ifndef _WIN32
 /* Wherever the signal lands among the files, all are written. */
 static void test_an_interrupt_waits_for_the_files(void **state) {
     enum { OUTPUTS = 200 };
@@ -164,6 +168,7 @@ static void test_an_interrupt_waits_for_the_files(void **state) {
     assert_int_equal(count_entries("many"), OUTPUTS);
     assert_values(load_array(*state, "many/199.npy"), 0, 199);
 }
+#endif
 
 int main(void) {
     const struct CMUnitTest tests[] = {
@@ -172,7 +177,7 @@ int main(void) {
         arena_test(test_a_graph_is_quantized),
         arena_test(test_trees_and_arrays_convert),
         arena_test(test_graphs_convert),
-        arena_test(test_an_interrupt_waits_for_the_files),
+        posix_arena_test(test_an_interrupt_waits_for_the_files),
     };
     return cmocka_run_group_tests(tests, enter_scratch_folder, free_outcomes);
 }

@@ -95,7 +95,10 @@ static void test_broken_files_are_named_for_what_they_are(void **state) {
         refuses(4, "Git LFS", "inspect", names[i]);
     }
     refuses(3, "absent.onnx", "run", "absent.onnx");
-    refuses(3, "red\\x1b[31m\\x0a\\xff", "inspect", "red\x1b[31m\n\xff");
+    refuses(3, "red\\x1b[31m\\x0a", "inspect", "red\x1b[31m\n");
+#ifndef _WIN32 /* whose arguments are characters, not bytes */
+    refuses(3, "red\\xff", "inspect", "red\xff");
+#endif
 }
 
 static void test_devices(void **state) {
@@ -104,6 +107,7 @@ static void test_devices(void **state) {
     assert_string_equal(text_at(tgraph_json(0, "devices"), "devices/0/name"), "cpu");
 }
 
+#ifndef _WIN32
 static void assert_cannot_print(int out) {
     const outcome result = finish_tgraph(start_tgraph(WORDS("run", "--help"), out));
     assert_int_equal(result.status, 3);
@@ -128,6 +132,7 @@ static void test_a_full_stdout_is_an_error(void **state) {
     assert_cannot_print(full);
     close(full);
 }
+#endif
 
 int main(void) {
     const struct CMUnitTest tests[] = {
@@ -136,8 +141,8 @@ int main(void) {
         cmocka_unit_test(test_wrong_usage),
         cmocka_unit_test(test_broken_files_are_named_for_what_they_are),
         cmocka_unit_test(test_devices),
-        cmocka_unit_test(test_a_closed_stdout_is_an_error),
-        cmocka_unit_test(test_a_full_stdout_is_an_error),
+        posix_test(test_a_closed_stdout_is_an_error),
+        posix_test(test_a_full_stdout_is_an_error),
     };
     return cmocka_run_group_tests(tests, enter_scratch_folder, free_outcomes);
 }

@@ -4,8 +4,11 @@
 
 #include <float.h>
 #include <math.h>
-#include <sys/mman.h>
 #include <unistd.h>
+
+#ifndef _WIN32
+#include <sys/mman.h>
+#endif
 
 enum { QUERIES, KEYS, VALUES, POSITIONS, MASK, BIAS };
 enum { BATCH, TOKENS, HEADS, SIZE }; /* the inputs' axes, which the graph transposes */
@@ -266,6 +269,7 @@ static void a_querys_bits_do_not_depend_on_its_company_or_the_capacity(void **st
 }
 
 /* The slots past the last position lie in pages that cannot be read. */
+#ifndef _WIN32
 static void slots_past_the_position_are_not_touched(void **state) {
     enum { CAPACITY = 4096, USED = 11, ROOM = 1 << 21 };
     for (int64_t turn = 0; turn < 4; turn++) {
@@ -295,6 +299,7 @@ static void slots_past_the_position_are_not_touched(void **state) {
         assert_int_equal(munmap(memory, ROOM), 0);
     }
 }
+#endif
 
 int main(void) {
     const struct CMUnitTest tests[] = {
@@ -308,7 +313,7 @@ int main(void) {
         arena_test(special_values_that_are_seen_show),
         arena_test(extreme_biases_and_positions_match),
         arena_test(a_querys_bits_do_not_depend_on_its_company_or_the_capacity),
-        arena_test(slots_past_the_position_are_not_touched),
+        posix_arena_test(slots_past_the_position_are_not_touched),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,8 +5,11 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
+
+#ifndef _WIN32
+#include <sys/wait.h>
+#endif
 
 static void options_show_in_the_description(void **state) {
     (void)state;
@@ -114,6 +117,7 @@ static void failed_allocations_leak_nothing(void **state) {
     assert_true(fail_each_allocation(open_device, NULL) >= 2);
 }
 
+#ifndef _WIN32
 static void a_forked_child_runs_and_frees_a_plan(void **state) {
     enum { LENGTH = 200000 };
     tg_error err = {0};
@@ -143,6 +147,7 @@ static void a_forked_child_runs_and_frees_a_plan(void **state) {
     assert_int_equal(status, 0);
     assert_true(is_right);
 }
+#endif
 
 int main(void) {
     const struct CMUnitTest tests[] = {
@@ -155,7 +160,7 @@ int main(void) {
         arena_test(subnormals_survive_the_callers_flush_to_zero),
         cmocka_unit_test(bad_options_are_refused),
         cmocka_unit_test(failed_allocations_leak_nothing),
-        arena_test(a_forked_child_runs_and_frees_a_plan),
+        posix_arena_test(a_forked_child_runs_and_frees_a_plan),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -166,10 +166,10 @@ static void run_project(tg_arena *arena, const project *given, tg_device *device
                          given->constants[i] && tgi_view_count(&given->operands[i]));
     tgi_call call = {.step = &step, .device = device, .operands = operands, .results = results};
     const size_t size = tgi_project_kernel.scratch_size(&call);
-    assert_int_equal(posix_memalign(&call.scratch, TGI_ALIGNMENT, size), 0);
+    call.scratch = tgi_alloc_aligned(&(tg_allocator){0}, size, &err);
     memset(call.scratch, DIRT, size);
     tgi_project_kernel.run(&call, &err);
-    free(call.scratch);
+    tgi_free_aligned(&(tg_allocator){0}, call.scratch);
     tgi_project_kernel.release(&step);
     assert_ok(&err);
 }

@@ -7,13 +7,18 @@
 #include <dirent.h>
 #include <fenv.h>
 #include <limits.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
+
+#ifndef _WIN32
+#include <sys/wait.h>
+#endif
 
 enum { MAX_TASKS = 100, MAX_WORKERS = 16 };
 
@@ -84,9 +89,11 @@ typedef struct meeting {
 static void meet(void *context, int64_t task, int worker) {
     meeting *both = context;
     (void)task;
+#ifndef _WIN32
     sigset_t blocked;
     pthread_sigmask(SIG_BLOCK, NULL, &blocked);
     both->blocks_signals[worker] = sigismember(&blocked, SIGINT);
+#endif
     both->rounds_up[worker] = rounds_up();
     both->arrived++;
     while (both->arrived < 2)
@@ -104,8 +111,10 @@ static void workers_wake_with_signals_blocked_and_the_default_mode(void **state)
         tgi_parallel(pool, 2, meet, &both);
         fesetround(FE_TONEAREST);
         assert_false(both.rounds_up[1]);
+#ifndef _WIN32
         assert_true(both.blocks_signals[1]);
         assert_false(both.blocks_signals[0]);
+#endif
         pause_for(5000);
     }
     tgi_threads_free(pool);
@@ -152,6 +161,7 @@ static void a_busy_pool_leaves_the_caller_to_work_alone(void **state) {
     tgi_threads_free(shared.pool);
 }
 
+#ifndef _WIN32
 static void a_forked_child_runs_and_frees(void **state) {
     (void)state;
     tgi_threads *pool = new_pool(4);
@@ -170,6 +180,7 @@ static void a_forked_child_runs_and_frees(void **state) {
     }
     tgi_threads_free(pool);
 }
+#endif
 
 #if defined(__linux__)
 static int threads_in_process(void) {
@@ -204,6 +215,7 @@ static void threads_start_late_and_follow_the_affinity_mask(void **state) {
 }
 #endif
 
+#ifndef _WIN32
 static void write_text(const char *name, const char *text) {
     write_file(scratch_path(name), text, strlen(text));
 }
@@ -240,6 +252,7 @@ static void cgroup_quotas_limit_the_cores(void **state) {
     write_text("groups/cpu/cpu.cfs_period_us", "100000\n");
     assert_int_equal(quota_for("3:cpu:/docker/seen/only/by/the/host\n"), 4);
 }
+#endif
 
 int main(void) {
     const struct CMUnitTest tests[] = {
@@ -247,11 +260,11 @@ int main(void) {
         cmocka_unit_test(workers_wake_with_signals_blocked_and_the_default_mode),
         cmocka_unit_test(the_callers_mode_is_restored),
         cmocka_unit_test(a_busy_pool_leaves_the_caller_to_work_alone),
-        cmocka_unit_test(a_forked_child_runs_and_frees),
+        posix_test(a_forked_child_runs_and_frees),
 #if defined(__linux__)
         cmocka_unit_test(threads_start_late_and_follow_the_affinity_mask),
 #endif
-        cmocka_unit_test(cgroup_quotas_limit_the_cores),
+        posix_test(cgroup_quotas_limit_the_cores),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

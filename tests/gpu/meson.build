@@ -1,3 +1,7 @@
+if is_windows
+  subdir_done()
+endif
+
 # The harnesses and tests of tests/cpu and tests/ops are built again, to compile for the GPU.
 on_gpu = '-Dtg_compile=compile_on_gpu'
 gpu_harness_dep = declare_dependency(

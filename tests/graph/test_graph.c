@@ -169,10 +169,10 @@ static void names_are_printed_as_plain_text(void **state) {
                         "  g0o0 [shape=plaintext, label=\"\\\"];\"];\n"
                         "  g0n3 -> g0o0 [label=\"f32[<n>]\"];\n"
                         "}\n");
-    char small[8];
-    FILE *full = fmemopen(small, sizeof small, "w");
-    assert_false(tg_graph_print(graph, full, &err));
-    fclose(full);
+    write_file(scratch_path("read-only"), "", 0);
+    FILE *unwritable = fopen(scratch_path("read-only"), "rb");
+    assert_false(tg_graph_print(graph, unwritable, &err));
+    fclose(unwritable);
     assert_error(&err, TG_ERROR_IO, "cannot write");
 }
 

@@ -109,14 +109,15 @@ const char *steps_of(const tg_runner *runner) {
 }
 
 const char *printed(bool (*print)(const tg_graph *, FILE *, tg_error *), const tg_graph *graph) {
-    char *text = NULL;
-    size_t size = 0;
-    FILE *file = open_memstream(&text, &size);
+    FILE *file = fopen(scratch_path("printed"), "w+b");
     assert_non_null(file);
     print(graph, file, &err);
-    fclose(file);
-    tg_arena_defer(arena, free, text, &err);
+    const size_t size = (size_t)ftell(file);
+    char *text = tg_arena_alloc(arena, size + 1, &err);
     assert_ok(&err);
+    rewind(file);
+    text[fread(text, 1, size, file)] = '\0';
+    fclose(file);
     return text;
 }
 

@@ -79,6 +79,10 @@ static void a_broken_index_is_explained(void **state) {
         {"{'weight_map':{'z':'one'}}", TG_ERROR_FORMAT, "places z in one, which does not have it"},
         {"{'weight_map':{'a':'one','b':'two'}}", TG_ERROR_FORMAT, "tensor c is in both"},
         {"{'weight_map':{'a':'../one'}}", TG_ERROR_FORMAT, "not a plain file name"},
+        {"{'weight_map':{'a':'..\\\\one'}}", TG_ERROR_FORMAT, "not a plain file name"},
+#ifdef _WIN32
+        {"{'weight_map':{'a':'C:one'}}", TG_ERROR_FORMAT, "not a plain file name"},
+#endif
         {"{'weight_map':{'a':7}}", TG_ERROR_FORMAT, "not a plain file name"},
         {"{'weight_map':[]}", TG_ERROR_FORMAT, "no weight_map"},
         {"<html>", TG_ERROR_FORMAT, "an HTML page"},

@@ -88,8 +88,10 @@ static void a_file_of_version_1_opens(void **state) {
 }
 
 static void a_decimal_comma_changes_nothing(void **state) {
+#ifndef _WIN32
     setenv("LOCPATH", LOCALES, 1);
-    if (!setlocale(LC_NUMERIC, "de_DE.UTF-8"))
+#endif
+    if (!setlocale(LC_NUMERIC, "de_DE.UTF-8") && !setlocale(LC_NUMERIC, "German"))
         skip(); /* this machine has no definition of that locale */
     tg_trace *trace = tg_trace_new(NULL);
     tg_full(trace, TG_I32, TG_SCALAR, 0.5);

@@ -3,10 +3,13 @@
 
 #include <signal.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/time.h>
-#include <sys/wait.h>
 #include <unistd.h>
+
+#ifndef _WIN32
+#include <sys/resource.h>
+#include <sys/wait.h>
+#endif
 
 enum { ROWS = 8, FEATURES = 6, HIDDEN = 16, CLASSES = 3 };
 
@@ -176,6 +179,7 @@ static void a_failed_step_changes_nothing(void **state) {
     }
 }
 
+#ifndef _WIN32
 static tg_runner *_Atomic interrupted;
 
 static void cancel(int number) {
@@ -208,6 +212,7 @@ static void a_step_cancelled_at_any_moment_changes_nothing(void **state) {
     if (!cancelled)
         skip(); /* the timer is too coarse */
 }
+#endif
 
 static void a_resumed_run_continues_bit_for_bit(void **state) {
     tg_error err = {0};
@@ -224,6 +229,7 @@ static void a_resumed_run_continues_bit_for_bit(void **state) {
     assert_same_tree(*state, &resumed.all, &run.all);
 }
 
+#ifndef _WIN32
 static void kill_self(int number) {
     (void)number;
     raise(SIGKILL);
@@ -253,6 +259,7 @@ static void a_kill_during_a_save_leaves_the_last_checkpoint(void **state) {
     }
     assert_ok(&err);
 }
+#endif
 
 static void a_step_allocates_nothing(void **state) {
     (void)state;
@@ -288,9 +295,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(an_evaluation_plan_sees_each_update),
         arena_test(a_failed_step_changes_nothing),
-        arena_test(a_step_cancelled_at_any_moment_changes_nothing),
+        posix_arena_test(a_step_cancelled_at_any_moment_changes_nothing),
         arena_test(a_resumed_run_continues_bit_for_bit),
-        arena_test(a_kill_during_a_save_leaves_the_last_checkpoint),
+        posix_arena_test(a_kill_during_a_save_leaves_the_last_checkpoint),
         cmocka_unit_test(a_step_allocates_nothing),
         cmocka_unit_test(each_allocation_may_fail),
     };

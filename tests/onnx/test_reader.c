@@ -251,6 +251,12 @@ static void test_refuses_bad_external_data(void **state) {
     for (size_t i = 0; i < COUNT(outside); i++)
         assert_refused(*state, external(outside[i], NULL, NULL), TG_ERROR_FORMAT,
                        "is not in or below the model's folder");
+#ifdef _WIN32
+    const char *elsewhere[] = {"..\\data", "sub\\..\\..\\data", "C:data", "\\data"};
+    for (size_t i = 0; i < COUNT(elsewhere); i++)
+        assert_refused(*state, external(elsewhere[i], NULL, NULL), TG_ERROR_FORMAT,
+                       "is not in or below the model's folder");
+#endif
     assert_refused(*state, external("missing", NULL, NULL), TG_ERROR_NOT_FOUND, "missing");
     assert_refused(*state, external(".", NULL, NULL), TG_ERROR_IO, "not a regular file");
     assert_refused(*state, external("pointer", NULL, NULL), TG_ERROR_FORMAT, "Git LFS pointer");

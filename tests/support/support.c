@@ -2,7 +2,6 @@
 
 #include "tensor/view.h"
 
-#include <ftw.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -132,24 +131,12 @@ int64_t fail_each_allocation(void (*scenario)(tg_allocator allocator, void *cont
     }
 }
 
-static char scratch_folder[] = "/tmp/tgraph-test-XXXXXX";
-
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
-    (void)status, (void)type, (void)walk;
-    return remove(path);
-}
-
-static void remove_scratch_folder(void) {
-    nftw(scratch_folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
-}
-
 const char *scratch_path(const char *name) {
     static char paths[8][1024];
     static unsigned calls;
-    if (!calls) {
-        assert_non_null(mkdtemp(scratch_folder));
-        atexit(remove_scratch_folder);
-    }
+    static const char *scratch_folder;
+    if (!scratch_folder)
+        scratch_folder = make_scratch_folder();
     char *path = paths[calls++ % COUNT(paths)];
     snprintf(path, sizeof paths[0], "%s/%s", scratch_folder, name);
     return path;

@@ -10,6 +10,8 @@
 #include <cmocka.h>
 #include <tgraph/tgraph.h>
 
+#include "system.h"
+
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Where a check was written. */

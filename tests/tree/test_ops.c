@@ -175,8 +175,10 @@ static void the_summary_counts_ties_once(void **state) {
                 &err);
     assert_int_equal(tg_tree_summary(model, &err).leaves, 6);
     char text[1024] = {0};
-    FILE *file = fmemopen(text, sizeof text, "w");
+    FILE *file = fopen(scratch_path("printed"), "w+b");
     assert_true(tg_tree_print(model, file, &err));
+    rewind(file);
+    assert_true(fread(text, 1, sizeof text - 1, file));
     fclose(file);
     assert_string_equal(text, "embed.weight   parameter f32[8]\n"
                               "norm           variant \"batch\"\n"
@@ -189,7 +191,7 @@ static void the_summary_counts_ties_once(void **state) {
                               "q.quant        static affine, 3 bits, groups of 64\n"
                               "5 tensors, 8 parameters (8 trainable), 128 quantized weights, "
                               "104 bytes\n");
-    file = fmemopen(text, sizeof text, "r");
+    file = fopen(scratch_path("printed"), "rb");
     tg_tree_print(model, file, &err);
     fclose(file);
     assert_error(&err, TG_ERROR_IO, "could not write");
