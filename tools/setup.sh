@@ -31,6 +31,9 @@ have() {
     ocl-icd-libopencl1) [[ $(/sbin/ldconfig -p) == *libOpenCL.so.1* ]] ;;
     gcc-aarch64-linux-gnu) command -v aarch64-linux-gnu-gcc ;;
     libc6-dev-arm64-cross) aarch64-linux-gnu-gcc -E - <<<'#include <stdio.h>' ;;
+    gcc-mingw-w64-x86-64-win32) command -v x86_64-w64-mingw32-gcc ;;
+    wine64) [[ -x /usr/lib/wine/wine64 ]] ;;
+    xz-utils) command -v xz ;;
     qemu-user) command -v qemu-aarch64 && command -v qemu-x86_64 ;;
     libopenmpi-dev) pkg-config --exists ompi-c ;;
     openmpi-bin) command -v mpirun ;;
@@ -155,6 +158,53 @@ arm_sysroot() {
         touch "$sysroot/complete"
     fi
     echo "$sysroot"
+}
+
+# fetch_sources FOLDER PACKAGE...: unpacks the upstream archives of Debian's source packages there.
+fetch_sources() {
+    local state=$1/apt archive
+    mkdir -p "$state/partial"
+    # shellcheck disable=SC2016
+    apt-get indextargets --no-release-info --format 'deb-src $(REPO_URI) $(RELEASE) $(COMPONENT)' \
+        'Identifier: Packages' 'Component: main' | sort -u >"$1/sources.list"
+    local apt=(apt-get -qq -o "Dir::State::Lists=$state" -o "Dir::Cache=$state"
+        -o "Dir::Etc::SourceList=$1/sources.list" -o Dir::Etc::SourceParts=/dev/null)
+    "${apt[@]}" update >/dev/null 2>&1 || true
+    (cd "$state" && quietly "${apt[@]}" source --download-only "${@:2}") || exit
+    for archive in "$state"/*.orig.tar.?z; do
+        quietly tar -xf "$archive" -C "$1"
+    done
+}
+
+# install_for_windows PREFIX SOURCE [OPTION]...: builds and installs a CMake project.
+install_for_windows() {
+    quietly cmake -S "$2" -B "$2/out" -G Ninja -DCMAKE_SYSTEM_NAME=Windows \
+        -DCMAKE_C_COMPILER=x86_64-w64-mingw32-gcc -DCMAKE_C_FLAGS='-O1 -D__USE_MINGW_ANSI_STDIO' \
+        -DCMAKE_BUILD_TYPE=None -DCMAKE_INSTALL_PREFIX="$1" -DBUILD_SHARED_LIBS=OFF "${@:3}"
+    quietly cmake --build "$2/out" --target install
+}
+
+# Prints a folder that holds the libraries for Windows, built once from Debian's sources.
+windows_prefix() {
+    local prefix=$cache/prefix-windows
+    if [[ ! -f $prefix/complete ]]; then
+        command -v apt-get >/dev/null || fail "the libraries' sources come from Debian, through apt-get"
+        need cmake xz-utils
+        echo "Building jansson, xxHash, cmocka, PCRE2 and utf8proc into $prefix" >&2
+        local sources=$prefix/sources
+        rm -rf "$prefix"
+        fetch_sources "$sources" jansson xxhash cmocka pcre2 utf8proc
+        install_for_windows "$prefix" "$sources"/jansson-* -DJANSSON_WITHOUT_TESTS=ON \
+            -DJANSSON_{EXAMPLES,BUILD_DOCS}=OFF
+        install_for_windows "$prefix" "$sources"/xxHash-*/cmake_unofficial -DXXHASH_BUILD_XXHSUM=OFF
+        install_for_windows "$prefix" "$sources"/cmocka-* -DWITH_EXAMPLES=OFF
+        install_for_windows "$prefix" "$sources"/pcre2-* -DPCRE2_BUILD_{TESTS,PCRE2GREP}=OFF \
+            -DPCRE2_SUPPORT_JIT=ON
+        install_for_windows "$prefix" "$sources"/utf8proc-*
+        rm -r "$sources"
+        touch "$prefix/complete"
+    fi
+    echo "$prefix"
 }
 
 # python_with REQUIREMENTS: prints the path of a Python that has them, made once and then reused.
