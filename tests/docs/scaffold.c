@@ -83,11 +83,7 @@ void assert_plan_classifies(tg_arena *arena, const tg_plan *plan, const tg_graph
 }
 
 void make_folder(const char *path) {
-#ifdef _WIN32
-    mkdir(path);
-#else
     mkdir(path, 0700);
-#endif
 }
 
 void save_text(const char *path, const char *text) {
