@@ -216,41 +216,34 @@ bool tg_set_state(tg_runner *runner, const char *name, const tg_tree *state, tg_
     return !err->code;
 }
 
-static uintptr_t start_of_buffer(const tg_runner *runner, int place) {
-    return (uintptr_t)runner->output_buffers[runner->buffer_order[place]].data;
-}
-
 /* Shell sort, since `qsort` may allocate. */
-static void sort_buffers(tg_runner *runner, int count) {
-    int *order = runner->buffer_order;
+static void sort_extents(tgi_extent *extents, int count) {
     for (int gap = count / 2; gap > 0; gap = (gap + 1) / 3) {
         for (int i = gap; i < count; i++) {
             for (int j = i;
-                 j >= gap && start_of_buffer(runner, j - gap) > start_of_buffer(runner, j);
+                 j >= gap && (uintptr_t)extents[j - gap].start > (uintptr_t)extents[j].start;
                  j -= gap) {
-                const int moved = order[j];
-                order[j] = order[j - gap];
-                order[j - gap] = moved;
+                const tgi_extent moved = extents[j];
+                extents[j] = extents[j - gap];
+                extents[j - gap] = moved;
             }
         }
     }
 }
 
-/* The output among the first `count` sorted, disjoint buffers that overlaps the bytes; or -1. */
-static int overlapping_output(const tg_runner *runner, int count, const void *data, size_t size) {
+/* The port of the one among `count` sorted, disjoint extents that overlaps the bytes; or -1. */
+static int overlapping(const tgi_extent *extents, int count, const void *data, size_t size) {
     int low = 0;
     for (int high = count; low < high;) {
         const int middle = low + (high - low) / 2;
-        if (start_of_buffer(runner, middle) < (uintptr_t)data + size)
+        if ((uintptr_t)extents[middle].start < (uintptr_t)data + size)
             low = middle + 1;
         else
             high = middle;
     }
-    if (!low)
-        return -1;
-    const int index = runner->buffer_order[low - 1];
-    const tg_view *buffer = &runner->output_buffers[index];
-    return overlaps(data, size, buffer->data, tgi_view_bytes(buffer)) ? index : -1;
+    return low && overlaps(data, size, extents[low - 1].start, extents[low - 1].size)
+               ? extents[low - 1].port
+               : -1;
 }
 
 bool tgi_check_output_buffers(const tg_runner *runner, int stage, tg_error *err) {
@@ -266,53 +259,58 @@ bool tgi_check_output_buffers(const tg_runner *runner, int stage, tg_error *err)
     return true;
 }
 
-/* Lists the caller's buffers that hold anything in `buffer_order`, and gives their count. */
-static int list_buffers(tg_runner *runner) {
+/* Lists the caller's buffers that hold anything, and gives their count. */
+static int list_buffers(const tg_runner *runner, tgi_extent *extents) {
     int count = 0;
-    for (int i = 0; i < runner->program->output_count; i++)
-        if (runner->output_buffers[i].data && tgi_view_count(&runner->output_buffers[i]))
-            runner->buffer_order[count++] = i;
-    sort_buffers(runner, count);
+    for (int i = 0; i < runner->program->output_count; i++) {
+        const tg_view *buffer = &runner->output_buffers[i];
+        if (buffer->data && tgi_view_count(buffer))
+            extents[count++] = (tgi_extent){buffer->data, tgi_view_bytes(buffer), i};
+    }
+    sort_extents(extents, count);
+    return count;
+}
+
+/* Lists the states that a run changes while it may still have to read its inputs. */
+static int list_caches(const tg_runner *runner, tgi_extent *extents) {
+    int count = 0;
+    for (size_t i = 0; !runner->remote && i < runner->schedule->states.count; i++) {
+        const tg_tensor *state = runner->states[i];
+        if (runner->schedule->states.items[i].changes_early && tgi_view_count(&state->info))
+            extents[count++] = (tgi_extent){state->data, tg_tensor_bytes(state), (int)i};
+    }
+    sort_extents(extents, count);
     return count;
 }
 
 static bool check_buffers_apart(const tg_runner *runner, int count, tg_error *err) {
+    const tgi_extent *buffers = runner->extents;
     int shared = -1;
-    for (int i = 1; shared < 0 && i < count; i++) {
-        const tg_view *buffer = &runner->output_buffers[runner->buffer_order[i]];
-        shared = overlapping_output(runner, i, buffer->data, tgi_view_bytes(buffer));
-    }
+    for (int i = 1; shared < 0 && i < count; i++)
+        shared = overlapping(buffers, i, buffers[i].start, buffers[i].size);
     for (size_t i = 0; count && shared < 0 && i < runner->schedule->states.count; i++)
-        shared = overlapping_output(runner, count, runner->states[i]->data,
-                                    tg_tensor_bytes(runner->states[i]));
+        shared = overlapping(buffers, count, runner->states[i]->data,
+                             tg_tensor_bytes(runner->states[i]));
     return shared < 0 || tg_fail(err, TG_ERROR_ARGUMENT,
                                  "the buffer for the output \"%s\" overlaps another, or a state",
                                  runner->program->outputs[shared].name);
 }
 
-/* Whether the run would change the dense `input` while it may still have to read it. */
-static bool lies_in_cache(const tg_runner *runner, const tg_view *input) {
-    const tgi_schedule *schedule = runner->schedule;
-    const size_t size = schedule->states.count ? tgi_view_bytes(input) : 0;
-    for (size_t i = 0; size && i < schedule->states.count; i++)
-        if (schedule->states.items[i].changes_early &&
-            overlaps(input->data, size, runner->states[i]->data,
-                     tg_tensor_bytes(runner->states[i])))
-            return true;
-    return false;
+static bool lies_in(const tgi_extent *extents, int count, const tg_view *dense) {
+    return count && overlapping(extents, count, dense->data, tgi_view_bytes(dense)) >= 0;
 }
 
 bool tgi_prepare_ports(tg_runner *runner, tg_error *err) {
-    const int buffers = list_buffers(runner);
+    const int buffers = list_buffers(runner, runner->extents);
+    const int caches = list_caches(runner, runner->extents + buffers);
     if (!tgi_check_output_buffers(runner, 0, err) || !check_buffers_apart(runner, buffers, err))
         return false;
     for (int i = 0; i < runner->program->input_count; i++) {
         tgi_input *input = &runner->inputs[i];
         const tg_view *given = &input->given;
         input->data = given->data;
-        if (tgi_view_is_dense(given) && (runner->remote || !lies_in_cache(runner, given)) &&
-            (!buffers || input->is_on_device ||
-             overlapping_output(runner, buffers, given->data, tgi_view_bytes(given)) < 0))
+        if (tgi_view_is_dense(given) && !lies_in(runner->extents + buffers, caches, given) &&
+            (input->is_on_device || !lies_in(runner->extents, buffers, given)))
             continue;
         tg_view copy;
         if (!copy_input(runner, input, given, &copy, err))

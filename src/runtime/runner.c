@@ -56,7 +56,8 @@ static bool allocate_tables(tg_runner *runner, tg_error *err) {
         tgi_pool_alloc(pool, (size_t)program->input_count, sizeof *runner->inputs, err);
     runner->output_buffers =
         tgi_pool_alloc(pool, (size_t)program->output_count, sizeof(tg_view), err);
-    runner->buffer_order = tgi_pool_alloc(pool, (size_t)program->output_count, sizeof(int), err);
+    runner->extents = tgi_pool_alloc(pool, (size_t)program->output_count + schedule->states.count,
+                                     sizeof *runner->extents, err);
     runner->states = tgi_pool_alloc(pool, schedule->states.count, sizeof *runner->states, err);
     runner->matched =
         tgi_pool_alloc(pool, (size_t)program->node_count, sizeof *runner->matched, err);

@@ -34,6 +34,13 @@ typedef struct tgi_input {
     bool is_on_device;
 } tgi_input;
 
+/* The memory of an output or a state. */
+typedef struct tgi_extent {
+    const void *start;
+    size_t size;
+    int port;
+} tgi_extent;
+
 /* What is known of one symbolic dimension. */
 typedef struct tgi_size {
     tgi_range range;
@@ -66,7 +73,7 @@ struct tg_runner {
 
     tgi_input *inputs;
     tg_view *output_buffers;   /* the caller's; the dtype is 0 where there is none */
-    int *buffer_order;         /* the outputs that have one, by its address */
+    tgi_extent *extents;       /* those buffers and then the caches, each by address */
     const tg_tensor **states;  /* retained; NULL until set */
     const tg_tensor **matched; /* by node, for `tg_set_state` */
 
