@@ -17,7 +17,7 @@ int main(int argc, char **argv) {
     int size = 100000;
     const char *only = NULL;
     const option options[] = {{"--size", "N",
-                               "leaves, or repeated parts of a graph (default: 100000)",
+                               "leaves of a tree, or nodes of a graph (default: 100000)",
                                .integer = &size, .min = 1, .max = 1e7},
                               {"--case", "NAME", "only this one", .text = &only},
                               {0}};
@@ -27,14 +27,14 @@ int main(int argc, char **argv) {
     if (parse_command_line(&program, argc, argv))
         usage_error(&program, "it takes only options");
 
-    scale_job job = {.size = size, .report = print_phase};
+    scale_job job = {.report = print_phase};
     bool found = false;
     for (const scale_case *which = scale_cases; which->name && !job.err.code; which++) {
         if (only && strcmp(only, which->name) != 0)
             continue;
         found = true;
         printf("%-14s", which->name);
-        run_scale_case(which, &job);
+        run_scale_case(which, size, &job);
         printf("\n");
     }
     if (!found)

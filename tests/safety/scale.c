@@ -123,7 +123,7 @@ static void run_graph(scale_job *job, const tg_graph *graph, bool has_state, dou
     tg_run(runner, err);
     end_phase(job, "run");
     expect(job, "y", tg_view_get(tg_get_output(runner, "y", err), 0), job->size + 1);
-    if (slope)
+    if (slope > 0)
         expect(job, "the slope", tg_view_get(tg_get_output(runner, "slope", err), 0), slope);
     tg_runner_free(runner);
     tg_plan_free(plan);
@@ -152,11 +152,11 @@ static tg_var begin(scale_job *job) {
     return tg_input(tg_trace_new(&job->err), "x", TG_F32, TG_SHAPE(1));
 }
 
-/* `slope` is that of `y` by `x`, or 0 for a graph with state, which has no gradient. */
+/* `slope` is that of `y` by `x`, or else none is taken: 0 for a graph with state, or -1. */
 static void use_graph(scale_job *job, tg_var x, tg_var y, double slope) {
     tg_output(x.trace, "y", y);
     end_phase(job, "trace");
-    tg_output(x.trace, "slope", slope ? tg_grad_var(tg_sum(y, TG_ALL_AXES), x) : x);
+    tg_output(x.trace, "slope", slope > 0 ? tg_grad_var(tg_sum(y, TG_ALL_AXES), x) : x);
     end_phase(job, "grad");
     tg_graph *graph = tg_trace_finish(x.trace, &job->err);
     end_phase(job, "finish");
@@ -217,6 +217,24 @@ static void bound_sizes(scale_job *job) {
     use_graph(job, x, y, job->size + 1);
 }
 
+static void training(scale_job *job) {
+    const tg_optimizer optimizer = {.clip_norm = 1};
+    const tg_var x = begin(job);
+    tg_error *err = &job->err;
+    tg_tree *model = tg_list(job->arena, err);
+    for (int i = 0; i < job->size; i++)
+        tg_tree_append(model, tg_parameter(job->arena, constant_one(job), err), err);
+    tg_tree_make_mutable(job->arena, model, err);
+    const tg_tree *moments = tg_optimizer_init(job->arena, &optimizer, model, err);
+    tg_use(x.trace, "model", model);
+    tg_use(x.trace, "moments", moments);
+    tg_var y = x;
+    for (int i = 0; i < job->size; i++)
+        y = tg_add(y, tg_mul(x, tg_param_at(x.trace, model, "%d", i)));
+    tg_optimizer_step(x.trace, &optimizer, moments, model, tg_grad(tg_sum(y, TG_ALL_AXES), model));
+    use_graph(job, x, y, -1);
+}
+
 static void weights(scale_job *job) {
     const tg_var x = begin(job);
     tg_tree *model = tg_list(job->arena, &job->err);
@@ -235,7 +253,10 @@ static void caches(scale_job *job) {
     tg_var y = x;
     for (int i = 0; i < job->size; i++) {
         const tg_var cache = tg_state(x.trace, TG_F32, TG_SHAPE(1, 1, 1, 1), "state.%d", i);
-        y = tg_add(y, tg_cache_append(cache, entry, position));
+        y = tg_add(y, tg_cache_append(cache,
+                                      tg_mul(entry, tg_input(x.trace, numbered("in", i).text,
+                                                             TG_F32, TG_SHAPE(1))),
+                                      position));
     }
     use_graph(job, x, y, 0);
 }
@@ -250,6 +271,22 @@ static void branches(scale_job *job) {
     tg_var y = x;
     for (int i = 0; i < job->size; i++)
         tg_cond(tg_greater(y, tg_number(0)), increment, increment, &y, &y, 1);
+    use_graph(job, x, y, 1);
+}
+
+static void guarded_increment(tg_trace *trace, void *context, const tg_var *inputs,
+                              tg_var *outputs) {
+    tg_require_at_most(trace, tg_batch(trace), TG_DIM(*(const int *)context + 1));
+    outputs[0] = tg_add(inputs[0], inputs[1]);
+}
+
+static void loops(scale_job *job) {
+    const tg_var x = begin(job);
+    const tg_var steps = tg_input(x.trace, "steps", TG_F32, TG_SHAPE(tg_batch(x.trace)));
+    tg_var y = x;
+    for (int i = 0; i < job->size; i++)
+        tg_scan(guarded_increment, &i, (tg_var[]){y, steps}, 2, &y, 1,
+                &(tg_scan_options){.carries = 1});
     use_graph(job, x, y, 1);
 }
 
@@ -298,17 +335,23 @@ static void onnx_ports(scale_job *job) {
     use_model(job, input_and_output);
 }
 
-#define CASE(function, size)                                                                       \
-    { #function, function, size }
-
 const scale_case scale_cases[] = {
-    CASE(tree_of_layers, 20000), CASE(flat_map, 20000),
-    CASE(chain, 100000),         CASE(fan, 5000),
-    CASE(ports, 5000),           CASE(guards, 5000),
-    CASE(bound_sizes, 2000),     CASE(weights, 5000),
-    CASE(caches, 5000),          CASE(branches, 2000),
-    CASE(onnx_chain, 20000),     CASE(onnx_weights, 5000),
-    CASE(onnx_ports, 5000),      {0},
+    {"layers", tree_of_layers, 1},
+    {"map", flat_map, 1},
+    {"chain", chain, 2},
+    {"fan", fan, 11},
+    {"ports", ports, 2},
+    {"guards", guards, 4},
+    {"bound_sizes", bound_sizes, 14},
+    {"weights", weights, 5},
+    {"training", training, 33},
+    {"caches", caches, 5},
+    {"branches", branches, 15},
+    {"loops", loops, 15},
+    {"onnx_chain", onnx_chain, 1},
+    {"onnx_weights", onnx_weights, 2},
+    {"onnx_ports", onnx_ports, 2},
+    {0},
 };
 
 typedef struct call {
@@ -322,7 +365,8 @@ static void *make_call(void *context) {
     return NULL;
 }
 
-void run_scale_case(const scale_case *which, scale_job *job) {
+void run_scale_case(const scale_case *which, int size, scale_job *job) {
+    job->size = (size + which->part_size - 1) / which->part_size;
     job->arena = tg_arena_new(NULL, &job->err);
     job->start = clock();
     on_small_stack(make_call, &(call){which, job});

@@ -4,8 +4,8 @@
 static void works_on_a_small_stack(void **state) {
     (void)state;
     for (const scale_case *which = scale_cases; which->name; which++) {
-        scale_job job = {.size = which->tested_size};
-        run_scale_case(which, &job);
+        scale_job job = {0};
+        run_scale_case(which, 30000, &job);
         if (job.err.code)
             fail_msg("%s: %s", which->name, job.err.message);
     }
