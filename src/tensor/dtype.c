@@ -61,18 +61,18 @@ static uint64_t saturate(double value, tg_dtype dtype) {
 
 #define READ(type, expression)                                                                     \
     for (int64_t i = 0; i < count; i++) {                                                          \
-        const type value = ((const type *)from)[i * stride];                                       \
+        const type value = ((const type *)from)[i];                                                \
         wide[i] = expression;                                                                      \
     }                                                                                              \
     break
 
 #define WRITE(type, expression)                                                                    \
     for (int64_t i = 0; i < count; i++)                                                            \
-        ((type *)to)[i * stride] = (type)(expression);                                             \
+        ((type *)to)[i] = (type)(expression);                                                      \
     break
 
 /* clang-format off */
-static void read_reals(double *wide, const void *from, tg_dtype dtype, int64_t stride, int64_t count) {
+static void read_reals(double *wide, const void *from, tg_dtype dtype, int64_t count) {
     switch (dtype) {
     case TG_F16: READ(uint16_t, tgi_f16_to_f32(value));
     case TG_BF16: READ(uint16_t, tgi_bf16_to_f32(value));
@@ -81,8 +81,7 @@ static void read_reals(double *wide, const void *from, tg_dtype dtype, int64_t s
     }
 }
 
-static void read_integers(uint64_t *wide, const void *from, tg_dtype dtype, int64_t stride,
-                          int64_t count) {
+static void read_integers(uint64_t *wide, const void *from, tg_dtype dtype, int64_t count) {
     switch (dtype) {
     case TG_BOOL: READ(uint8_t, value != 0);
     case TG_I8: READ(int8_t, (uint64_t)(int64_t)value);
@@ -95,7 +94,7 @@ static void read_integers(uint64_t *wide, const void *from, tg_dtype dtype, int6
     }
 }
 
-static void write_reals(void *to, tg_dtype dtype, int64_t stride, const double *wide, int64_t count) {
+static void write_reals(void *to, tg_dtype dtype, const double *wide, int64_t count) {
     switch (dtype) {
     case TG_F16: WRITE(uint16_t, tgi_f32_to_f16(narrow_for_rounding(wide[i])));
     case TG_BF16: WRITE(uint16_t, tgi_f32_to_bf16(narrow_for_rounding(wide[i])));
@@ -104,8 +103,7 @@ static void write_reals(void *to, tg_dtype dtype, int64_t stride, const double *
     }
 }
 
-static void write_integers(void *to, tg_dtype dtype, int64_t stride, const uint64_t *wide,
-                           int64_t count) {
+static void write_integers(void *to, tg_dtype dtype, const uint64_t *wide, int64_t count) {
     switch (dtype) {
     case TG_BOOL: WRITE(uint8_t, wide[i] != 0);
     case TG_I8: case TG_U8: WRITE(uint8_t, wide[i]);
@@ -158,26 +156,26 @@ static bool convert_dense_floats(void *restrict to, tg_dtype to_dtype, const voi
     return true;
 }
 
-static void convert_chunk(void *to, tg_dtype to_dtype, int64_t to_stride, const void *from,
-                          tg_dtype from_dtype, int64_t from_stride, int64_t count) {
+static void convert_chunk(void *to, tg_dtype to_dtype, const void *from, tg_dtype from_dtype,
+                          int64_t count) {
     double reals[CHUNK];
     uint64_t integers[CHUNK];
     const bool to_float = tg_dtype_is_float(to_dtype);
     if (tg_dtype_is_float(from_dtype)) {
-        read_reals(reals, from, from_dtype, from_stride, count);
+        read_reals(reals, from, from_dtype, count);
         for (int64_t i = 0; !to_float && i < count; i++)
             integers[i] = saturate(reals[i], to_dtype);
     } else {
-        read_integers(integers, from, from_dtype, from_stride, count);
+        read_integers(integers, from, from_dtype, count);
         for (int64_t i = 0; to_float && i < count; i++)
             reals[i] = from_dtype == TG_I64 || from_dtype == TG_U64
                            ? integer_to_real(integers[i], from_dtype == TG_I64, to_dtype)
                            : (double)(int64_t)integers[i];
     }
     if (to_float)
-        write_reals(to, to_dtype, to_stride, reals, count);
+        write_reals(to, to_dtype, reals, count);
     else
-        write_integers(to, to_dtype, to_stride, integers, count);
+        write_integers(to, to_dtype, integers, count);
 }
 
 void tgi_convert(void *to, tg_dtype to_dtype, int64_t to_stride, const void *from,
@@ -191,10 +189,18 @@ void tgi_convert(void *to, tg_dtype to_dtype, int64_t to_stride, const void *fro
     if (to_stride == 1 && from_stride == 1 &&
         convert_dense_floats(to, to_dtype, from, from_dtype, count))
         return;
-    const int64_t to_step = to_stride * (int64_t)tg_dtype_size(to_dtype);
-    const int64_t from_step = from_stride * (int64_t)tg_dtype_size(from_dtype);
-    for (int64_t done = 0; done < count; done += CHUNK)
-        convert_chunk((char *)to + done * to_step, to_dtype, to_stride,
-                      (const char *)from + done * from_step, from_dtype, from_stride,
-                      tgi_min(CHUNK, count - done));
+    const size_t to_size = tg_dtype_size(to_dtype), from_size = tg_dtype_size(from_dtype);
+    for (int64_t done = 0; done < count; done += CHUNK) {
+        const int64_t length = tgi_min(CHUNK, count - done);
+        const char *source = (const char *)from + done * from_stride * (int64_t)from_size;
+        char *target = (char *)to + done * to_stride * (int64_t)to_size;
+        /* Strided elements pass through here, so that each conversion needs only a dense loop. */
+        _Alignas(uint64_t) char dense[CHUNK * sizeof(uint64_t)];
+        if (from_stride != 1)
+            copy_elements(dense, 1, source, from_stride, from_size, length);
+        convert_chunk(to_stride == 1 ? target : dense, to_dtype, from_stride == 1 ? source : dense,
+                      from_dtype, length);
+        if (to_stride != 1)
+            copy_elements(target, to_stride, dense, 1, to_size, length);
+    }
 }
