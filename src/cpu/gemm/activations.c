@@ -58,7 +58,7 @@ VEC_INLINE vec_uint quads_at(int64_t first) {
 /* Each lane's two largest magnitudes, with their quads in place of their lowest bits. */
 VEC_INLINE void find_peaks(const float *x, int64_t size, vec *largest, vec *second) {
     vec most = vec_zero(), next = vec_zero();
-    VEC_UNROLL
+    TUNED_UNROLL
     for (int64_t i = 0; i < size; i += VEC_LANES) {
         const vec_uint magnitudes = (vec_uint)vec_load(x + i) & (INT32_MAX - QUAD_MASK);
         const vec tagged = (vec)(magnitudes | quads_at(i));
@@ -118,7 +118,7 @@ VEC_INLINE void round_group(const batch *groups, int index, int64_t size, vec in
     const vec shift = vec_broadcast(shifter);
     vec terms = has_outlier ? round_excess(x, inverse, groups->outliers[index]) : vec_zero();
     vec total = vec_zero(), kept[TGI_WIDEST_GROUP / VEC_LANES];
-    VEC_UNROLL
+    TUNED_UNROLL
     for (int64_t i = 0; i < size; i += VEC_LANES) {
         if (i * 4 % TGI_ALIGNMENT == 0)
             __builtin_prefetch(x + i + VEC_LANES * size); /* the next batch */
@@ -179,7 +179,9 @@ VEC_INLINE void round_sized(batch *groups, int64_t size) {
 static void round_batch(batch *groups) {
     if (groups->count < 1)
         return;
-    if (groups->size == TGI_WIDEST_GROUP)
+    if (!VEC_IS_TUNED)
+        round_sized(groups, groups->size);
+    else if (groups->size == TGI_WIDEST_GROUP)
         round_sized(groups, TGI_WIDEST_GROUP);
     else if (tgi_has_outlier(groups->size))
         round_sized(groups, (int64_t)2 * TGI_RUN);

@@ -71,7 +71,7 @@ void TGI_TIERED(tgi_gemm_dequantize)(const tgi_weight_format *format, const char
     }
 }
 
-enum { ROW_VECTORS = PANEL_VECTORS < MAX_VECTORS ? PANEL_VECTORS : MAX_VECTORS };
+enum { ROW_VECTORS = VEC_IS_TUNED && PANEL_VECTORS >= MAX_VECTORS ? MAX_VECTORS : 2 };
 
 /* Some columns of one group. The gap is closed either by `scales` or else apart from them. */
 VEC_INLINE void add_float_group(const float *x, const char *codes, int64_t size, const vec *scales,

@@ -50,7 +50,7 @@ VEC_INLINE void read_factored(int bits, bool has_biases, const char *from, int64
             for (int quad = 0; quad < TGI_RUN_QUADS; quad++)
                 quads[quad] = held(load_quad(codes + column * 4, bits, run, quad));
             vec value = vec_zero();
-            VEC_UNROLL
+            TUNED_UNROLL
             for (int i = 0; i < TGI_RUN; i++) {
                 const vec field = vec_from_int((vec_int)byte_of_words(quads[i / 4], i % 4));
                 if (!has_biases)

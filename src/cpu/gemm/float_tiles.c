@@ -9,7 +9,7 @@ enum { TILE_ROWS = 6, CONVERTING_ROWS = 4, STREAM_ROWS = 2, DIRECT_ROWS = 24, DE
 #elif defined(TGI_BUILD_NEON)
 enum { TILE_ROWS = 6, CONVERTING_ROWS = 4, STREAM_ROWS = 0, DIRECT_ROWS = 8, DEPTH = 512 };
 #else
-enum { TILE_ROWS = 4, CONVERTING_ROWS = 2, STREAM_ROWS = 0, DIRECT_ROWS = 2, DEPTH = 512 };
+enum { TILE_ROWS = 4, CONVERTING_ROWS = 1, STREAM_ROWS = 0, DIRECT_ROWS = 1, DEPTH = 512 };
 #endif
 enum { BLOCK_PANELS = (MAX_VECTORS + PANEL_VECTORS - 1) / PANEL_VECTORS };
 
@@ -92,7 +92,7 @@ VEC_INLINE bool converts(tile_kind kind) {
     return (kind.dtype == TG_F32) == kind.paired;
 }
 
-/* But for a last odd k of a tile that converts. */
+/* But for a last odd k of a tile that converts, which takes half a step. */
 VEC_INLINE int64_t steps_of(const tgi_gemm_block *block, tile_kind kind) {
     return converts(kind) ? block->depth / 2 : (block->depth + kind.paired) >> kind.paired;
 }
@@ -132,16 +132,22 @@ VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, int64
     const int64_t ahead_stride = kind.vectors > PANEL_VECTORS ? own_copy(block->ahead_stride) : 0;
     lookahead own = {stepped(ahead->start, own_copy(0)), own_copy(ahead->done),
                      own_copy(ahead->step)};
-    for (int64_t left = steps_of(block, kind); goes_on(left); left--, at.line += line_stride) {
+    int64_t left = has_halves ? block->depth : steps_of(block, kind);
+    if (left < 1 && !narrows) /* no block is empty, and a way past the loop would take much code */
+        __builtin_unreachable();
+    for (; goes_on(left); left--, at.line += line_stride) {
         if (kind.rows > 1 || kind.vectors < PANEL_VECTORS)
             prefetch(&own, kind.vectors > PANEL_VECTORS ? 2 : 1, ahead_stride);
         add_step(kind, &at, 0, sums);
-        if (has_halves)
-            add_step(kind, &at, 1, sums);
+        if (!has_halves)
+            continue;
+        if (!goes_on(--left))
+            break;
+        add_step(kind, &at, 1, sums);
     }
     ahead->done = own.done;
-    if (converts(kind) && block->depth % 2)
-        add_step(kind, &at, narrows, sums);
+    if (narrows && block->depth % 2)
+        add_step(kind, &at, 1, sums);
     store_sums(block, to, kind.rows, kind.vectors, sums);
 }
 
@@ -202,7 +208,7 @@ VEC_INLINE void multiply_block(const tgi_gemm_block *block, tg_dtype dtype, bool
     }
     /* Spelled out, since clang unrolls a loop here too late to keep the sums in registers. */
     const int64_t left = block->rows - row;
-    if (left == 1)
+    if (left == 1 && height > 1)
         multiply_rows(kind, block, row, 1, &ahead);
     if (left == 2 && height > 2)
         multiply_rows(kind, block, row, 2, &ahead);
@@ -283,9 +289,12 @@ const tgi_gemm_method tgi_gemm_bf16_avx512 = {.round = round_bf16,
 VEC_INLINE void widen(tg_dtype dtype, const char *from, float *to, int64_t depth) {
     for (int64_t k = 0; k < depth; k += 2, from += TGI_LINE) {
         VEC_UNROLL
-        for (int64_t i = 0; i < (int64_t)2 * TGI_PANEL; i += VEC_LANES)
-            vec_store(to + k * TGI_PANEL + i, load_weights((tile_kind){.dtype = dtype}, from,
-                                                           i % TGI_PANEL, i / TGI_PANEL));
+        for (int64_t half = 0; half < 2; half++) {
+            TUNED_UNROLL
+            for (int64_t column = 0; column < TGI_PANEL; column += VEC_LANES)
+                vec_store(to + (k + half) * TGI_PANEL + column,
+                          load_weights((tile_kind){.dtype = dtype}, from, column, half));
+        }
     }
 }
 

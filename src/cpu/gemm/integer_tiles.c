@@ -23,7 +23,7 @@ enum { NIBBLE_ROWS = 8, PLANE_ROWS = 2 };
 #elif defined(TGI_BUILD_NEON)
 enum { NIBBLE_ROWS = 6, PLANE_ROWS = 1 };
 #else
-enum { NIBBLE_ROWS = 4, PLANE_ROWS = 1 };
+enum { NIBBLE_ROWS = 4, PLANE_ROWS = 0 };
 #endif
 /* Up to FEW_ROWS go a slab at a time, so that reading from memory never pauses for long. */
 enum { FEW_ROWS = 48, DEPTH = 640 };
@@ -98,7 +98,7 @@ VEC_INLINE void add_runs(tile_kind kind, const char *x, const char *codes, int64
         add_winograd_quads(kind, x, codes, run, 2, dots);
         return;
     }
-    VEC_UNROLL
+    TUNED_UNROLL
     for (int quad = 0; quad < TGI_RUN_QUADS; quad++)
         add_quad(kind, x, codes, run, quad, dots);
 }
@@ -270,7 +270,7 @@ VEC_INLINE void multiply_stretch(tile_kind kind, const stretch *part, int most) 
     }
     /* Spelled out, since clang unrolls a loop here too late to keep the sums in registers. */
     const int64_t left = block->rows - row;
-    if (left == 1)
+    if (left == 1 && most >= 1)
         multiply_rows(kind, part, row, 1, &ahead);
     if (left == 2 && TILE_ROWS > 2 && most >= 2)
         multiply_rows(kind, part, row, 2, &ahead);
@@ -350,7 +350,7 @@ VEC_INLINE char *expand_codes(tile_kind kind, const char *from, int64_t runs, in
                               char *to) {
     enum { RUN_BYTES = TGI_RUN_QUADS * TGI_LINE };
     for (int64_t run = 0; !kind.winograd && run < runs; run++, to += RUN_BYTES) {
-        ACROSS_PANEL
+        KEEP_LOOP
         for (int64_t byte = 0; byte < TGI_LINE; byte += sizeof(vec)) {
             vec_uint quads[TGI_RUN_QUADS];
             VEC_UNROLL

@@ -65,7 +65,7 @@ static __attribute__((noinline)) void pack_words(const tgi_tile *from, int64_t r
             gather_line((const char *)line, from->row_stride, rows, 4, to);
             continue;
         }
-        VEC_UNROLL
+        TUNED_UNROLL
         for (int64_t row = 0; row < TGI_PANEL; row += VEC_LANES) {
             vec values = vec_zero();
             if (row + VEC_LANES <= rows)
@@ -79,7 +79,7 @@ static __attribute__((noinline)) void pack_words(const tgi_tile *from, int64_t r
 
 static void separate_halves(char *line) {
     vec_halves halves[2][PANEL_VECTORS];
-    VEC_UNROLL
+    TUNED_UNROLL
     for (int v = 0; v < PANEL_VECTORS; v++) {
         const vec_uint words = load_words(line + v * sizeof(vec));
         halves[0][v] = __builtin_convertvector(words, vec_halves);
@@ -100,6 +100,11 @@ static void pack_halves(tg_dtype dtype, const tgi_tile *from, int64_t rows, int6
             ((uint16_t *)to)[tgi_dense_place(dtype, row, k)] =
                 ((const uint16_t *)from->data)[row * from->row_stride + k * from->step];
 }
+
+/* Quantized weights are packed once, at the pace of memory, so AVX-512 leaves them to AVX2. */
+#if defined(TGI_BUILD_AVX512)
+#define pack_slabs tgi_gemm_pack_avx2
+#else
 
 /* From lines that hold each column's plain bit stream, to a line for each of `count` quads. */
 static void widen_stream(int bits, const char *stream, int64_t count, char *to) {
@@ -259,6 +264,8 @@ static void pack_slabs(const tgi_weight_format *format, const tgi_tile *parts, i
             to + tgi_panel_bytes(format, i * TGI_SLAB));
     }
 }
+
+#endif
 
 void TGI_TIERED(tgi_gemm_pack)(const tgi_weight_format *format, const tgi_tile *parts, int64_t rows,
                                int64_t depth, char *to) {

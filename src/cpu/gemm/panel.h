@@ -10,13 +10,6 @@
 #pragma clang diagnostic ignored "-Wpass-failed"
 #endif
 
-/* Keeps a loop of constant length from being unrolled, where that would only add code. */
-#if defined(__clang__)
-#define KEEP_LOOP _Pragma("clang loop unroll(disable)")
-#else
-#define KEEP_LOOP _Pragma("GCC unroll 1")
-#endif
-
 /* Goes before a loop over a panel's vectors, which is worth unrolling only where they are few. */
 #if VEC_LANES >= 8
 #define ACROSS_PANEL VEC_UNROLL
@@ -84,13 +77,6 @@ VEC_INLINE vec_uint integers_of_e2m1(vec_uint codes) {
     const signed_bytes size = low + ((low > 4) & (low - 4)) + ((low == 7) & 2);
     return (vec_uint)((size ^ negative) - negative + 16);
 #endif
-}
-
-/* Hides the sum from the compiler, which would work out each row's address early and spill it. */
-VEC_INLINE void *stepped(const void *from, int64_t bytes) {
-    char *to = (char *)from + bytes;
-    __asm__("" : "+r"(to));
-    return to;
 }
 
 VEC_INLINE void load_sums(const tgi_gemm_block *block, const float *from, int rows, int vectors,

@@ -304,7 +304,7 @@ static void sum_values(const work *in, int64_t first, int64_t rows, span keys, f
     const int64_t vectors = value_vectors(in->attention);
     const bool in_place =
         !in->is_packed && (view->dtype == TG_F32 ? view->shape[3] % VEC_LANES == 0
-                                                 : !TGI_HAS_PAIRS && view->shape[3] % PANEL == 0);
+                                                 : TGI_HAS_HALVES && view->shape[3] % PANEL == 0);
     if (!in_place && !in->is_packed)
         widen_values(in, keys);
     const tgi_tile values =

@@ -2,13 +2,8 @@
 #include "cpu/vector/math.h"
 #include "cpu/vector/tier.h"
 
-/* Where a tier has no masks, a ragged end takes a call. The portable tier is compiled for size. */
-#if defined(TGI_BUILD_AVX2)
-#define RAGGED VEC_INLINE
-#else
-#define RAGGED static __attribute__((noinline))
-#endif
-#if defined(TGI_BUILD_AVX2) || defined(TGI_BUILD_NEON)
+/* The portable tier is compiled for size. */
+#if VEC_IS_TUNED
 #define LOOP static
 #else
 #define LOOP static __attribute__((cold))
@@ -16,25 +11,6 @@
 
 /* These loops mostly wait for memory, so AVX-512 shares those of AVX2. */
 #if !defined(TGI_BUILD_AVX512)
-
-RAGGED vec load_part(const float *from, int64_t count) {
-    return vec_load_part(from, count);
-}
-
-RAGGED void store_part(float *to, vec x, int64_t count) {
-    vec_store_part(to, x, count);
-}
-
-VEC_INLINE vec load(const float *from, int64_t count) {
-    return count >= VEC_LANES ? vec_load(from) : load_part(from, count);
-}
-
-VEC_INLINE void store(float *to, vec x, int64_t count) {
-    if (count >= VEC_LANES)
-        vec_store(to, x);
-    else
-        store_part(to, x, count);
-}
 
 VEC_INLINE vec first_lanes(vec x, int64_t count, float rest) {
     return count >= VEC_LANES ? x : vec_select(vec_first_lanes(count), x, vec_broadcast(rest));
@@ -47,8 +23,9 @@ LOOP void norm(const tgi_norm_row *given) {
         row.is_centred ? tgi_reduce_row(TGI_REDUCE_SUM, row.x, row.count) / (float)row.count : 0;
     vec sums = vec_zero(), squares = sums, slopes = sums, products = sums;
     for (int64_t i = 0, left = row.count; left > 0; i += VEC_LANES, left -= VEC_LANES) {
-        const vec x = first_lanes(load(row.x + i, left) - mean, left, 0);
-        const vec g = load(row.cotangent + i, left) * load(row.weight + i, left);
+        const vec x = first_lanes(vec_load_up_to(row.x + i, left) - mean, left, 0);
+        const vec g =
+            vec_load_up_to(row.cotangent + i, left) * vec_load_up_to(row.weight + i, left);
         sums += x;
         slopes += g;
         squares = vec_fma(x, x, squares);
@@ -61,10 +38,11 @@ LOOP void norm(const tgi_norm_row *given) {
     const float scale = 1 / sqrtf((variance < 0 ? 0 : variance) + row.epsilon);
     const float along = (vec_sum_lanes(products) * share - error * slope) * scale;
     for (int64_t i = 0, left = row.count; left > 0; i += VEC_LANES, left -= VEC_LANES) {
-        const vec normal = (load(row.x + i, left) - mean - error) * scale;
-        const vec g = load(row.cotangent + i, left);
-        store(row.of_x + i, (g * load(row.weight + i, left) - slope - normal * along) * scale,
-              left);
+        const vec normal = (vec_load_up_to(row.x + i, left) - mean - error) * scale;
+        const vec g = vec_load_up_to(row.cotangent + i, left);
+        vec_store_up_to(row.of_x + i,
+                        (g * vec_load_up_to(row.weight + i, left) - slope - normal * along) * scale,
+                        left);
         if (row.of_weight) {
             vec_store(row.of_weight + i, vec_fma(g, normal, vec_load(row.of_weight + i)));
             vec_store(row.of_bias + i, g + vec_load(row.of_bias + i));
@@ -78,7 +56,8 @@ LOOP float sum_exponentials(const float *x, float shift, int64_t count) {
     for (int64_t start = 0; start < count; start += RUN) {
         vec sum = vec_zero();
         for (int64_t i = start; i < tgi_min(start + RUN, count); i += VEC_LANES)
-            sum += first_lanes(vec_exp_weight(load(x + i, count - i) - shift), count - i, 0);
+            sum +=
+                first_lanes(vec_exp_weight(vec_load_up_to(x + i, count - i) - shift), count - i, 0);
         total += sum;
     }
     return vec_sum_lanes(total);
@@ -86,8 +65,9 @@ LOOP float sum_exponentials(const float *x, float shift, int64_t count) {
 
 LOOP void scale_row(float *to, const float *x, float factor, const float *addend, int64_t count) {
     for (int64_t i = 0; i < count; i += VEC_LANES) {
-        const vec product = load(x + i, count - i) * factor;
-        store(to + i, addend ? product + load(addend + i, count - i) : product, count - i);
+        const vec product = vec_load_up_to(x + i, count - i) * factor;
+        vec_store_up_to(to + i, addend ? product + vec_load_up_to(addend + i, count - i) : product,
+                        count - i);
     }
 }
 

@@ -41,7 +41,7 @@ VEC_INLINE vec vec_minimum(vec a, vec b) {
     return vec_select(vec_is_nan(a), a, vec_min(a, b));
 }
 
-VEC_INLINE vec vec_exp(vec x) {
+TUNED_INLINE vec vec_exp(vec x) {
     x = vec_min(vec_broadcast(89), vec_max(vec_broadcast(-104.5F), x));
     const vec shifted = vec_fma(x, vec_broadcast(VEC_LOG2_E), vec_broadcast(VEC_ROUNDER + 254));
     const vec n = shifted - (VEC_ROUNDER + 254);
@@ -106,7 +106,7 @@ VEC_INLINE vec vec_sigmoid(vec x) {
 }
 
 /* The chance that a standard normal value exceeds `a >= 0`, given also a^2 / 2. */
-VEC_INLINE vec vec_normal_tail(vec a, vec half_square) {
+TUNED_INLINE vec vec_normal_tail(vec a, vec half_square) {
     const vec t = 1 / vec_fma(a, vec_broadcast(0.3F), vec_broadcast(1));
     /* a <= 14.5, past which the other factor is 0 */
     const vec ratio = VEC_POLYNOMIAL(t, 0.0354237221F, -0.156158388F, 0.204556704F, -0.0520339459F,
@@ -141,7 +141,7 @@ VEC_INLINE vec vec_gelu_tanh(vec x) {
 }
 
 /* The sine of `x` plus 0 or 1 quarter turns. */
-VEC_INLINE vec vec_sine(vec x, uint32_t quarters) {
+TUNED_INLINE vec vec_sine(vec x, uint32_t quarters) {
     typedef double doubles __attribute__((vector_size(2 * sizeof(vec))));
     const float limit = 0x1p22F;
     /* Only doubles keep enough of the remainder: rotary angles reach a million. */

@@ -33,13 +33,6 @@ VEC_INLINE vec low_halves(vec a, vec b) {
 }
 #endif
 
-/* Hides the sum from gcc, which would work out each row's address in advance, and spill them. */
-VEC_INLINE const char *advanced(const char *at, int64_t bytes) {
-    at += bytes;
-    __asm__ volatile("" : "+r"(at));
-    return at;
-}
-
 VEC_INLINE vec pair(vec a, vec a_scale, vec b, vec b_scale) {
     const vec rounder = vec_broadcast(VEC_ROUNDER);
     return low_halves(vec_fma(a, a_scale, rounder), vec_fma(b, b_scale, rounder));
@@ -71,12 +64,12 @@ static vec find_peaks(const char *from, int64_t stride, int64_t size, tg_dtype d
     halves peaks[VEC_LANES];
     const char *row = from;
     VEC_UNROLL
-    for (int i = 0; i < VEC_LANES; i++, row = advanced(row, stride))
+    for (int i = 0; i < VEC_LANES; i++, row = stepped(row, stride))
         peaks[i] = magnitudes(row);
     for (int64_t column = TGI_PAIRED; column < size; column += TGI_PAIRED) {
         row = from + column * 2;
         VEC_UNROLL
-        for (int i = 0; i < VEC_LANES; i++, row = advanced(row, stride))
+        for (int i = 0; i < VEC_LANES; i++, row = stepped(row, stride))
             peaks[i] = WIDE(max_epu16)(peaks[i], magnitudes(row));
     }
     const vec_uint bits = fold_halves(peaks);
@@ -122,7 +115,7 @@ VEC_INLINE void round_keys(float *to, const block *keys, int64_t size, tg_dtype 
         const int64_t first = turn % 2 * VEC_LANES, column = turn / 2 * TGI_PAIRED;
         const char *row = keys->rows + first * stride + column * 2;
         const char *next = keys->upcoming + first * next_stride + column * 2;
-        const float *scales = (const float *)advanced((const char *)keys->scales, first * 4);
+        const float *scales = stepped(keys->scales, first * 4);
         vec square[VEC_LANES];
         VEC_UNROLL
         for (int i = 0; i < VEC_LANES; i++) {
@@ -130,11 +123,11 @@ VEC_INLINE void round_keys(float *to, const block *keys, int64_t size, tg_dtype 
             vec_prefetch(next);
             square[i] = pair(vec_load_as(row, dtype), scale,
                              vec_load_as(row + sizeof(vec) / 2, dtype), scale);
-            row = advanced(row, stride);
-            next = advanced(next, next_stride);
+            row = stepped(row, stride);
+            next = stepped(next, next_stride);
         }
         vec_transpose(square);
-        float *lines = (float *)advanced((char *)(to + first), column * 2 * TGI_PRODUCT_WIDTH);
+        float *lines = stepped(to + first, column * 2 * TGI_PRODUCT_WIDTH);
         VEC_UNROLL
         for (int64_t i = 0; i < VEC_LANES; i++)
             vec_store(lines + i * TGI_PRODUCT_WIDTH, square[i]);

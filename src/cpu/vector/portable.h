@@ -13,11 +13,11 @@ VEC_INLINE vec vec_broadcast(float x) {
     return (vec){x, x, x, x};
 }
 
-VEC_INLINE vec vec_load_part(const float *from, int64_t count) {
+TUNED_INLINE vec vec_load_part(const float *from, int64_t count) {
     return (vec){count > 0 ? from[0] : 0, count > 1 ? from[1] : 0, count > 2 ? from[2] : 0,
                  count > 3 ? from[3] : 0};
 }
-VEC_INLINE void vec_store_part(float *to, vec x, int64_t count) {
+TUNED_INLINE void vec_store_part(float *to, vec x, int64_t count) {
     VEC_UNROLL
     for (int i = 0; i < VEC_LANES; i++)
         if (i < count)
@@ -72,11 +72,12 @@ VEC_INLINE vec vec_load_bf16(const uint16_t *from) {
     return (vec){tgi_bf16_to_f32(from[0]), tgi_bf16_to_f32(from[1]), tgi_bf16_to_f32(from[2]),
                  tgi_bf16_to_f32(from[3])};
 }
-VEC_INLINE void vec_store_f16(uint16_t *to, vec x) {
+TUNED_INLINE void vec_store_f16(uint16_t *to, vec x) {
+    KEEP_LOOP
     for (int i = 0; i < VEC_LANES; i++)
         to[i] = tgi_f32_to_f16(x[i]);
 }
-VEC_INLINE void vec_store_bf16(uint16_t *to, vec x) {
+TUNED_INLINE void vec_store_bf16(uint16_t *to, vec x) {
     for (int i = 0; i < VEC_LANES; i++)
         to[i] = tgi_f32_to_bf16(x[i]);
 }

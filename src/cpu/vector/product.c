@@ -71,7 +71,7 @@ VEC_INLINE void multiply_rows(const tgi_small_product *product, int rows, int64_
     int64_t column = 0;
     for (; vectors >= MAX_VECTORS;
          vectors -= MAX_VECTORS, column += (int64_t)MAX_VECTORS * VEC_LANES)
-        if (dtype == TG_F32)
+        if (dtype == TG_F32 || !VEC_IS_TUNED)
             multiply(product, column, rows, MAX_VECTORS, TG_F32);
         else if (TGI_HAS_PAIRS)
             multiply(product, column, rows, MAX_VECTORS, TG_I16);

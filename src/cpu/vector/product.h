@@ -13,6 +13,8 @@
 #else
 #define TGI_HAS_PAIRS 0
 #endif
+/* Whether it multiplies by f16 and bf16 without widening them first. */
+#define TGI_HAS_HALVES (VEC_IS_TUNED && !TGI_HAS_PAIRS)
 
 /* The widest part of a product whose sums fit in registers. */
 enum {
@@ -43,8 +45,8 @@ typedef struct tgi_small_product {
 
 /*
  * `rows` is at most TGI_ATTENTION_TILE. `b_dtype` is f32, or on a tier with pairs i16, which says
- * that each word of a and b is a pair; `vectors` is then even. On other tiers it may be f16 or
- * bf16, if `vectors` is a multiple of TGI_PRODUCT_VECTORS.
+ * that each word of a and b is a pair; `vectors` is then even. With TGI_HAS_HALVES it may be
+ * f16 or bf16, if `vectors` is a multiple of TGI_PRODUCT_VECTORS.
  */
 void tgi_multiply_small(const tgi_small_product *product, int64_t rows, int64_t vectors,
                         tg_dtype b_dtype);

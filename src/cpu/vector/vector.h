@@ -28,11 +28,27 @@
 #include "tensor/dtype.h"
 
 #define VEC_INLINE static inline __attribute__((always_inline))
-/* Goes before a loop of constant length whose arrays must stay in registers. */
+/*
+ * VEC_UNROLL goes before a loop of constant length whose arrays must stay in registers, and
+ * KEEP_LOOP before one where unrolling would only add code.
+ */
 #if defined(__clang__)
 #define VEC_UNROLL _Pragma("clang loop unroll(full)")
+#define KEEP_LOOP _Pragma("clang loop unroll(disable)")
 #else
 #define VEC_UNROLL _Pragma("GCC unroll 32")
+#define KEEP_LOOP _Pragma("GCC unroll 1")
+#endif
+
+/* Few CPUs run the portable tier, so it does not copy long code for a little speed. */
+#if defined(TGI_BUILD_AVX512) || defined(TGI_BUILD_AVX2) || defined(TGI_BUILD_NEON)
+#define VEC_IS_TUNED 1
+#define TUNED_INLINE VEC_INLINE
+#define TUNED_UNROLL VEC_UNROLL
+#else
+#define VEC_IS_TUNED 0
+#define TUNED_INLINE static __attribute__((noinline, unused))
+#define TUNED_UNROLL KEEP_LOOP
 #endif
 
 #if defined(TGI_BUILD_AVX512)
@@ -77,6 +93,13 @@ VEC_INLINE vec vec_in_register(vec x) {
     __asm__("" : "+v"(x));
 #endif
     return x;
+}
+
+/* Hides the sum from the compiler, which would work out each row's address early and spill it. */
+VEC_INLINE void *stepped(const void *from, int64_t bytes) {
+    char *to = (char *)from + bytes;
+    __asm__("" : "+r"(to));
+    return to;
 }
 
 /* Asks for a line in the second-level cache. Any address will do. */
