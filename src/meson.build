@@ -2,8 +2,13 @@
 # optimization of a file or else of its folder, and the rest get -Os.
 compact_levels = {
   'base': '2', 'cpu': '2', 'gpu': '2', 'runtime': '2', 'tensor': '2',
-  # Conversions, which only -O3 vectorizes.
-  'tensor/dtype': '3', 'tensor/format_encode': '3',
+  # Conversions, which -O2 alone does not vectorize.
+  'tensor/dtype': 'vectorized', 'tensor/format_encode': 'vectorized',
+  # Work that is done once, or that waits for the system or a GPU.
+  'base/cache': 's', 'base/cores': 's', 'base/file': 's', 'base/json': 's', 'base/library': 's',
+  'base/read': 's', 'base/replacement': 's', 'base/signals': 's', 'base/write': 's',
+  'runtime/device': 's', 'runtime/eval': 's', 'runtime/plan': 's', 'runtime/remote': 's',
+  'runtime/runner': 's', 'tensor/dlpack': 's', 'tensor/tensor': 's',
   # Kernels whose loops are elsewhere.
   'cpu/attention_backward': 's', 'cpu/backward': 's', 'cpu/transposed': 's', 'cpu/update': 's',
   # What surrounds the loops of convolution.
@@ -12,21 +17,36 @@ compact_levels = {
   # The walk.
   'tree/node': '2', 'tree/part': '2', 'tree/visit': '2',
   # Reference kernels that run for want of tuned ones.
-  'ops/arithmetic': '2', 'ops/elementwise': '2', 'ops/index': '2', 'ops/random': '2',
-  'ops/reduce': '2', 'ops/sort': '2',
+  'ops/arithmetic': '2', 'ops/index': '2', 'ops/random': '2', 'ops/reduce': '2',
+  'ops/sort': '2',
 }
-level_options = {'s': [], '2': [], '3': []}
+level_options = {'s': [], '2': [], 'vectorized': []}
+level_args = level_options
 core_args = export_args
 core_link_args = export_link_args
 if is_compact
-  level_options += {'s': ['optimization=s'], '2': ['optimization=2']}
+  level_options = {
+    's': ['optimization=s'], '2': ['optimization=2'], 'vectorized': ['optimization=2'],
+  }
+  # Clang's -Oz is far slower than its -Os, and its -O2 vectorizes.
+  if cc.get_id() == 'gcc'
+    level_args = {
+      's': cc.get_supported_arguments('-Oz', '-fno-caller-saves'),
+      '2': ['-falign-functions=1', '-falign-jumps=1'],
+      'vectorized': ['-ftree-vectorize', '-fvect-cost-model=dynamic', '-funswitch-loops'],
+    }
+  endif
 endif
 # Windows needs unwind tables in every function.
 if is_compact and not is_windows
   core_args += cc.get_supported_arguments(
     '-fno-asynchronous-unwind-tables', '-fno-unwind-tables', '-fno-semantic-interposition',
-    '-ffunction-sections')
+    '-ffunction-sections', '-fdata-sections', '-malign-data=abi')
   core_link_args = cc.get_supported_link_arguments('-Wl,--gc-sections', '-Wl,-Bsymbolic-functions')
+  # At Meson's -O1, this linker makes the hash table of symbols much larger.
+  if cc.get_linker_id() == 'ld.bfd'
+    core_link_args += '-Wl,-O0'
+  endif
   # A linker may take this although the C library cannot load the result.
   if cc.compiles('''#include <features.h>
                     _Static_assert(__GLIBC_PREREQ(2, 36), "");''', name: 'glibc 2.36')
@@ -36,7 +56,7 @@ endif
 
 # A folder uses only the folders before it, and lists its files in `core_sources`.
 fs = import('fs')
-sources_at = {'s': [], '2': [], '3': []}
+sources_at = {'s': [], '2': [], 'vectorized': []}
 core_parts = []
 foreach folder : [
   'base', 'tensor', 'tree', 'graph', 'ops', 'transform', 'compile', 'cpu', 'gpu', 'runtime', 'io',
@@ -51,9 +71,9 @@ foreach folder : [
 endforeach
 core_sources = sources_at['2']
 
-foreach name, level : {'small': 's', 'vectorized': '3'}
+foreach name, level : {'small': 's', 'vectorized': 'vectorized'}
   core_parts += static_library('tgraph-' + name, sources_at[level],
-    c_args: core_args,
+    c_args: [core_args, level_args[level]],
     override_options: level_options[level],
     include_directories: private_include,
     dependencies: core_dependencies,
@@ -63,7 +83,7 @@ endforeach
 
 # Tests link this archive, since the library hides its internals.
 core_objects = static_library('tgraph-objects', core_sources,
-  c_args: core_args,
+  c_args: [core_args, level_args['2']],
   override_options: level_options['2'],
   include_directories: private_include,
   dependencies: core_dependencies,

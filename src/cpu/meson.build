@@ -15,6 +15,10 @@ tier_sources = files(
   'vector/update.c',
 )
 tier_flags = {'portable': []}
+# Few CPUs run this tier, but at -Os it is three times slower.
+if is_compact and cc.get_id() == 'gcc'
+  tier_flags = {'portable': level_args['2'] + '-freorder-blocks-algorithm=simple'}
+endif
 if host_machine.cpu_family() == 'x86_64'
   avx2_flags = ['-mavx2', '-mfma', '-mf16c']
   # For Windows, gcc aligns the stack to 16 bytes and yet spills wider vectors by aligned moves.

@@ -92,7 +92,7 @@ VEC_INLINE bool converts(tile_kind kind) {
     return (kind.dtype == TG_F32) == kind.paired;
 }
 
-/* But for a last odd k of a tile that converts, which takes half a step. */
+/* But for a last odd k of a tile that converts. */
 VEC_INLINE int64_t steps_of(const tgi_gemm_block *block, tile_kind kind) {
     return converts(kind) ? block->depth / 2 : (block->depth + kind.paired) >> kind.paired;
 }
