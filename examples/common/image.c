@@ -1,6 +1,7 @@
 #include "common/image.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stb_image.h>
 #include <string.h>
 
@@ -25,13 +26,29 @@ static uint32_t find_orientation(const uint8_t *tiff, size_t size) {
     return 1;
 }
 
-/* A JPEG's Exif orientation, from 1 (upright) to 8. */
+/* The chunk may come before the pixels or after them. */
+static uint32_t read_png_orientation(FILE *file, uint8_t *exif, size_t room) {
+    enum { SIGNATURE = 8, CHECKSUM = 4 };
+    uint8_t head[8];
+    for (long next = SIGNATURE; !fseek(file, next, SEEK_SET) && fread(head, 8, 1, file) == 1;) {
+        const uint32_t size = read_number(head, 4, true);
+        if (!memcmp(head + 4, "eXIf", 4))
+            return find_orientation(exif, fread(exif, 1, size < room ? size : room, file));
+        if ((int64_t)size + next > LONG_MAX / 2)
+            break;
+        next += (long)(sizeof head + size + CHECKSUM);
+    }
+    return 1;
+}
+
+/* The Exif orientation, from 1 (upright) to 8. */
 static uint32_t read_orientation(FILE *file) {
-    enum { START = 0xffd8, APP1 = 0xffe1, SCAN = 0xffda };
+    enum { PNG = 0x8950, START = 0xffd8, APP1 = 0xffe1, SCAN = 0xffda };
     static const char exif[6] = "Exif\0";
     uint8_t head[4], segment[UINT16_MAX];
-    if (fread(head, 2, 1, file) != 1 || read_number(head, 2, true) != START)
-        return 1;
+    const uint32_t start = fread(head, 2, 1, file) == 1 ? read_number(head, 2, true) : 0;
+    if (start != START)
+        return start == PNG ? read_png_orientation(file, segment, sizeof segment) : 1;
     while (fread(head, 4, 1, file) == 1 && head[0] == 0xff && read_number(head, 2, true) != SCAN) {
         const size_t size = (uint16_t)(read_number(head + 2, 2, true) - 2);
         if (fread(segment, 1, size, file) != size)

@@ -207,6 +207,7 @@ def test_pictures_as_people_save_them(classify, picture, tmp_path):
         exif = Image.Exif()
         exif.endian, exif[0x112] = "<>"[orientation % 2], orientation
         save(picture, "jpg", exif=exif)
+    save(picture, "png", exif=exif)
     save(picture, "jpg", progressive=True)
     save(picture.convert("L"), "jpg")
     save(picture.convert("CMYK"), "jpg")
