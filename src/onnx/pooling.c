@@ -58,28 +58,28 @@ static tg_var find_maxima(const tgi_onnx_window *window, tg_var x, tg_var y) {
     return tg_reshape(tg_add(found, tg_mul(plane, area)), tg_var_shape(y));
 }
 
-/* How many taps of each window count for its average. */
+/* How many taps of each window count for its average. As sums over ones, they can stream. */
 static tg_var count_taps(const tgi_onnx_window *window, tg_dtype dtype) {
     tg_trace *trace = window->call->trace;
     const bool counts_padding = tgi_onnx_integer(window->call, "count_include_pad", 0);
     const bool rounds_up = tgi_onnx_integer(window->call, "ceil_mode", 0);
-    tg_var counts = tg_scalar(trace, TG_I64, 1);
+    tg_var counts = tg_scalar(trace, dtype, 1);
     for (int i = 0; i < window->count; i++) {
-        const tgi_onnx_slide *slide = &window->axes[i];
+        tgi_onnx_window line = {window->call, 1, {window->axes[i]}};
+        tgi_onnx_slide *slide = line.axes;
         const bool is_padded = !tgi_dim_is(slide->before, 0) || !tgi_dim_is(slide->after, 0);
         tg_var own = tg_dim_value(trace, slide->taps);
-        if (rounds_up || (is_padded && !counts_padding)) {
-            const tg_var elements = tgi_onnx_slide_elements(trace, slide);
-            tg_var counted = tg_less(
-                elements, tg_dim_value(trace, counts_padding ? tg_dim_add(slide->size, slide->after)
-                                                             : slide->size));
-            if (!counts_padding)
-                counted = tg_and(counted, tg_greater_equal(elements, tg_number(0)));
-            own = tg_sum(counted, TG_AXES(0));
+        if (counts_padding) {
+            slide->size = tg_dim_add(slide->size, tg_dim_add(slide->before, slide->after));
+            slide->before = slide->after = tg_dim_of(0);
         }
-        counts = tg_mul(tg_expand_dims(counts, -1), own);
+        if (rounds_up || (is_padded && !counts_padding)) {
+            const tg_var ones = tg_full(trace, dtype, TG_SHAPE(1, 1, slide->size), 1);
+            own = tg_flatten(pool(&line, AVERAGE, ones), 0, 2);
+        }
+        counts = tg_mul(tg_expand_dims(counts, -1), tg_cast(own, dtype));
     }
-    return tg_cast(tg_maximum(counts, tg_number(1)), dtype);
+    return tg_maximum(counts, tg_number(1));
 }
 
 static double order_of(const tgi_onnx_call *call) {

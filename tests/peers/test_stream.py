@@ -46,6 +46,11 @@ MODELS = {
         nn.AvgPool1d(3, 1, 1),
         nn.ConvTranspose1d(WIDTH, WIDTH, 4, 2, 1),
     ],
+    "averages": lambda: [
+        nn.AvgPool1d(5, 1, 2, count_include_pad=False),
+        nn.AvgPool1d(3, 2, 1, ceil_mode=True, count_include_pad=False),
+        nn.AvgPool1d(2, 2, ceil_mode=True),
+    ],
     "lstm": lambda: [*padded("zeros"), Recurrent(nn.LSTM)],
     "gru": lambda: [*padded("zeros"), Recurrent(nn.GRU)],
 }
