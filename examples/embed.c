@@ -25,9 +25,11 @@ static tg_graph *trace_model(const bert *model, pooling how, tg_error *err) {
     const tg_var ids = tg_input(trace, "ids", TG_I32, shape);
     const tg_var mask = tg_input(trace, "mask", TG_BOOL, shape);
 
-    const tg_var hidden = bert_encode(model, ids, mask);  /* [batch, tokens, width] */
-    tg_output(trace, "vectors", pool(how, hidden, mask)); /* [batch, width] */
-    return tg_trace_finish(trace, err);
+    tg_output(trace, "hidden", bert_encode(model, ids, mask)); /* [batch, tokens, width] */
+    tg_graph *encoder = tg_trace_finish(trace, err);
+    tg_graph *graph = pooled(how, encoder, err);
+    tg_graph_free(encoder);
+    return graph;
 }
 
 static bool ignores_case(const embedder *self, tg_error *err) {

@@ -4,14 +4,23 @@
 
 #include <string.h>
 
-tg_var pool(pooling how, tg_var hidden, tg_var mask) {
-    mask = tg_expand_dims(mask, -1); /* [batch, tokens, 1] */
-    tg_var sum = tg_sum(tg_where(mask, hidden, tg_number(0)), TG_AXES(1));
-    tg_var mean = tg_div(sum, tg_sum(mask, TG_AXES(1))); /* [batch, width] */
-
-    tg_var x = how.first_token ? tg_index(hidden, 1, 0) : mean;
-    tg_var length = tg_sqrt(tg_sum(tg_square(x), TG_KEEP_AXES(-1))); /* [batch, 1] */
-    return how.normalize ? tg_div(x, tg_maximum(length, tg_number(1e-12))) : x;
+tg_graph *pooled(pooling how, const tg_graph *encoder, tg_error *err) {
+    const tg_stage stages[] = {
+        {"ids", "source", NULL, TG_OPTIONS({"outputs", .text = "i32[batch,tokens]"})},
+        {"mask", "source", NULL, TG_OPTIONS({"outputs", .text = "bool[batch,tokens]"})},
+        {"hidden", "model", TG_NAMES("ids", "mask"), TG_OPTIONS({"graph", .text = "encoder"})},
+        {"pooled", "pool", how.first_token ? TG_NAMES("hidden") : TG_NAMES("hidden", "mask"),
+         TG_OPTIONS({"mode", .text = how.first_token ? "first" : "mean"})},
+        {"unit", "l2_normalize", TG_NAMES("pooled")},
+        {"vectors", "sink", TG_NAMES(how.normalize ? "unit" : "pooled")},
+    };
+    tg_pipeline *pipeline = tg_pipeline_new(NULL, err);
+    tg_pipeline_set(pipeline, &(tg_resource){"encoder", .graph = encoder}, err);
+    for (size_t i = 0; i < sizeof stages / sizeof *stages; i++)
+        tg_pipeline_add(pipeline, &stages[i], err);
+    tg_graph *graph = tg_pipeline_graph(pipeline, err);
+    tg_pipeline_free(pipeline);
+    return graph;
 }
 
 /* Newer files name the mode. Older ones have a flag for each, and join the vectors of several. */

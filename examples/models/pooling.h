@@ -12,7 +12,10 @@ typedef struct pooling {
 /* A folder without modules.json takes the mean. */
 pooling pooling_load(tg_arena *arena, const char *folder, tg_error *err);
 
-/* [batch, width], from `hidden [batch, tokens, width]` where `mask [batch, tokens]` is true. */
-tg_var pool(pooling how, tg_var hidden, tg_var mask);
+/*
+ * From "ids" and "mask" [batch, tokens] to "vectors" [batch, width]. `encoder` takes the same, and
+ * gives [batch, tokens, width].
+ */
+tg_graph *pooled(pooling how, const tg_graph *encoder, tg_error *err);
 
 #endif
