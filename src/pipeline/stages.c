@@ -91,7 +91,8 @@ static void trace_l2_normalize(tgi_stage_call *call) {
 /* The mask has the leading axes of `x`, and is not 0 where an element counts. */
 static void trace_pool(tgi_stage_call *call) {
     enum { MEAN, MAX, FIRST };
-    const int mode = call->settings.choice, axis = axis_or(call, 1);
+    const int axis = axis_or(call, 1);
+    int mode = call->settings.choice;
     tg_var x = tgi_widen(call->inputs[0]);
     tg_var count = tg_dim_value(call->trace, tg_var_dim(x, axis));
     if (call->input_count > 1) {
@@ -99,6 +100,10 @@ static void trace_pool(tgi_stage_call *call) {
         shape.rank = axis + 1 + (axis < 0 ? shape.rank : 0);
         tg_var mask =
             tg_cast(tgi_require_shape("pool", "the mask", call->inputs[1], shape), TG_BOOL);
+        if (mode == FIRST) {
+            mask = tg_and(mask, tg_equal(tg_cumsum(tg_cast(mask, TG_I32), -1), tg_number(1)));
+            mode = MEAN;
+        }
         for (; shape.rank < tg_var_rank(x); shape.rank++)
             mask = tg_expand_dims(mask, -1);
         x = tg_where(mask, x, tg_number(mode == MAX ? -INFINITY : 0));

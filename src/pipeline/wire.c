@@ -174,6 +174,36 @@ static void link_stage(wiring *self, int index) {
     }
 }
 
+/* A faulty source might give any symbol. One with a dot is a model's own. */
+static bool may_be_given(const wiring *self, tg_dim symbol) {
+    bool found = strchr(tgi_dim_symbol_name(symbol), '.');
+    for (int stage = 0; !found && stage < self->stage_count; stage++) {
+        const wired_stage *wired = &self->stages[stage];
+        const tgi_facts *facts = &wired->call.settings.outputs;
+        if (wired->call.input_count || tgi_stage_option(wired->call.stage, "callback"))
+            continue;
+        found |= wired->has_problem;
+        for (int i = 0; i < facts->count; i++)
+            for (int axis = 0; axis < facts->items[i].shape.rank; axis++)
+                found |= facts->items[i].shape.dims[axis].form == symbol.form;
+    }
+    return found;
+}
+
+/* A callback fills tensors whose sizes the run knows already. */
+static void check_symbols(wiring *self, int index) {
+    const tgi_settings *settings = &self->stages[index].call.settings;
+    for (int i = 0; settings->callback && i < settings->outputs.count; i++) {
+        const tg_shape *shape = &settings->outputs.items[i].shape;
+        for (const tg_dim *dim = shape->dims; dim < shape->dims + shape->rank; dim++)
+            if (tgi_dim_symbol_name(*dim) && !may_be_given(self, *dim))
+                tg_fail(&self->problem, TG_ERROR_SHAPE,
+                        "the size \"%s\" must come from a source without a callback",
+                        tgi_dim_symbol_name(*dim));
+    }
+    note(self, index);
+}
+
 static void add_metadata(wiring *self, const tg_stage *stage, tg_metadata entry) {
     entry.name = tgi_pool_format(&self->pool, self->err, "%s.%s", stage->name, entry.name);
     (void)TGI_PUSH(&self->pool.allocator, &self->metadata, entry, self->err);
@@ -284,8 +314,10 @@ static void trace_stages(wiring *self) {
     }
     if (!may_have_sink)
         COMPLAIN(self, -1, TG_ERROR_ARGUMENT, "the pipeline has no sink");
-    for (int i = 0; !self->err->code && i < self->stage_count; i++)
+    for (int i = 0; !self->err->code && i < self->stage_count; i++) {
         link_stage(self, i);
+        check_symbols(self, i);
+    }
     /* Sources go first, so that they keep their order. */
     for (int pass = 0; pass < 2; pass++)
         for (int i = 0; !self->err->code && i < self->stage_count; i++)

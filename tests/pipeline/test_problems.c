@@ -96,6 +96,8 @@ static void bad_values_are_named(void **state) {
         {"'source', 'outputs': 'f32[99999999999999999999]'", "such as"},
         {"'source', 'outputs': 3", "such as"},
         {"'source', 'outputs': 'f32[4294967296,4294967296]', 'callback': 'host'", "f32[4294967296"},
+        {"'source', 'outputs': 'f32[h,time]', 'callback': 'host'", "\"time\" must come from"},
+        {"'callback', 'inputs': 'x', 'outputs': 'u8[w], u8[n]', 'callback': 'host'", "\"n\" must"},
         {"'resize', 'inputs': 'x', 'size': [1, 2, 3]", "[height, width]"},
         {"'resize', 'inputs': 'x', 'size': 8, 'filter': 'lanczos'", "one of bilinear, bicubic"},
         {"'resize', 'inputs': 'x', 'size': 8, 'shorter': 8", "either a size or a shorter side"},

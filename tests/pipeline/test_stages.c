@@ -86,6 +86,9 @@ static void pooling_and_l2_normalising(void **state) {
     assert_values(run_block(*state, "'type': 'pool'", masked, x, TG_VIEW(unseen, TG_I64, 1, 3)), 0,
                   0, 0);
     assert_values(run_block(*state, "'type': 'pool', 'mode': 'first'", plain, x, none), 0, -3, -4);
+    assert_values(run_block(*state, "'type': 'pool', 'mode': 'first'", masked, x,
+                            TG_VIEW(((const int64_t[]){0, 1, 1}), TG_I64, 1, 3)),
+                  0, -1, -8);
     assert_values(run_block(*state, "'type': 'pool', 'axis': 2", plain, two, none), 0, -3.5, -4.5);
     assert_values(
         run_block(*state, "'type': 'l2_normalize'", "f32[2]", TG_VIEW(values, TG_F32, 2), none),
