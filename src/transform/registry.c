@@ -4,12 +4,13 @@
 #include "ops/cross_entropy.h"
 #include "ops/random.h"
 #include "transform/control.h"
+#include "transform/stream.h"
 
 /* clang-format off */
 static const tg_op *const listed[] = {
     &tgi_op_input, &tgi_op_param, &tgi_op_state, &tgi_op_constant,
     &tgi_op_cond, &tgi_op_scan, &tgi_op_while, &tgi_op_checkpoint, &tgi_op_bind_size,
-    &tgi_op_identity, &tgi_op_stop_gradient, &tgi_op_barrier,
+    &tgi_op_identity, &tgi_op_stop_gradient, &tgi_op_barrier, &tgi_op_stream_end,
     &tgi_op_take_transposed, &tgi_op_project_transposed, &tgi_op_attention_backward,
     &tgi_op_iota, &tgi_op_random_bits, &tgi_op_fresh_key,
     &tgi_op_reshape, &tgi_op_broadcast, &tgi_op_transpose, &tgi_op_slice, &tgi_op_concat,

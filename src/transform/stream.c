@@ -108,12 +108,31 @@ static void add_guard(tgi_streamer *self, tgi_guard guard) {
                       tgi_dim_symbol_name(self->symbol));
 }
 
-/* True, unless `holds` is false: a bad index then fails the run, in the name of the scope. */
-static tg_var checked(tg_var holds) {
-    const tg_var index = tg_cast(tg_not(holds), TG_I64);
-    holds = tg_take(tg_full(holds.trace, TG_BOOL, TG_SHAPE(1), 1), index, 0);
-    tg_scope_end(holds.trace);
-    return holds;
+static bool infer_end(const tg_inference *inference, tg_error *err) {
+    *inference->outputs = (tg_fact){TG_BOOL};
+    return (tgi_guard_fact(inference->trace, inference->inputs[0], TG_BOOL, TG_SCALAR) &&
+            tgi_guard_fact(inference->trace, inference->inputs[1], TG_I64, TG_SCALAR)) ||
+           tgi_refuse(err, "needs a bool and an i64 scalar");
+}
+
+static bool run_end(const tg_kernel_call *call, tg_error *err) {
+    *(uint8_t *)call->outputs->data = true;
+    return *(const uint8_t *)call->inputs[0].data ||
+           tg_fail(err, TG_ERROR_SHAPE, "the stream ended at a length of %" PRId64 ", but %s",
+                   *(const int64_t *)call->inputs[1].data, call->attrs->string);
+}
+
+static const tg_attr_spec end_attrs[] = {{"objection", TG_ATTR_STRING}};
+
+const tg_op tgi_op_stream_end = {.name = "stream_end",
+                                 TGI_ATTRS(end_attrs),
+                                 TGI_INPUTS(2, 2),
+                                 .infer = infer_end,
+                                 .kernel = run_end};
+
+static tg_var checked(tg_var holds, tg_var length, const char *objection) {
+    return tgi_apply(&tgi_op_stream_end, &(tg_attr){.string = objection}, (tg_var[]){holds, length},
+                     2);
 }
 
 typedef struct ending {
@@ -122,21 +141,22 @@ typedef struct ending {
 } ending;
 
 static void after_end(tg_trace *trace, void *context, tg_var *done) {
+    (void)trace;
     const ending *clock = context;
     const tgi_streamer *self = clock->streamer;
-    tg_scope_begin(trace, "the check that no input follows a short chunk, which ends a stream");
-    *done = checked(
-        tg_or(tg_equal(clock->received, clock->expected), tg_equal(clock->received, self->length)));
+    const tg_var is_late =
+        tg_and(tg_less(clock->received, clock->expected), tg_less(clock->received, self->length));
+    *done = checked(tg_not(is_late), clock->received,
+                    "more input followed; only the last chunk may be short");
     for (size_t i = 0; i < self->checks.count; i++) {
         const tgi_guard *check = &self->checks.items[i];
         tgi_name text;
         tgi_writer writer = tgi_writer_on(text.text, sizeof text.text);
+        tgi_write(&writer, "%s needs ", check->origin);
         tgi_write_guard(&writer, check);
         const tg_var holds = (check->is_equality ? tg_equal : tg_less_equal)(
             tgi_stream_value(self, check->a), tgi_stream_value(self, check->b));
-        tg_scope_begin(trace, "the check of the stream's length (%s needs %s)", check->origin,
-                       text.text);
-        *done = tg_and(*done, checked(holds));
+        *done = tg_and(*done, checked(tg_or(holds, is_late), self->length, text.text));
     }
     *done = tg_and(*done, tg_less_equal(tgi_stream_number(self, self->ready), self->run));
     for (size_t i = 0; i < self->awaited.count; i++) {

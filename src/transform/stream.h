@@ -20,6 +20,9 @@ enum {
 };
 #define TGI_STREAM_DONE_NAME "stream.done"
 
+/* A bool scalar and the stream's length. Gives true, or fails the run with its one attribute. */
+extern const tg_op tgi_op_stream_end;
+
 /* What an outlet has become. */
 typedef struct tgi_flow {
     tg_var var;

@@ -287,7 +287,8 @@ static bool is_last_fill(const tgi_streamer *self) {
         output->successor_count != 1)
         return false;
     const tg_node *reader = tg_graph_node(self->graph, output->successors->node);
-    return reader->op == &tgi_op_concat && output->successors->slot == reader->input_count - 1;
+    return reader->op == &tgi_op_concat && output->successors->slot == reader->input_count - 1 &&
+           tgi_stream_grows(self, reader->outputs->fact.shape.dims[reader->attrs->integer]);
 }
 
 void tgi_stream_node(tgi_streamer *self) {

@@ -28,6 +28,8 @@ static tg_attr random_attr(uint64_t *seed, tg_attr_type type) {
             attr.dims.dims[i] = tg_dim_of(random_between(seed, -1, 2));
     } else if (type == TG_ATTR_FLOAT) {
         attr.real = 0.5;
+    } else if (type == TG_ATTR_STRING) {
+        attr.string = "text";
     } else if (type == TG_ATTR_GRAPH) {
         attr.graph = NULL;
     } else if (type == TG_ATTR_DTYPE) {
@@ -54,7 +56,7 @@ static tg_var random_operand(uint64_t *seed, tg_view *last) {
     return tg_constant(trace, values);
 }
 
-/* Returns whether the node was accepted. If it was, only an index can fail its run. */
+/* Returns whether the node was accepted. If it was, only an index or a check fails its run. */
 static bool try_random_node(const tg_op *op, uint64_t *seed) {
     begin_trace();
     tg_attr attrs[8];
@@ -71,7 +73,7 @@ static bool try_random_node(const tg_op *op, uint64_t *seed) {
     const bool accepted = !tg_trace_error(trace)->code;
     tg_error err = {0};
     if (accepted && !tg_eval(arena, outputs[0], &err))
-        assert_error(&err, TG_ERROR_INDEX, "");
+        assert_error(&err, op == tg_op_find("stream_end") ? TG_ERROR_SHAPE : TG_ERROR_INDEX, "");
     end_trace();
     return accepted;
 }

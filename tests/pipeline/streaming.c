@@ -89,7 +89,7 @@ bool streams_as_whole(stream_pair pair, int64_t batch, int64_t length) {
         fed += count;
         tg_run(pair.chunked, &err);
         if (!fits && count < pair.chunk) {
-            assert_error(&err, TG_ERROR_INDEX, "the check of the stream's length");
+            assert_error(&err, TG_ERROR_SHAPE, "the stream ended at a length of");
             return false;
         }
         continues = tg_stream_continues(pair.chunked, &err);

@@ -234,14 +234,17 @@ static void streams_share_a_runner_and_a_refused_chunk_loses_nothing(void **stat
     const tg_view nothing = TG_VIEW(NULL, TG_I64, 0);
     assert_values(feed(runner, a, INDICES(10, 20)), 0, 30);
     feed(runner, b, nothing);
-    assert_error(&err, TG_ERROR_INDEX, "the check of the stream's length (slice needs");
+    assert_error(&err, TG_ERROR_SHAPE, "the stream ended at a length of 0, but slice needs");
     assert_values(feed(runner, b, INDICES(1, 2)), 0, 3);
     feed(runner, a, INDICES(1, 2, 3));
     assert_error(&err, TG_ERROR_SHAPE, "time <= 2");
+    tg_runner_cancel(runner);
+    feed(runner, a, INDICES(30));
+    assert_error(&err, TG_ERROR_CANCELLED, "cancelled");
     assert_values(feed(runner, a, INDICES(30)), 0, 51, 32);
     assert_false(tg_stream_continues(runner, &err));
     feed(runner, a, INDICES(40, 50));
-    assert_error(&err, TG_ERROR_INDEX, "no input follows a short chunk");
+    assert_error(&err, TG_ERROR_SHAPE, "ended at a length of 3, but more input followed");
     assert_int_equal(tg_view_count(feed(runner, a, nothing)), 0);
     assert_values(feed(runner, b, nothing), 0, 3);
     tg_visit(a, &(tg_visitor){.leaf = zero_leaf}, &err);
@@ -269,6 +272,23 @@ static void a_long_sum_does_not_drift(void **state) {
     const tg_var terms = tg_where(tg_less(tg_iota(trace, TG_I64, time_of(trace)), tg_number(1)),
                                   tg_number(1 << 24), tg_abs(x));
     assert_true(streams_as_whole(pair_of(giving(tg_cumsum(terms, 0)), 1), 1, 8000));
+}
+
+/* Only padding after the sequence itself may have a width that depends on the length. */
+static void a_size_that_varies_is_checked_at_the_end(void **state) {
+    (void)state;
+    const tg_var x = tg_input(trace, "x", TG_F32, TG_SHAPE(time_of(trace)));
+    const tg_dim pairs = tg_dim_div(time_of(trace), TG_DIM(2));
+    const tg_dim odd = tg_dim_sub(time_of(trace), tg_dim_mul(pairs, TG_DIM(2)));
+    const tg_var ones =
+        tg_pad(tg_narrow(x, 0, TG_DIM(0), TG_DIM(1)), 0, TG_DIM(0), odd, tg_number(1));
+    const stream_pair pair = pair_of(giving(tg_add(x, tg_sum(ones, TG_ALL_AXES))), 2);
+    assert_true(streams_as_whole(pair, 1, 4));
+    tg_set_state(pair.chunked, "stream",
+                 tg_graph_make_state(arena, pair.streamed, "stream", NULL, &err), &err);
+    tg_set_input(pair.chunked, "x", random_values(TG_VIEW(NULL, TG_F32, 1)), &err);
+    tg_run(pair.chunked, &err);
+    assert_error(&err, TG_ERROR_SHAPE, "ended at a length of 1");
 }
 
 /* It has a rule of each kind. */
@@ -344,6 +364,7 @@ int main(void) {
         workbench_test(streams_share_a_runner_and_a_refused_chunk_loses_nothing),
         workbench_test(positions_are_64_bit),
         workbench_test(a_long_sum_does_not_drift),
+        workbench_test(a_size_that_varies_is_checked_at_the_end),
         workbench_test(each_allocation_may_fail),
         workbench_test(a_saved_stream_is_the_same),
         workbench_test(chunks_allocate_nothing),

@@ -244,7 +244,8 @@ static void the_cases_use_every_op(void **state) {
         end_trace();
     }
     for (size_t i = 0; tg_op_at(i); i++)
-        if (tg_op_at(i)->infer && !(tg_op_at(i)->flags & TG_OP_EFFECT) && !seen[i])
+        if (tg_op_at(i)->infer && !(tg_op_at(i)->flags & TG_OP_EFFECT) && !seen[i] &&
+            tg_op_at(i) != tg_op_find("stream_end")) /* no builder makes that */
             fail_msg("no case uses %s", tg_op_at(i)->name);
 }
 
