@@ -29,8 +29,8 @@ endforeach
 
 subdir('cli')
 subdir('mpi')
+subdir('docs')
 if not is_windows
-  subdir('docs')
   subdir('bench')
   subdir('fuzz')
 endif

@@ -10,12 +10,6 @@ int enter_sample_folder(void **state) {
     return chdir(scratch_path(""));
 }
 
-/* Windows cannot remove the current folder. */
-int leave_sample_folder(void **state) {
-    (void)state;
-    return chdir("..");
-}
-
 static int real_stdout;
 
 void start_capture(void) {

@@ -7,9 +7,8 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Fixtures for a group, whose samples name files in the current folder. */
+/* For a group whose samples name files in the current folder. */
 int enter_sample_folder(void **state);
-int leave_sample_folder(void **state);
 
 /* Collects stdout, from the first call to the second. The text is valid until the next pair. */
 void start_capture(void);

@@ -21,10 +21,6 @@ static int save_files(void **state) {
     return status;
 }
 
-static int clean_up(void **state) {
-    return free_outcomes(state) | leave_sample_folder(state);
-}
-
 static void works(void **state) {
     const char *line = *state;
     char text[256];
@@ -50,5 +46,5 @@ int main(void) {
     for (size_t i = 0; i < COUNT(lines); i++)
         tests[i] =
             (struct CMUnitTest){.name = lines[i], .test_func = works, .initial_state = lines[i]};
-    return cmocka_run_group_tests(tests, save_files, clean_up);
+    return cmocka_run_group_tests(tests, save_files, free_outcomes);
 }

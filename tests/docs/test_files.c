@@ -221,5 +221,5 @@ int main(void) {
         arena_test(trains_an_import),        arena_test(imports_with_samples),
         arena_test(classifies_a_photo),      arena_test(adds_a_stage),
     };
-    return cmocka_run_group_tests(tests, enter_sample_folder, leave_sample_folder);
+    return cmocka_run_group_tests(tests, enter_sample_folder, NULL);
 }

@@ -184,5 +184,5 @@ int main(void) {
         arena_test(checkpoints),
         arena_test(adapts),
     };
-    return cmocka_run_group_tests(tests, enter_sample_folder, leave_sample_folder);
+    return cmocka_run_group_tests(tests, enter_sample_folder, NULL);
 }

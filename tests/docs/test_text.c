@@ -9,9 +9,8 @@
 static void encodes_and_decodes(void **state) {
     (void)state;
     make_folder("SmolLM2-135M-Instruct");
-    assert_int_equal(
-        rename(write_bpe(BYTE_LEVEL ", " BYTE_DECODER, ""), "SmolLM2-135M-Instruct/tokenizer.json"),
-        0);
+    write_bpe(BYTE_LEVEL ", " BYTE_DECODER, "");
+    assert_int_equal(rename("tokenizer.json", "SmolLM2-135M-Instruct/tokenizer.json"), 0);
     start_capture();
 #include "text.tg_decoder_push.inc"
     assert_string_equal(end_capture(), prompt);
@@ -20,5 +19,5 @@ static void encodes_and_decodes(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(encodes_and_decodes)};
-    return cmocka_run_group_tests(tests, enter_sample_folder, leave_sample_folder);
+    return cmocka_run_group_tests(tests, enter_sample_folder, NULL);
 }

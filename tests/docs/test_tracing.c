@@ -313,5 +313,5 @@ int main(void) {
         arena_test(cuts_a_graph),
         arena_test(rewrites),
     };
-    return cmocka_run_group_tests(tests, enter_sample_folder, leave_sample_folder);
+    return cmocka_run_group_tests(tests, enter_sample_folder, NULL);
 }
