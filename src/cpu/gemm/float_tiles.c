@@ -133,7 +133,7 @@ VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, int64
     lookahead own = {stepped(ahead->start, own_copy(0)), own_copy(ahead->done),
                      own_copy(ahead->step)};
     int64_t left = has_halves ? block->depth : steps_of(block, kind);
-    if (left < 1 && !narrows) /* no block is empty, and a way past the loop would take much code */
+    if (left < 1 && !narrows) /* see `multiply_nothing` */
         __builtin_unreachable();
     for (; goes_on(left); left--, at.line += line_stride) {
         if (kind.rows > 1 || kind.vectors < PANEL_VECTORS)
@@ -187,7 +187,17 @@ VEC_INLINE int64_t tall_rows_of(const tgi_gemm_block *block, tile_kind kind) {
     return left > TILE_ROWS ? block->rows : block->rows - left;
 }
 
+/* A block without depth. In the tiles, a way past each loop would take much code. */
+static __attribute__((noinline)) void multiply_nothing(const tgi_gemm_block *block) {
+    for (int64_t row = 0; !block->first && row < block->rows; row++)
+        memset(block->sums + row * block->sums_stride, 0, block->panels * TGI_LINE);
+}
+
 VEC_INLINE void multiply_block(const tgi_gemm_block *block, tg_dtype dtype, bool paired) {
+    if (block->depth < 1) {
+        multiply_nothing(block);
+        return;
+    }
     const tile_kind kind = {.dtype = dtype, .paired = paired};
     const int height = converts(kind) ? CONVERTING_ROWS : TILE_ROWS;
     const int64_t tall = tall_rows_of(block, kind), rest = block->rows - tall;
