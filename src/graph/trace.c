@@ -188,9 +188,15 @@ bool tgi_guard_same_fact(tg_trace *trace, const tg_fact *a, const tg_fact *b) {
 }
 
 static void require(tg_trace *trace, tg_dim a, tg_dim b, bool is_equality) {
-    if (trace)
-        trace->building = NULL;
-    if (guard(trace, a, b, is_equality) || !tgi_trace_ok(trace))
+    if (!trace)
+        return;
+    trace->building = NULL;
+    /* A compile finds a branch's guards again by inference, so it cannot leave others to one. */
+    const int body_depth = trace->body_depth;
+    trace->body_depth = trace->inferring ? body_depth : 0;
+    const bool may_hold = guard(trace, a, b, is_equality);
+    trace->body_depth = body_depth;
+    if (may_hold || !tgi_trace_ok(trace))
         return;
     char left[200];
     char right[200];

@@ -131,14 +131,15 @@ static void check_sizes(const caller *self, const tg_var *inputs) {
 static void add_guards(const caller *self) {
     tg_trace *trace = self->trace;
     const tgi_program *program = self->graph->program;
-    for (const tgi_guard *guard = program->guards; guard < program->guards + program->guard_count;
-         guard++) {
-        tg_scope_begin(trace, "%s", guard->origin);
+    for (const tgi_guard *guard = program->guards;
+         tgi_trace_ok(trace) && guard < program->guards + program->guard_count; guard++) {
+        trace->inferring = guard->origin;
         trace->body_depth += guard->is_of_body;
         (guard->is_equality ? tg_require_equal : tg_require_at_most)(trace, own_dim(self, guard->a),
                                                                      own_dim(self, guard->b));
         trace->body_depth -= guard->is_of_body;
-        tg_scope_end(trace);
+        trace->inferring = NULL;
+        tgi_error_prefix(&trace->error, "%s", guard->origin);
     }
 }
 

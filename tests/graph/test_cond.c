@@ -192,8 +192,29 @@ static void only_the_branch_taken_needs_its_guards(void **state) {
     }
 }
 
+static void require_alike(tg_trace *t, void *operands, tg_var *results) {
+    tg_require_equal(t, tg_var_dim(((tg_var *)operands)[0], 0),
+                     tg_var_dim(((tg_var *)operands)[1], 0));
+    add_first(t, operands, results);
+}
+
+static void a_requirement_is_not_left_to_the_other_branch(void **state) {
+    (void)state;
+    tg_trace *t = tg_trace_new(&err);
+    tg_var operands[] = {tg_input(t, "a", TG_F32, TG_SHAPE(tg_symbol(t, "m"))),
+                         tg_input(t, "b", TG_F32, TG_SHAPE(tg_symbol(t, "n")))};
+    tg_var y;
+    tg_cond(tg_input(t, "flag", TG_BOOL, TG_SCALAR), add_both, require_alike, operands, &y, 1);
+    tg_output(t, "y", y);
+    tg_graph *graph = tg_trace_finish(t, &err);
+    run_unequal(graph, false);
+    assert_error(&err, TG_ERROR_SHAPE, "requires");
+    tg_graph_free(graph);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_requirement_is_not_left_to_the_other_branch),
         cmocka_unit_test(only_the_branch_taken_needs_its_guards),
         workbench_test(branches_nest_and_capture_weights),
         workbench_test(only_the_branch_taken_can_fail),
