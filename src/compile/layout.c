@@ -42,8 +42,16 @@ void tgi_value_broadcast(tgi_value *value, const tg_shape *shape) {
 }
 
 void tgi_value_slice(tgi_value *value, int axis, tg_dim start, tg_dim length, int64_t step) {
+    tg_dim stride = tg_dim_of(step);
+    /* Nothing is read past the axis, and a step or an empty slice's start out there may overflow.
+     */
+    if (step > INT16_MAX || step < -INT16_MAX) {
+        const tg_dim high = value->shape.dims[axis], low = tg_dim_sub(tg_dim_of(0), high);
+        stride = step > 0 ? tg_dim_min(stride, high) : tg_dim_max(stride, low);
+        start = step > 0 ? tg_dim_min(start, high) : tg_dim_max(start, low);
+    }
     value->offset = tg_dim_add(value->offset, tg_dim_mul(start, value->strides[axis]));
-    value->strides[axis] = tg_dim_mul(value->strides[axis], tg_dim_of(step));
+    value->strides[axis] = tg_dim_mul(value->strides[axis], stride);
     value->shape.dims[axis] = length;
 }
 
