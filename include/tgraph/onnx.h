@@ -18,8 +18,9 @@ typedef struct tg_onnx_options {
     bool map;
     /**
      * Only for a model that leaves an input's rank open, takes axes, shapes or the like as inputs,
-     * or has a rank that depends on a size. An input of the second kind is fixed to its sample:
-     * that becomes its default, and any other value fails the run. docs/onnx.md has the rules.
+     * has a rank that depends on a size, or broadcasts a dynamic axis. An input of the second kind
+     * is fixed to its sample: that becomes its default, and any other value fails the run.
+     * docs/onnx.md has the rules.
      */
     const tg_sample *samples;
     int sample_count;

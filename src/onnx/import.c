@@ -8,17 +8,63 @@ static bool is_placeholder(const char *name) {
            !strcmp(name, "unknown");
 }
 
-static tg_dim symbol_of(tg_trace *trace, const tgi_onnx_port *port, int axis) {
+/* What the sample of an input that has been declared gives for `symbol`. */
+static bool find_sampled_size(const void *context, tg_dim symbol, tgi_range *range, tg_error *err) {
+    (void)err;
+    const tgi_onnx_importer *importer = context;
+    tg_trace *trace = importer->trace;
+    for (size_t i = 0; i < trace->inputs.count; i++) {
+        const tg_shape shape = tg_var_shape(tgi_var_at(trace, trace->inputs.items[i].outlet));
+        for (int axis = 0; axis < shape.rank; axis++) {
+            const int index =
+                tg_dim_equal(shape.dims[axis], symbol)
+                    ? tgi_onnx_find_sample(importer->options, trace->inputs.items[i].name)
+                    : -1;
+            const tg_view *sample = index >= 0 ? &importer->options->samples[index].values : NULL;
+            if (sample && sample->rank == shape.rank) {
+                *range = (tgi_range){sample->shape[axis], sample->shape[axis]};
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static bool samples_break_a_guard(const tgi_onnx_importer *importer) {
+    const tg_trace *trace = importer->trace;
+    for (size_t i = 0; importer->options->sample_count && i < trace->guards.count; i++) {
+        const tgi_guard *guard = &trace->guards.items[i];
+        tgi_range a, b;
+        if (guard->is_equality && !guard->is_of_body &&
+            tgi_dim_evaluate(guard->a, find_sampled_size, importer, &a, NULL) &&
+            tgi_dim_evaluate(guard->b, find_sampled_size, importer, &b, NULL) && a.high != b.high)
+            return true;
+    }
+    return false;
+}
+
+/* `sampled` is the size of that axis in the input's sample, or -1. */
+static tg_dim symbol_of(const tgi_onnx_importer *importer, const tgi_onnx_port *port, int axis,
+                        int64_t sampled) {
+    tg_trace *trace = importer->trace;
+    if (sampled == 1 && importer->has_fixed_ones)
+        return tg_dim_of(1);
     bool is_own = port->rank < 0 || is_placeholder(port->dims[axis].name);
     /* As in [batch, 3, size, size], which the model need not mean. */
     for (int other = 0; !is_own && other < axis; other++)
         is_own = !strcmp(port->dims[other].name, port->dims[axis].name);
+    tgi_range earlier;
+    if (!is_own && sampled >= 0 &&
+        find_sampled_size(importer, tg_symbol(trace, port->dims[axis].name), &earlier, NULL))
+        is_own = earlier.high != sampled;
     return tg_symbol(
         trace, is_own ? tgi_pool_format(&trace->pool, &trace->error, "%s.%d", port->name, axis)
                       : port->dims[axis].name);
 }
 
-static tg_fact declared_fact(tg_trace *trace, const tgi_onnx_port *port, const tg_view *sample) {
+static tg_fact declared_fact(const tgi_onnx_importer *importer, const tgi_onnx_port *port,
+                             const tg_view *sample) {
+    tg_trace *trace = importer->trace;
     const char *problem = NULL;
     tg_fact fact = {tgi_onnx_dtype(port->element_type), {.rank = port->rank}};
     if (*port->kind && strcmp(port->kind, "tensor") != 0)
@@ -40,9 +86,11 @@ static tg_fact declared_fact(tg_trace *trace, const tgi_onnx_port *port, const t
         tg_fail(&trace->error, TG_ERROR_UNSUPPORTED, "the rank of the input \"%s\" is over %d",
                 port->name, TG_MAX_RANK);
     for (int axis = 0; tgi_trace_ok(trace) && axis < fact.shape.rank; axis++)
-        fact.shape.dims[axis] = port->rank >= 0 && port->dims[axis].size >= 0
-                                    ? tg_dim_of(port->dims[axis].size)
-                                    : symbol_of(trace, port, axis);
+        fact.shape.dims[axis] =
+            port->rank >= 0 && port->dims[axis].size >= 0
+                ? tg_dim_of(port->dims[axis].size)
+                : symbol_of(importer, port, axis,
+                            sample && axis < sample->rank ? sample->shape[axis] : -1);
     return fact;
 }
 
@@ -67,7 +115,7 @@ static tg_var declare_input(const tgi_onnx_importer *importer, const tgi_onnx_po
     tg_trace *trace = importer->trace;
     const int index = tgi_onnx_find_sample(importer->options, port->name);
     const tg_view *sample = index >= 0 ? &importer->options->samples[index].values : NULL;
-    tg_fact fact = declared_fact(trace, port, sample);
+    tg_fact fact = declared_fact(importer, port, sample);
     if (!sample || !(importer->is_fixed[index] || importer->has_fixed_sizes))
         return tg_input(trace, port->name, fact.dtype, fact.shape);
     if (tgi_trace_ok(trace) && !tgi_fact_admits(&fact, sample))
@@ -116,6 +164,9 @@ static void trace_model(tgi_onnx_importer *importer) {
         tg_output(trace, port->name, outputs[i]);
     }
     tgi_onnx_name_weights(importer);
+    /* Only an axis that is known to be 1 broadcasts. */
+    if (tgi_trace_ok(trace) && !importer->has_fixed_ones && samples_break_a_guard(importer))
+        importer->tries_again = importer->has_fixed_ones = true;
 }
 
 static tg_graph *import(const tgi_onnx_model *model, const tg_onnx_options *options,
@@ -128,6 +179,7 @@ static tg_graph *import(const tgi_onnx_model *model, const tg_onnx_options *opti
     while (importer.tries_again) {
         importer.tries_again = false;
         importer.origins.count = 0;
+        importer.embedding = tg_none();
         importer.trace = tgi_trace_new(allocator, NULL, err);
         if (!importer.trace)
             break;

@@ -29,10 +29,12 @@ typedef struct tgi_onnx_importer {
     /* What earlier attempts found that they needed of the samples. */
     bool *is_fixed; /* by sample */
     bool has_fixed_sizes;
+    bool has_fixed_ones; /* the axes of size 1 */
     bool tries_again;
 
     tg_trace *trace;
     TGI_ARRAY(tgi_onnx_origin) origins; /* by node; it may be shorter than the trace */
+    tg_var embedding;                   /* the largest stored matrix whose rows Gather has picked */
     int64_t lowered;
 } tgi_onnx_importer;
 
@@ -74,8 +76,8 @@ void tgi_onnx_lower_subgraph(const tgi_onnx_call *call, const tgi_onnx_graph *gr
 tgi_onnx_origin *tgi_onnx_origin_of(tgi_onnx_importer *importer, tg_var var);
 tg_var tgi_onnx_add_stored(tgi_onnx_importer *importer, const char *name,
                            const tgi_onnx_tensor *stored, bool is_constant);
-/* Whether the operand is a stored float matrix, which then becomes a layer's weight. */
-bool tgi_onnx_take_as_layer(const tgi_onnx_call *call, tg_var operand);
+/* Whether the operand is a stored float matrix, which then becomes the weight of an embedding. */
+bool tgi_onnx_take_as_embedding(const tgi_onnx_call *call, tg_var operand);
 /* Gives a path to each weight that the finished graph will hold. */
 void tgi_onnx_name_weights(tgi_onnx_importer *importer);
 
@@ -83,6 +85,8 @@ void tgi_onnx_name_weights(tgi_onnx_importer *importer);
 
 /* The transpose of a constant matrix, made when it is read. The caller releases it. */
 tg_tensor *tgi_onnx_transpose(const tg_tensor *matrix, tg_error *err);
+/* Whether `other` has the bits of that transpose. Most that do not are told by one element. */
+bool tgi_onnx_is_transpose(const tg_tensor *matrix, const tg_tensor *other, tg_error *err);
 
 /* operands.c */
 

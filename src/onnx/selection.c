@@ -126,7 +126,7 @@ static void lower_gather(const tgi_onnx_call *call) {
     tg_dim index;
     if (!tg_var_rank(indices) && tgi_onnx_tell(indices, &index) && tg_dim_is_known(index))
         call->outputs[0] = tg_index(x, axis, index.value);
-    else if (!axis && tg_var_rank(indices) < TG_MAX_RANK && tgi_onnx_take_as_layer(call, x))
+    else if (!axis && tg_var_rank(indices) < TG_MAX_RANK && tgi_onnx_take_as_embedding(call, x))
         call->outputs[0] = tg_cast(tg_lookup((tg_weight){x}, indices), tg_var_dtype(x));
     else
         call->outputs[0] = tg_take(x, indices, axis);

@@ -89,3 +89,28 @@ tg_tensor *tgi_onnx_transpose(const tg_tensor *matrix, tg_error *err) {
     tgi_source_release(&self->source);
     return tensor;
 }
+
+static bool starts_alike(const tg_tensor *a, const tg_tensor *b, size_t size, tg_error *err) {
+    enum { PIECE = 1 << 18 };
+    char *pieces = tgi_heap_alloc(a->heap, 2 * (size_t)tgi_min((int64_t)size, PIECE), err);
+    bool is_alike = pieces;
+    for (size_t done = 0; is_alike && done < size; done += PIECE) {
+        const size_t length = (size_t)tgi_min((int64_t)(size - done), PIECE);
+        is_alike = tgi_tensor_read_bytes(a, done, pieces, length, err) &&
+                   tgi_tensor_read_bytes(b, done, pieces + length, length, err) &&
+                   !memcmp(pieces, pieces + length, length);
+    }
+    tgi_heap_free(pieces);
+    return is_alike;
+}
+
+bool tgi_onnx_is_transpose(const tg_tensor *matrix, const tg_tensor *other, tg_error *err) {
+    const tg_view *a = &matrix->info, *b = &other->info;
+    if (a->dtype != b->dtype || a->shape[0] != b->shape[1] || a->shape[1] != b->shape[0] ||
+        !tgi_view_count(a) || !starts_alike(matrix, other, tg_dtype_size(a->dtype), err))
+        return false;
+    tg_tensor *turned = tgi_onnx_transpose(matrix, err);
+    const bool is_same = turned && starts_alike(turned, other, tg_tensor_bytes(other), err);
+    tgi_tensor_release(turned);
+    return is_same;
+}

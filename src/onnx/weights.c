@@ -20,8 +20,20 @@ static tg_var note(tgi_onnx_importer *importer, tg_var var, tgi_onnx_origin note
     return var;
 }
 
-/* Exporters store axes, shapes and scalars as they do weights, but those are part of the program.
+static bool has_prefix(const char *name, const char *prefix) {
+    return !strncmp(name, prefix, strlen(prefix));
+}
+
+/*
+ * Exporters store axes, shapes and scalars as they do weights, but those are part of the program.
+ * Only its name tells the bias of a layer with one output from such a scalar.
  */
+static bool is_weight(const char *name, const tg_view *info) {
+    return tg_dtype_is_float(info->dtype) &&
+           (tgi_view_count(info) > 1 || tgi_has_suffix(name, "weight") ||
+            tgi_has_suffix(name, "bias") || has_prefix(name, "onnx::PRelu"));
+}
+
 tg_var tgi_onnx_add_stored(tgi_onnx_importer *importer, const char *name,
                            const tgi_onnx_tensor *stored, bool is_constant) {
     tg_trace *trace = importer->trace;
@@ -32,7 +44,7 @@ tg_var tgi_onnx_add_stored(tgi_onnx_importer *importer, const char *name,
                 tgi_onnx_type_name(stored->element_type));
     if (!tensor || !tgi_trace_ok(trace))
         return tgi_failed_var(trace);
-    is_constant |= !tg_dtype_is_float(tensor->info.dtype) || tgi_view_count(&tensor->info) <= 1;
+    is_constant |= !is_weight(name, &tensor->info);
     return note(importer,
                 is_constant ? tgi_trace_add_constant(trace, tensor) : tg_param(trace, tensor),
                 (tgi_onnx_origin){.stored = stored, .name = name});
@@ -50,8 +62,7 @@ const tgi_onnx_tensor *tgi_onnx_stored(const tgi_onnx_call *call, tg_var operand
 static const char *layer_name(const tgi_onnx_call *call, const char *stored_name) {
     const char *node = call->node->name;
     const char *last = strrchr(node, '/');
-    if (!stored_name || strncmp(stored_name, "onnx::", strlen("onnx::")) != 0 || *node != '/' ||
-        last == node)
+    if (!stored_name || !has_prefix(stored_name, "onnx::") || *node != '/' || last == node)
         return stored_name;
     /* A layer that multiplies more than once numbers its nodes. */
     const bool is_numbered = strpbrk(last, "0123456789");
@@ -82,11 +93,34 @@ static tgi_onnx_origin *stored_matrix(const tgi_onnx_call *call, tg_var operand)
                : NULL;
 }
 
-bool tgi_onnx_take_as_layer(const tgi_onnx_call *call, tg_var operand) {
+static bool take_as_layer(const tgi_onnx_call *call, tg_var operand) {
     tgi_onnx_origin *origin = stored_matrix(call, operand);
     if (origin && !origin->field)
         origin->field = "weight";
     return origin != NULL;
+}
+
+bool tgi_onnx_take_as_embedding(const tgi_onnx_call *call, tg_var operand) {
+    tg_var *largest = &call->scope->importer->embedding;
+    if (!take_as_layer(call, operand))
+        return false;
+    if (tg_is_none(*largest) || tg_tensor_bytes(tgi_var_record(operand)->binding) >
+                                    tg_tensor_bytes(tgi_var_record(*largest)->binding))
+        *largest = operand;
+    return true;
+}
+
+/* PyTorch stores an embedding that is tied to the last layer twice, the second time transposed. */
+static tg_var transposed_weight(const tgi_onnx_call *call, tg_var matrix,
+                                const tgi_onnx_origin *origin) {
+    const tg_var embedding = call->scope->importer->embedding;
+    const tg_tensor *stored = origin->stored->tensor;
+    tg_error *err = &call->trace->error;
+    if (!tg_is_none(embedding) &&
+        (has_prefix(origin->name, "onnx::") || has_prefix(origin->name, "val_")) &&
+        tgi_onnx_is_transpose(stored, tgi_var_record(embedding)->binding, err))
+        return embedding;
+    return tgi_onnx_bind(call, matrix, "weight", tgi_onnx_transpose(stored, err));
 }
 
 tg_var tgi_onnx_multiply(const tgi_onnx_call *call, tg_var x, tg_var matrix, bool is_transposed) {
@@ -104,15 +138,13 @@ tg_var tgi_onnx_multiply(const tgi_onnx_call *call, tg_var x, tg_var matrix, boo
     const tgi_onnx_origin *origin = stored_matrix(call, matrix);
     if (origin && !is_transposed && origin->uses == 1 && origin->stored &&
         tg_is_none(origin->replacement)) {
-        const tg_var weight =
-            tgi_onnx_bind(call, matrix, "weight",
-                          tgi_onnx_transpose(origin->stored->tensor, &call->trace->error));
+        const tg_var weight = transposed_weight(call, matrix, origin);
         const tg_var replacement = tg_swap_axes(weight, 0, 1);
         if (tgi_onnx_ok(call))
             call->scope->importer->origins.items[matrix.outlet.node].replacement = replacement;
         return tg_project(x, (tg_weight){weight});
     }
-    if (is_transposed && tgi_onnx_take_as_layer(call, matrix))
+    if (is_transposed && take_as_layer(call, matrix))
         return tg_project(x, (tg_weight){matrix});
     return tg_matmul(x, is_transposed ? tg_swap_axes(matrix, 0, 1) : matrix);
 }

@@ -62,6 +62,93 @@ static void test_slices_backwards_to_either_extreme(void **state) {
     }
 }
 
+static void test_takes_a_step_far_past_a_dynamic_axis(void **state) {
+    const int64_t steps[] = {INT64_MAX, INT64_MIN};
+    const float rows[2][16] = {{1}, {2}};
+    for (int down = 0; down < 2; down++) {
+        const proto nodes = JOIN(ONNX_LIST("start", -down), ONNX_LIST("step", steps[down]),
+                                 onnx_node("Slice", "x,start,step,,step", "y", NOTHING));
+        assert_same_bits(run(*state, model_of("n,16", nodes), TG_VIEW(rows, TG_F32, 2, 16)),
+                         TG_VIEW(rows[down], TG_F32, 1, 16));
+    }
+}
+
+/* Imports with samples of "x" and "z", and runs on those. */
+static tg_view run_sampled(tg_arena *arena, proto model, tg_view x, tg_view z, tg_error *err) {
+    const tg_sample samples[] = {{"x", x}, {"z", z}};
+    const tg_onnx_options options = {.samples = samples, .sample_count = 2};
+    tg_graph *graph = tg_onnx_import_memory(model.bytes, model.size, &options, err);
+    tg_plan *plan = tg_compile(graph, NULL, err);
+    tg_runner *runner = tg_runner_new(plan, NULL, err);
+    tg_set_input(runner, "x", x, err);
+    tg_set_input(runner, "z", z, err);
+    tg_run(runner, err);
+    const tg_view y =
+        tg_tensor_view(tg_tensor_constant(arena, tg_get_output(runner, "y", err), err), err);
+    tg_runner_free(runner);
+    tg_plan_free(plan);
+    tg_graph_free(graph);
+    return y;
+}
+
+static void test_broadcasts_a_dynamic_axis_whose_sample_is_one(void **state) {
+    tg_error err = {0};
+    const char *names[] = {"n", "m"};
+    for (size_t i = 0; i < COUNT(names); i++) {
+        const proto model = model_of(
+            "n", JOIN(onnx_input("z", TG_F32, names[i]), onnx_node("Add", "x,z", "y", NOTHING)));
+        assert_values(run_sampled(*state, model, ONNX_F32S(1, 2), ONNX_F32S(10), &err), 0, 11, 12);
+        assert_values(run_sampled(*state, model, ONNX_F32S(10), ONNX_F32S(1, 2), &err), 0, 11, 12);
+        run_sampled(*state, model, ONNX_F32S(1, 2, 3), ONNX_F32S(1, 2), &err);
+        assert_error(&err, TG_ERROR_SHAPE, "requires");
+    }
+}
+
+static void test_parts_axes_of_one_name_whose_samples_differ(void **state) {
+    tg_error err = {0};
+    const proto model =
+        model_of("n", JOIN(onnx_input("z", TG_F32, "n"),
+                           onnx_node("Concat", "x,z", "y", onnx_integer("axis", 0))));
+    assert_values(run_sampled(*state, model, ONNX_F32S(1, 2), ONNX_F32S(3, 4, 5), &err), 0, 1, 2, 3,
+                  4, 5);
+}
+
+static tg_tree *weights_of(tg_arena *arena, proto model) {
+    tg_error err = {0};
+    tg_graph *graph = tg_onnx_import_memory(model.bytes, model.size, NULL, &err);
+    tg_tree *tree = tg_graph_tree(arena, graph, "model", &err);
+    tg_graph_free(graph);
+    assert_ok(&err);
+    return tree;
+}
+
+static void test_keeps_a_bias_of_one_element_as_a_weight(void **state) {
+    const proto model = model_of("n", JOIN(onnx_initializer("head.bias", ONNX_F32S(3)),
+                                           onnx_initializer("half", ONNX_F32S(0.5F)),
+                                           onnx_node("Add", "x,head.bias", "a", NOTHING),
+                                           onnx_node("Mul", "a,half", "y", NOTHING)));
+    const tg_tree *weights = weights_of(*state, model);
+    assert_int_equal(tg_tree_kind(weights, "head.bias"), TG_PARAMETER);
+    assert_int_equal(tg_tree_kind(weights, "half"), TG_NO_KIND);
+    assert_values(run(*state, model, ONNX_F32S(1, 5)), 0, 2, 4);
+}
+
+static void test_ties_an_embedding_to_its_stored_transpose(void **state) {
+    const float table[] = {1, 2, 3, 4, 5, 6};
+    for (int differs = 0; differs < 2; differs++) {
+        const float turned[] = {1, 3, 5, 2, 4, 6.0F + (float)differs};
+        const proto model =
+            model_of("n", JOIN(onnx_initializer("embed.weight", TG_VIEW(table, TG_F32, 3, 2)),
+                               onnx_initializer("onnx::MatMul_1", TG_VIEW(turned, TG_F32, 2, 3)),
+                               onnx_node("Cast", "x", "ids", onnx_integer("to", 7)),
+                               onnx_node("Gather", "embed.weight,ids", "rows", NOTHING),
+                               onnx_node("MatMul", "rows,onnx::MatMul_1", "y", NOTHING)));
+        assert_int_equal(tg_tree_kind(weights_of(*state, model), "onnx::MatMul_1.weight"),
+                         differs ? TG_PARAMETER : TG_NO_KIND);
+        assert_values(run(*state, model, ONNX_F32S(1)), 0, 11, 25, 39 + 4 * differs);
+    }
+}
+
 static void test_reshapes_an_empty_tensor(void **state) {
     const proto nodes = JOIN(ONNX_LIST("first", 3, 2, -1), ONNX_LIST("second", 0, 0, 3),
                              onnx_node("Reshape", "x,first", "a", NOTHING),
@@ -284,6 +371,11 @@ static void test_fails_cleanly_without_memory(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(test_slices_backwards_to_either_extreme),
+        arena_test(test_takes_a_step_far_past_a_dynamic_axis),
+        arena_test(test_broadcasts_a_dynamic_axis_whose_sample_is_one),
+        arena_test(test_parts_axes_of_one_name_whose_samples_differ),
+        arena_test(test_keeps_a_bias_of_one_element_as_a_weight),
+        arena_test(test_ties_an_embedding_to_its_stored_transpose),
         arena_test(test_reshapes_an_empty_tensor),
         arena_test(test_takes_declared_output_shapes_as_hints),
         arena_test(test_follows_the_links_of_a_hub_cache),
