@@ -1,17 +1,16 @@
 """Transformers and an LSTM from both of PyTorch's exporters, against ONNX Runtime."""
 
 import json
-import subprocess
 from collections import Counter
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 import transformers as hf
 from huggingface_hub import hf_hub_download
 
 import torch_exports
+from onnx_cases import Model
 
 WIDTH, HEADS, VOCABULARY = 48, 4, 99
 # Without these a small model's attention is nearly uniform, and its activations nearly linear.
@@ -26,31 +25,11 @@ EXPORTERS = {
 each_exporter = pytest.mark.parametrize("exporter", EXPORTERS)
 
 
-class Model:
-    def __init__(self, build, file, folder):
-        self.program, self.file, self.folder = build / "src/cli/tgraph", file, folder
-        self.session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
-
-    def tgraph(self, verb, *words):
-        done = subprocess.run(
-            [self.program, verb, self.file, *words], capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    def check(self, inputs):
-        """Gives our outputs by name."""
-        words = []
-        for name, values in inputs.items():
-            np.save(self.folder / f"{name}.npy", values)
-            words += ["--input", f"{name}={self.folder / name}.npy"]
-        self.tgraph("run", *words, "--output", self.folder / "outputs")
+class Export(Model):
+    def check_each(self, inputs):
+        """Gives the outputs by name."""
         names = [output.name for output in self.session.get_outputs()]
-        ours = {name: np.load(self.folder / "outputs" / f"{name}.npy") for name in names}
-        for name, theirs in zip(names, self.session.run(None, inputs), strict=True):
-            assert ours[name].shape == theirs.shape, name
-            assert np.linalg.norm(ours[name] - theirs) <= 2e-5 * np.linalg.norm(theirs), name
-        return ours
+        return dict(zip(names, self.check(inputs, tolerance=2e-5), strict=True))
 
     def assert_fused(self, **counts):
         """Gives the attention nodes."""
@@ -75,7 +54,7 @@ def export(build, tmp_path, exporter):
             for weight in exportable.model.parameters():
                 weight += SPREAD * torch.randn_like(weight)
         exportable.export(tmp_path / "model.onnx", dynamo, opset)
-        return Model(build, tmp_path / "model.onnx", tmp_path), exportable.inputs
+        return Export(build, tmp_path / "model.onnx", tmp_path), exportable.inputs
 
     return make
 
@@ -85,12 +64,12 @@ def is_causal(attention):
 
 
 def test_published_minilm(build, tmp_path):
-    model = Model(build, hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), tmp_path)
+    model = Export(build, hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), tmp_path)
     model.assert_fused(attention=6, layer_norm=13, gelu=6)
     for lengths in ([1], [16], [37, 5, 0], [300, 290]):
         mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
         ids = torch_exports.ids(30000, *mask.shape)
-        model.check({"input_ids": ids, "attention_mask": mask, "token_type_ids": ids % 2})
+        model.check_each({"input_ids": ids, "attention_mask": mask, "token_type_ids": ids % 2})
 
 
 @each_exporter
@@ -106,17 +85,17 @@ def test_vit(export):
     model, inputs = export(torch_exports.vit, hf.ViTForImageClassification, config)
     model.assert_fused(attention=2, layer_norm=5, gelu=2)
     for batch in (1, 3):
-        model.check(inputs(batch))
+        model.check_each(inputs(batch))
 
 
 def check_decoding(model, inputs):
-    model.check(inputs(1, 1, 0))
-    model.check(inputs(1, 270, 20))
+    model.check_each(inputs(1, 1, 0))
+    model.check_each(inputs(1, 270, 20))
     # The second row is padded on the left, so its first queries see no key.
     fed = inputs(2, 7, 0)
     fed["attention_mask"][1, :3] = 0
     for _ in range(3):
-        outputs = model.check(fed)
+        outputs = model.check_each(fed)
         fed = {
             "input_ids": outputs.pop("logits")[:, -1:].argmax(-1),
             "attention_mask": np.pad(fed["attention_mask"], ((0, 0), (0, 1)), constant_values=1),
@@ -167,7 +146,7 @@ def test_whisper_encoder(export):
     model, inputs = export(torch_exports.whisper_encoder, kind, config)
     model.assert_fused(attention=1, layer_norm=3, gelu=3)
     for batch in (1, 3):
-        model.check(inputs(batch))
+        model.check_each(inputs(batch))
 
 
 @each_exporter
@@ -178,7 +157,7 @@ def test_whisper_decoder(export):
     attentions = model.assert_fused(attention=2, layer_norm=4, gelu=1)
     assert sorted(map(is_causal, attentions)) == [False, True]
     for sizes in ((1, 1, 30), (3, 9, 1), (1, 300, 400)):
-        model.check(inputs(*sizes))
+        model.check_each(inputs(*sizes))
 
 
 @pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
@@ -186,4 +165,4 @@ def test_lstm(export):
     model, inputs = export(lambda _: torch_exports.lstm(12, 20, bidirectional=True))
     assert "?0" not in model.tgraph("inspect", "--json")
     for sizes in ((1, 1), (2, 3), (5, 40)):
-        model.check(inputs(*sizes))
+        model.check_each(inputs(*sizes))
