@@ -158,7 +158,7 @@ int main(void) {
     printf("mine.votes.weight holds %zu bytes\n", tg_tensor_bytes(mine.votes.weight));
 
     heading("Quantize the detectors to 4 bits");
-    tg_tree *small = tg_quantize(arena, &view, "detectors", (tg_quant){.bits = 4}, &err);
+    tg_tree *small = tg_quantize(arena, &view, "detectors", (tg_quant){.bits = 4}, NULL, &err);
     tg_tree_print(small, stdout, &err);
 
     heading("Save and load");

@@ -62,7 +62,7 @@ void require_layers(const tg_tree *weights, const char *path, int count, tg_erro
 
 tg_tree *quantize_weights(tg_arena *arena, tg_tree *weights, const char *pattern, tg_quant quant,
                           tg_error *err) {
-    return quant.bits ? tg_quantize(arena, weights, pattern, quant, err) : weights;
+    return quant.bits ? tg_quantize(arena, weights, pattern, quant, NULL, err) : weights;
 }
 
 static void free_runner(void *runner) {

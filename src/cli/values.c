@@ -42,7 +42,7 @@ static distance distance_between_integers(tg_view baseline, tg_view other) {
     const size_t size = tg_dtype_size(baseline.dtype);
     for (int64_t i = 0, count = tg_view_count(baseline); i < count; i++)
         if (memcmp(element_at(baseline, i), element_at(other, i), size) != 0)
-            return (distance){INFINITY, INFINITY, i};
+            return (distance){INFINITY, i};
     return (distance){0};
 }
 
@@ -53,10 +53,10 @@ static double ratio(double part, double whole) {
 distance distance_between(tg_view baseline, tg_view other) {
     if (baseline.rank != other.rank ||
         memcmp(baseline.shape, other.shape, (size_t)other.rank * sizeof *other.shape) != 0)
-        return (distance){INFINITY, INFINITY, -1};
+        return (distance){INFINITY, -1};
     if (!tg_dtype_is_float(baseline.dtype))
         return distance_between_integers(baseline, other);
-    double scale = 0, largest = 0, squares = 0, squared_gaps = 0;
+    double scale = 0, largest = 0;
     int64_t index = 0;
     for (int64_t done = 0; done < tg_view_count(baseline); done += PIECE) {
         double a[PIECE] = {0}, b[PIECE] = {0};
@@ -66,16 +66,14 @@ distance distance_between(tg_view baseline, tg_view other) {
             if (!isfinite(gap)) {
                 if (a[i] == b[i] || (isnan(a[i]) && isnan(b[i])))
                     continue;
-                return (distance){INFINITY, INFINITY, done + i};
+                return (distance){INFINITY, done + i};
             }
             index = gap > largest ? done + i : index;
             largest = gap > largest ? gap : largest;
             scale = fabs(a[i]) > scale ? fabs(a[i]) : scale;
-            squares += a[i] * a[i];
-            squared_gaps += gap * gap;
         }
     }
-    return (distance){ratio(largest, scale), sqrt(ratio(squared_gaps, squares)), index};
+    return (distance){ratio(largest, scale), index};
 }
 
 const char *element_text(request *job, tg_view values, int64_t index) {

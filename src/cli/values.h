@@ -15,7 +15,6 @@ statistics statistics_of(tg_view values);
 /* How far `other` is from `baseline`. Shapes, integers and non-finite values have to be equal. */
 typedef struct distance {
     double largest; /* the largest difference over the baseline's largest finite magnitude */
-    double norm;    /* the norm of the difference over the baseline's */
     int64_t index;  /* where the difference is largest; -1 if the shapes differ */
 } distance;
 

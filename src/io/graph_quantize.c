@@ -121,22 +121,16 @@ static int settle(survey *s, bool has_pattern) {
     return count;
 }
 
-static void encode_all(survey *s, tg_arena *arena, int count,
-                       const tg_graph_quantize_options *options) {
-    const bool reports = options && options->report;
+static void encode_all(survey *s, tg_arena *arena, int count, const tg_quantize_options *options) {
     tg_quantize_report layer = {.count = count};
     for (size_t i = 0; i < s->fates.count && !s->err->code; i++) {
         fate *its = &s->fates.items[i];
         layer.path = its->selected_at;
         if (!layer.path)
             continue;
-        if (!tgi_quantize_weight(arena, its->tensor, s->quant, its->parts,
-                                 reports ? &layer.relative_error : NULL, s->err))
+        if (!tgi_quantize_weight(arena, its->tensor, s->quant, its->parts, options, &layer, s->err))
             tgi_error_prefix(s->err, "cannot quantize %.300s",
                              *layer.path ? layer.path : "a weight");
-        else if (reports && !options->report(options->context, &layer))
-            tg_fail(s->err, TG_ERROR_CANCELLED, "quantizing was cancelled");
-        layer.index++;
     }
 }
 
@@ -172,7 +166,7 @@ static bool name_parts(void *context, tg_trace *trace, const char *path, const t
 }
 
 tg_graph *tg_graph_quantize(const tg_graph *graph, const char *pattern, tg_quant quant,
-                            const tg_graph_quantize_options *options, tg_error *err) {
+                            const tg_quantize_options *options, tg_error *err) {
     TGI_ENTER(err, NULL);
     if (!TGI_REQUIRE(graph, err) || !tgi_quantize_resolve(&quant, err))
         return NULL;

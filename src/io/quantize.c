@@ -3,7 +3,6 @@
 
 #include "tree/tree.h"
 
-#include <tgraph/quantize.h>
 #include <tgraph/visit.h>
 
 #include <math.h>
@@ -76,7 +75,9 @@ static bool encode_piece(tg_quant quant, const char *raw, tg_dtype dtype, int64_
 }
 
 bool tgi_quantize_weight(tg_arena *arena, const tg_tensor *weight, tg_quant quant,
-                         tg_tensor **parts, double *relative_error, tg_error *err) {
+                         tg_tensor **parts, const tg_quantize_options *options,
+                         tg_quantize_report *layer, tg_error *err) {
+    const bool reports = options && options->report;
     tgi_heap *heap = tgi_arena_heap(arena);
     const tg_dtype dtype = weight->info.dtype;
     for (int part = 0; part < tgi_quant_part_count(quant); part++) {
@@ -93,12 +94,15 @@ bool tgi_quantize_weight(tg_arena *arena, const tg_tensor *weight, tg_quant quan
     for (int64_t done = 0; done < count && !err->code; done += READ_LENGTH) {
         const int64_t length = tgi_min(READ_LENGTH, count - done);
         if (tgi_tensor_read_bytes(weight, (size_t)done * size, raw, (size_t)length * size, err))
-            encode_piece(quant, raw, dtype, done, length, parts, relative_error ? &sums : NULL,
-                         err);
+            encode_piece(quant, raw, dtype, done, length, parts, reports ? &sums : NULL, err);
     }
-    if (relative_error)
-        *relative_error = sums.weight > 0 ? sqrt(sums.change / sums.weight) : 0;
     tgi_heap_free(raw);
+    if (reports && !err->code) {
+        layer->relative_error = sums.weight > 0 ? sqrt(sums.change / sums.weight) : 0;
+        if (!options->report(options->context, layer))
+            tg_fail(err, TG_ERROR_CANCELLED, "quantizing was cancelled");
+        layer->index++;
+    }
     return !err->code;
 }
 
@@ -117,7 +121,7 @@ tg_quantized *tg_quantize_tensor(tg_arena *arena, const tg_tensor *weight, tg_qu
         return NULL;
     tg_tensor *parts[TGI_MAX_PARTS] = {0};
     if (!tgi_quantize_resolve(&quant, err) || !tgi_quantize_check(&weight->info, quant, err) ||
-        !tgi_quantize_weight(arena, weight, quant, parts, NULL, err)) {
+        !tgi_quantize_weight(arena, weight, quant, parts, NULL, NULL, err)) {
         tgi_error_prefix(err, "cannot quantize the tensor");
         return NULL;
     }
@@ -148,14 +152,17 @@ typedef struct survey {
     tg_error *err;
 } survey;
 
+static const char *layer_path(survey *s, const char *path) {
+    const char *dot = strrchr(path, '.');
+    return tgi_pool_format(&s->pool, s->err, "%.*s", dot ? (int)(dot - path) : 0, path);
+}
+
 /* The node whose `weight` is at `path`, or NULL. */
 static tg_tree *layer_of(survey *s, const char *path) {
     const char *dot = strrchr(path, '.');
     if (strcmp(dot ? dot + 1 : path, "weight") != 0)
         return NULL;
-    return tg_tree_get(s->tree,
-                       tgi_pool_format(&s->pool, s->err, "%.*s", dot ? (int)(dot - path) : 0, path),
-                       s->err);
+    return tg_tree_get(s->tree, layer_path(s, path), s->err);
 }
 
 static bool is_named(const survey *s, const char *path) {
@@ -227,7 +234,7 @@ static void settle(survey *s, fate *its, const tg_view *info) {
 }
 
 tg_tree *tg_quantize(tg_arena *arena, const tg_tree *tree, const char *pattern, tg_quant quant,
-                     tg_error *err) {
+                     const tg_quantize_options *options, tg_error *err) {
     TGI_ENTER(err, NULL);
     if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(tree, err) || !tgi_quantize_resolve(&quant, err))
         return NULL;
@@ -238,16 +245,20 @@ tg_tree *tg_quantize(tg_arena *arena, const tg_tree *tree, const char *pattern, 
     s.selection = tgi_selection_new(&s.pool, pattern, err);
     tg_visit(s.tree, &(tg_visitor){.leaf = survey_leaf, .context = &s}, err);
     tgi_selection_check(&s.selection, "layer with a float weight of rank 2 or more", err);
-    for (size_t i = 0; i < s.fates.count && !err->code; i++)
+    tg_quantize_report report = {0};
+    for (size_t i = 0; i < s.fates.count && !err->code; i++) {
         settle(&s, &s.fates.items[i], &s.ties.tensors.items[i]->info);
+        report.count += s.fates.items[i].selected_at != NULL;
+    }
 
     for (size_t i = 0; i < s.candidates.count && !err->code; i++) {
         const candidate next = s.candidates.items[i];
         fate *its = &s.fates.items[next.tensor];
         if (!its->selected_at)
             continue;
+        report.path = layer_path(&s, its->selected_at);
         if (its->parts[TGI_CODES] || tgi_quantize_weight(arena, s.ties.tensors.items[next.tensor],
-                                                         quant, its->parts, NULL, err))
+                                                         quant, its->parts, options, &report, err))
             set_parts(arena, next.layer, its->parts, quant, err);
         tgi_error_prefix(err, "cannot quantize %.300s", its->selected_at);
     }

@@ -57,15 +57,16 @@ static void test_a_tree_is_quantized_as_the_library_does(void **state) {
     assert_string_equal(result.errors, "tgraph: quantized 1 of 1: fc1\n");
     assert_true(fabs(number_at(parse_output(result), "layers/0/error") -
                      error_of_first_layer(arena, tree, (tg_quant){0})) < 1e-9);
-    assert_holds(arena, "new/q.safetensors", tg_quantize(arena, tree, NULL, (tg_quant){0}, NULL));
+    assert_holds(arena, "new/q.safetensors",
+                 tg_quantize(arena, tree, NULL, (tg_quant){0}, NULL, NULL));
 
     tgraph(0, "quantize", "dense.safetensors", "q.safetensors", "--select", "tied", "--bits", "6");
-    tree = tg_quantize(arena, tree, "tied", (tg_quant){.bits = 6}, NULL);
+    tree = tg_quantize(arena, tree, "tied", (tg_quant){.bits = 6}, NULL, NULL);
     assert_holds(arena, "q.safetensors", tree);
     assert_has(tgraph(0, "quantize", "q.safetensors", "q.safetensors", "--mode", "mxfp4").out,
                "  fc2\n1 layer quantized");
     assert_holds(arena, "q.safetensors",
-                 tg_quantize(arena, tree, NULL, (tg_quant){TG_QUANT_MXFP4}, NULL));
+                 tg_quantize(arena, tree, NULL, (tg_quant){TG_QUANT_MXFP4}, NULL, NULL));
 
     refuses(5, "no layer to quantize", "quantize", "q.safetensors", "no");
     refuses(6, "groups of 64", "quantize", "dense.safetensors", "no", "--select", "fc2");
@@ -102,7 +103,7 @@ static void test_a_graph_is_quantized(void **state) {
     uint64_t seed = 2;
     save_array("x.npy", random_view(*state, &seed, TG_VIEW(NULL, TG_F32, 3, 64)));
     save_mlp(tree, "mlp.tgraph");
-    save_mlp(tg_quantize(*state, tree, NULL, quant, NULL), "traced.tgraph");
+    save_mlp(tg_quantize(*state, tree, NULL, quant, NULL, NULL), "traced.tgraph");
     const outcome result = tgraph(0, "quantize", "mlp.tgraph", "mlp.tgraph", "--bits", "8",
                                   "--group-size", "32", "--json");
     assert_has(result.errors, "quantized 2 of 2: model.fc2");

@@ -14,7 +14,7 @@ static void assert_plain(const char *text) {
 
 static void test_a_tree(void **state) {
     tg_error err = {0};
-    tg_tree *tree = tg_quantize(*state, make_mlp(*state), "fc1", (tg_quant){0}, &err);
+    tg_tree *tree = tg_quantize(*state, make_mlp(*state), "fc1", (tg_quant){0}, NULL, &err);
     tg_tensor *tied = tg_tree_tensor(tree, "fc2.weight", &err);
     tg_tree_set(tree, ODD_NAME, tg_parameter(*state, tied, &err), &err);
     const tg_static sizes = {TG_STATIC_INTS, .array = {7, .integers = (int64_t[7]){4, 5}}};

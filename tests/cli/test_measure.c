@@ -61,7 +61,7 @@ static void test_an_exported_decoder_starts_with_no_past(void **state) {
 static void save_chain(tg_arena *arena, int depth) {
     tg_error err = {0};
     tg_tree *model = tg_record(arena, &err);
-    tg_tree *quantized = tg_quantize(arena, make_mlp(arena), "fc1", (tg_quant){0}, &err);
+    tg_tree *quantized = tg_quantize(arena, make_mlp(arena), "fc1", (tg_quant){0}, NULL, &err);
     tg_tree_set(model, "middle", tg_tree_get(quantized, "fc1", &err), &err);
     tg_trace *t = tg_trace_new(&err);
     assert_ok(&err);

@@ -305,10 +305,10 @@ static void quantizing_a_graph_is_like_quantizing_its_tree(void **state) {
     const tg_graph *dense = graph_of(model);
     const tg_quant quant = {.bits = 4};
     reports seen = {.most = 2};
-    const tg_graph_quantize_options options = {note_layer, &seen};
+    const tg_quantize_options options = {note_layer, &seen};
     const tg_graph *graph = kept(tg_graph_quantize(dense, NULL, quant, &options, &err));
     assert_string_equal(seen.paths, "model.embed model.inner ");
-    tg_tree *quantized = tg_quantize(arena, model, NULL, quant, &err);
+    tg_tree *quantized = tg_quantize(arena, model, NULL, quant, NULL, &err);
     const tg_view expected = run_on(runner_for(graph_of(quantized)), INDICES(1, 9));
     assert_same_bits(run_on(runner_for(graph), INDICES(1, 9)), expected);
 

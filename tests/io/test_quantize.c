@@ -50,8 +50,8 @@ static void long_weights_of_every_float_dtype_come_back_close(void **state) {
 static void no_pattern_takes_what_fits_and_shares_the_rest(void **state) {
     tg_error err = {0};
     const tg_tree *model = make_model(*state, &err);
-    const tg_tree *mixed = tg_quantize(*state, model, "a", (tg_quant){.bits = 8}, &err);
-    mixed = tg_quantize(*state, mixed, NULL, usual, &err);
+    const tg_tree *mixed = tg_quantize(*state, model, "a", (tg_quant){.bits = 8}, NULL, &err);
+    mixed = tg_quantize(*state, mixed, NULL, usual, NULL, &err);
     assert_ok(&err);
     assert_string_equal(describe(mixed),
                         "{a:" QUANTIZED("8x64") "b:{weight:buffer bias:parameter scales:buffer "
@@ -59,30 +59,30 @@ static void no_pattern_takes_what_fits_and_shares_the_rest(void **state) {
                                                 "} norm:{weight:parameter } }");
     assert_ptr_equal(tg_tree_tensor(mixed, "b.bias", &err), tg_tree_tensor(model, "b.bias", &err));
     assert_int_equal(tg_tree_kind(model, "a.weight"), TG_PARAMETER);
-    assert_non_null(tg_quantize(*state, mixed, "b.weight", usual, &err));
-    assert_null(tg_quantize(*state, mixed, "a", usual, &err));
+    assert_non_null(tg_quantize(*state, mixed, "b.weight", usual, NULL, &err));
+    assert_null(tg_quantize(*state, mixed, "a", usual, NULL, &err));
     assert_error(&err, TG_ERROR_ARGUMENT, "a.weight: it is already quantized, to affine, 8 bits");
 }
 
 static void a_pattern_gets_all_that_it_asks_for_or_an_error(void **state) {
     tg_error err = {0};
     tg_tree *model = make_model(*state, &err);
-    assert_null(tg_quantize(*state, model, "**.weight", usual, &err));
+    assert_null(tg_quantize(*state, model, "**.weight", usual, NULL, &err));
     assert_error(&err, TG_ERROR_SHAPE, "odd.weight: the rows of f32[2,96] do not divide");
-    assert_null(tg_quantize(*state, model, "a|norm", usual, &err));
+    assert_null(tg_quantize(*state, model, "a|norm", usual, NULL, &err));
     assert_error(&err, TG_ERROR_NOT_FOUND, "\"norm\" selects no layer");
-    assert_null(tg_quantize(*state, model, "a", (tg_quant){.bits = 7}, &err));
+    assert_null(tg_quantize(*state, model, "a", (tg_quant){.bits = 7}, NULL, &err));
     assert_error(&err, TG_ERROR_UNSUPPORTED, "7 bits");
 
     add(*state, model, "a.scales", zeros(*state, 1, 1, &err), &err);
-    assert_int_equal(tg_tree_kind(tg_quantize(*state, model, NULL, usual, &err), "a.scales"),
+    assert_int_equal(tg_tree_kind(tg_quantize(*state, model, NULL, usual, NULL, &err), "a.scales"),
                      TG_PARAMETER);
-    assert_null(tg_quantize(*state, model, "a", usual, &err));
+    assert_null(tg_quantize(*state, model, "a", usual, NULL, &err));
     assert_error(&err, TG_ERROR_ARGUMENT, "has a field scales");
 
     const tg_leaf var = {TG_PARAMETER, .var = tg_number(1)};
     tg_tree_set(model, "b.weight", tg_leaf_node(*state, var, &err), &err);
-    assert_null(tg_quantize(*state, model, "b", usual, &err));
+    assert_null(tg_quantize(*state, model, "b", usual, NULL, &err));
     assert_error(&err, TG_ERROR_ARGUMENT, "b.weight: it holds a Var");
 }
 
@@ -91,7 +91,7 @@ static void ties_hold(void **state) {
     tg_tensor *shared = zeros(*state, 2, 64, &err);
     tg_tree *model = add(*state, NULL, "embed.weight", shared, &err);
     add(*state, model, "head.weight", shared, &err);
-    const tg_tree *result = tg_quantize(*state, model, "head", usual, &err);
+    const tg_tree *result = tg_quantize(*state, model, "head", usual, NULL, &err);
     assert_string_equal(describe(result),
                         "{embed:" QUANTIZED("4x64") "head:" QUANTIZED("4x64") "}");
     assert_ptr_equal(values_at(result, "embed.weight").data, values_at(result, "head.weight").data);
@@ -99,9 +99,9 @@ static void ties_hold(void **state) {
     assert_ptr_equal(values_at(result, "embed.biases").data, values_at(result, "head.biases").data);
 
     add(*state, model, "table", shared, &err);
-    result = tg_quantize(*state, model, NULL, usual, &err);
+    result = tg_quantize(*state, model, NULL, usual, NULL, &err);
     assert_ptr_equal(tg_tree_tensor(result, "head.weight", &err), shared);
-    assert_null(tg_quantize(*state, model, "head", usual, &err));
+    assert_null(tg_quantize(*state, model, "head", usual, NULL, &err));
     assert_error(&err, TG_ERROR_ARGUMENT, "head.weight: it is tied to table");
 }
 
@@ -115,7 +115,7 @@ static void a_struct_can_be_the_layer(void **state) {
     tg_error err = {0};
     linear layer = {zeros(*state, 2, 64, &err)};
     const tg_tree view = tg_struct_view(&linear_type, &layer);
-    assert_string_equal(describe(tg_quantize(*state, &view, NULL, usual, &err)),
+    assert_string_equal(describe(tg_quantize(*state, &view, NULL, usual, NULL, &err)),
                         "{weight:buffer scales:buffer biases:buffer quant:4x64 }");
 }
 
@@ -123,7 +123,7 @@ static void bad_weights_are_named(void **state) {
     tg_error err = {0};
     const tg_tree *model = make_model(*state, &err);
     ((float *)values_at(model, "b.weight").data)[77] = NAN;
-    assert_null(tg_quantize(*state, model, NULL, usual, &err));
+    assert_null(tg_quantize(*state, model, NULL, usual, NULL, &err));
     assert_error(&err, TG_ERROR_ARGUMENT, "cannot quantize b.weight: it holds a NaN");
     assert_null(tg_quantize_tensor(
         *state, tg_tensor_mutable(*state, TG_VIEW(NULL, TG_I8, 64), &err), usual, &err));
@@ -141,7 +141,7 @@ static void the_dense_model_is_never_held(void **state) {
     const char *path = scratch_path("dense");
     tg_save(add(*state, NULL, "weight", zeros(*state, 1024, 1024, &err), &err), path, &err);
     tg_arena *arena = tg_arena_new(NULL, &err);
-    tg_quantize(arena, tg_load(arena, path, NULL, &err), NULL, usual, &err);
+    tg_quantize(arena, tg_load(arena, path, NULL, &err), NULL, usual, NULL, &err);
     assert_ok(&err);
     assert_true(tg_arena_get_usage(arena).peak < 1 << 20);
     tg_arena_free(arena);
@@ -150,7 +150,7 @@ static void the_dense_model_is_never_held(void **state) {
 static void quantize_and_back(tg_allocator allocator, void *context, tg_error *err) {
     (void)context;
     tg_arena *arena = tg_arena_new(&(tg_arena_options){allocator}, err);
-    const tg_tree *result = tg_quantize(arena, make_model(arena, err), "a|b", usual, err);
+    const tg_tree *result = tg_quantize(arena, make_model(arena, err), "a|b", usual, NULL, err);
     tg_dequantize(arena, tg_tree_get(result, "a", err), err);
     tg_arena_free(arena);
 }

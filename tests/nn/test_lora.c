@@ -12,7 +12,7 @@ static tg_tree *new_model(tg_arena *home, tg_error *err) {
     tg_tree_set(model, "codes", tg_linear_init(home, &seed, 64, 7, NULL, err), err);
     tg_tree_set(model, "table", tg_embedding_init(home, &seed, 9, 64, NULL, err), err);
     tg_tree_set(model, "head", tg_tree_get(model, "table", err), err);
-    return tg_quantize(home, tg_tree_snapshot(home, model, err), "codes", (tg_quant){0}, err);
+    return tg_quantize(home, tg_tree_snapshot(home, model, err), "codes", (tg_quant){0}, NULL, err);
 }
 
 /* With adapters that change something, as if they had been trained. */

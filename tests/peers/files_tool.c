@@ -44,8 +44,8 @@ static void run(tg_arena *arena, int count, char **words, tg_error *err) {
     } else if (!strcmp(command, "quantize") && count == 7) {
         const tg_quant quant = {mode_named(words[4]), (int)strtol(words[5], NULL, 10),
                                 (int)strtol(words[6], NULL, 10)};
-        tg_save(tg_quantize(arena, tg_load(arena, words[2], NULL, err), NULL, quant, err), words[3],
-                err);
+        tg_save(tg_quantize(arena, tg_load(arena, words[2], NULL, err), NULL, quant, NULL, err),
+                words[3], err);
     } else if (!strcmp(command, "dequantize") && count == 5) {
         const tg_tree *layer = tg_tree_get(tg_load(arena, words[2], NULL, err), words[3], err);
         tg_save_npy(tg_tensor_view(tg_dequantize(arena, layer, err), err), words[4], err);

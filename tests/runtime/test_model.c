@@ -162,7 +162,7 @@ static void advance(pipeline *p, tg_allocator allocator, tg_error *error) {
     if (!p->loaded)
         p->loaded = tg_load(p->arena, p->path, NULL, error);
     if (!p->quantized)
-        p->quantized = tg_quantize(p->arena, p->loaded, "**.mlp", (tg_quant){0}, error);
+        p->quantized = tg_quantize(p->arena, p->loaded, "**.mlp", (tg_quant){0}, NULL, error);
     if (!p->graph)
         p->graph = tiny_llama_trace(p->quantized, true, allocator, error);
     if (!p->plan)

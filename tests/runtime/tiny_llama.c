@@ -38,7 +38,7 @@ tg_tree *tiny_llama_weights(weight_format format) {
     if (format == BF16_WEIGHTS)
         tree = tg_tree_cast(arena, tree, NULL, TG_BF16, &err);
     if (format == FOUR_BIT_WEIGHTS)
-        tree = tg_quantize(arena, tree, NULL, (tg_quant){.bits = 4}, &err);
+        tree = tg_quantize(arena, tree, NULL, (tg_quant){.bits = 4}, NULL, &err);
     assert_ok(&err);
     return tree;
 }

@@ -81,7 +81,7 @@ static void save_and_load_tree(tg_error *error) {
 static void load_shards_and_write_config(tg_error *error) {
     const tg_tree *loaded =
         tg_load(arena, scratch_path("model.safetensors.index.json"), NULL, error);
-    tg_save_mlx_config(tg_quantize(arena, loaded, NULL, (tg_quant){0}, error),
+    tg_save_mlx_config(tg_quantize(arena, loaded, NULL, (tg_quant){0}, NULL, error),
                        scratch_path("config.json"), scratch_path("written.json"), error);
 }
 

@@ -58,7 +58,7 @@ static trial prepare(saver *save) {
     trial self = {save};
     for (int version = 1; version >= 0; version--) {
         trees[version] =
-            tg_quantize(arena, small_weights(), NULL, (tg_quant){.bits = 4 << version}, &err);
+            tg_quantize(arena, small_weights(), NULL, (tg_quant){.bits = 4 << version}, NULL, &err);
         graphs[version] = keep_graph(small_graph(trees[version], (tg_allocator){0}, &err));
         save(version, "file", &err);
         assert_ok(&err);

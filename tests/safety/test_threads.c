@@ -81,7 +81,7 @@ static void expect_as(tg_graph *twin) {
 }
 
 static tg_graph *open_quantized(tg_arena *owner, tg_allocator allocator) {
-    tg_save(tg_quantize(arena, small_weights(), "first", (tg_quant){0}, &err),
+    tg_save(tg_quantize(arena, small_weights(), "first", (tg_quant){0}, NULL, &err),
             scratch_path("weights"), &err);
     return small_graph(tg_load(owner, scratch_path("weights"), NULL, &err), allocator, &err);
 }
@@ -290,7 +290,7 @@ static tg_graph *heavy_graph(void) {
                            &(tg_convolution_options){.same_size = true});
     y = tg_reshape(tg_normalize_rms(tg_tanh(y), tg_none(), 1e-5), TG_SHAPE(1, 2, ROWS, WIDTH / 2));
     y = tg_reshape(tg_attention(y, y, y, NULL), TG_SHAPE(ROWS, WIDTH));
-    y = small_forward(y, tg_quantize(arena, small_weights(), "first", (tg_quant){0}, &err));
+    y = small_forward(y, tg_quantize(arena, small_weights(), "first", (tg_quant){0}, NULL, &err));
     tg_output(trace, "y", tg_grad_var(tg_sum(tg_mul(y, y), TG_ALL_AXES), x));
     return finish();
 }
