@@ -4,6 +4,9 @@
 
 #include <stdlib.h>
 
+/* Of the constants that blocks compute. The largest stft has 256 MB, from one line of a file. */
+enum { MAX_TABLE_MEGABYTES = 300 };
+
 typedef struct wired_stage {
     tgi_stage_call call;        /* its `output_count` is -1 if a problem hides that */
     const tgi_stage_type *type; /* NULL if it is unknown */
@@ -23,7 +26,7 @@ typedef struct wiring {
     tgi_pool pool;
     const tg_pipeline *pipeline;
     tg_trace *trace;
-    tg_error *err;    /* for what ends the work, which is only a lack of memory */
+    tg_error *err;    /* for what ends the work, which is memory or its limit */
     tg_error problem; /* the one that was just met */
     wired_stage *stages;
     int stage_count;
@@ -254,6 +257,9 @@ static void trace_stage(wiring *self, int index) {
     wired->type->trace(call);
     tg_scope_end(self->trace);
     take_trace_error(self);
+    if (tgi_heap_usage(self->trace->heap).used > MAX_TABLE_MEGABYTES << 20)
+        tg_fail(self->err, TG_ERROR_LIMIT, "%s takes the stages' tables past %d MB",
+                call->stage->name, MAX_TABLE_MEGABYTES);
     if (call->settings.labels)
         add_labels(self, wired);
     const tg_graph *graph = call->settings.graph ? call->settings.graph->graph : NULL;

@@ -163,6 +163,20 @@ static void ten_thousand_stages(void **state) {
     assert_int_equal(report_of(*state, long_chain(*state, "x", "nowhere"))->problem_count, MANY);
 }
 
+/* A short window leaves most of each table zero, and so is quick. */
+static void tables_that_would_take_gigabytes_are_refused(void **state) {
+    tg_error err = {0};
+    tg_pipeline *pipeline = pipeline_of(
+        *state, "{'stages': [{'name': 'x', 'type': 'source', 'outputs': 'f32[samples]'}]}", NULL);
+    for (char name[] = "a"; *name < 'x'; ++*name)
+        tg_pipeline_add(
+            pipeline,
+            &(tg_stage){name, "stft", TG_NAMES("x"), TG_OPTIONS({"size", 6400}, {"window", 2})},
+            &err);
+    assert_null(tg_pipeline_graph(pipeline, &err));
+    assert_error(&err, TG_ERROR_LIMIT, "b takes the stages' tables past 300 MB");
+}
+
 static void missing_arguments_are_refused(void **state) {
     tg_error err = {0};
     tg_pipeline *pipeline = kept_pipeline(*state, tg_pipeline_new(NULL, &err), &err);
@@ -189,6 +203,7 @@ int main(void) {
         arena_test(every_problem_is_told_once_by_stage),
         arena_test(bad_values_are_named),
         arena_test(ten_thousand_stages),
+        arena_test(tables_that_would_take_gigabytes_are_refused),
         arena_test(missing_arguments_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
