@@ -36,6 +36,7 @@ typedef struct tgi_onnx_importer {
     TGI_ARRAY(tgi_onnx_origin) origins; /* by node; it may be shorter than the trace */
     tg_var embedding;                   /* the largest stored matrix whose rows Gather has picked */
     int64_t lowered;
+    double work; /* of the operands that were computed, in elements read */
 } tgi_onnx_importer;
 
 /* One graph, or one call of a function, being lowered. */

@@ -75,7 +75,8 @@ typedef struct tgi_onnx_model {
     tgi_onnx_graph graph;
     const tgi_onnx_function *functions;
     int function_count;
-    int opset; /* of the default domain; 0 if it names none */
+    int opset;    /* of the default domain; 0 if it names none */
+    int64_t size; /* of the file */
 } tgi_onnx_model;
 
 /* The model and its tensors live in `arena`. `map` is as in `tg_onnx_options`. */

@@ -1,10 +1,12 @@
 /* Operands whose values are needed while importing. */
 #include "onnx/importer.h"
 #include "ops/contents.h"
+#include "ops/convolution.h"
+#include "ops/ops.h"
 
 #include <tgraph/run.h>
 
-enum { MAX_KNOWN_VALUES = 1 << 16, MAX_EVALUATED_BYTES = 1 << 24, EVALUATION_COST = 64 };
+enum { MAX_KNOWN_VALUES = 1 << 16, MAX_WORK = 1 << 24, EVALUATION_COST = 64 };
 
 int tgi_onnx_find_sample(const tg_onnx_options *options, const char *input) {
     for (int i = 0; i < options->sample_count; i++)
@@ -36,8 +38,30 @@ typedef struct ancestry {
     bool has_samples;      /* all of them */
     bool is_from_settings; /* small all the way, from inputs that are lists of integers */
     bool is_symbolic;
-    bool is_computable; /* now, and quickly, but for the inputs */
+    bool is_computable; /* now, but for the inputs */
+    double work;
 } ancestry;
+
+static double element_count(const tg_shape *shape) {
+    double count = 1;
+    for (int axis = 0; axis < shape->rank; axis++)
+        count *= (double)tgi_max(shape->dims[axis].value, 1);
+    return count;
+}
+
+/* An upper bound: each result of a product or of a heavy op may read every operand. */
+static double work_of(const tg_trace *trace, const tg_node *node) {
+    double read =
+        node->op == &tgi_op_max_pool ? element_count(&node->attrs[TGI_WINDOW_TAPS].dims) : 0;
+    double written = 0;
+    for (int i = 0; i < node->input_count; i++)
+        read += element_count(&trace->records.items[node->inputs[i].node]
+                                   ->node.outputs[node->inputs[i].slot]
+                                   .fact.shape);
+    for (int i = 0; i < node->output_count; i++)
+        written += element_count(&node->outputs[i].fact.shape);
+    return node->op == &tgi_op_matmul || !node->op->kernel ? (read + 1) * written : read + written;
+}
 
 static void add_ancestor(ancestry *found, const tg_onnx_options *options, const tg_node *node) {
     for (int i = 0; i < node->output_count; i++) {
@@ -45,7 +69,6 @@ static void add_ancestor(ancestry *found, const tg_onnx_options *options, const 
         const bool is_known = tgi_fact_view(&node->outputs[i].fact, &view);
         found->is_symbolic |= !is_known || !tgi_attrs_are_known(node);
         found->is_from_settings &= is_known && tgi_view_count(&view) <= TGI_MAX_CONTENTS;
-        found->is_computable &= tgi_view_bytes(&view) <= MAX_EVALUATED_BYTES;
     }
     found->is_computable &= node->op != &tgi_op_argument && !(node->op->flags & TGI_OP_CONTROL);
     if (node->op != &tgi_op_input)
@@ -64,8 +87,10 @@ static ancestry fix_inputs(const tgi_onnx_call *call, tg_var operand, bool only_
     const tgi_records ancestors = tgi_trace_order(call->trace, &operand, 1, 0);
     importer->lowered += (int64_t)ancestors.count / EVALUATION_COST;
     ancestry found = {.has_samples = true, .is_from_settings = true, .is_computable = true};
-    for (size_t i = 0; i < ancestors.count; i++)
+    for (size_t i = 0; i < ancestors.count; i++) {
         add_ancestor(&found, importer->options, &ancestors.items[i]->node);
+        found.work += work_of(call->trace, &ancestors.items[i]->node);
+    }
     if (found.input && found.has_samples && (found.is_from_settings || !only_settings) &&
         tgi_onnx_ok(call)) {
         for (size_t i = 0; i < ancestors.count; i++)
@@ -97,7 +122,12 @@ static const tg_tensor *compute(const tgi_onnx_call *call, tg_var operand) {
         tgi_onnx_need_sizes(call, "an operand that must be constant depends on a dynamic axis");
     else if (!found.is_computable)
         tgi_onnx_refuse(call, "an operand that must be constant is only known while running");
-    call->scope->importer->lowered += EVALUATION_COST;
+    tgi_onnx_importer *importer = call->scope->importer;
+    importer->lowered += EVALUATION_COST;
+    importer->work += tgi_onnx_ok(call) ? found.work : 0;
+    if (importer->work > (double)(MAX_WORK + importer->model->size))
+        tg_trace_fail(call->trace, TG_ERROR_LIMIT, call->node->op,
+                      "the operands that must be constant take too long to compute");
     tg_error failure = {0};
     const tg_tensor *tensor =
         tgi_onnx_ok(call) ? tg_eval(tg_trace_arena(call->trace), operand, &failure) : NULL;

@@ -310,6 +310,7 @@ static const tgi_onnx_model *read_model(tg_arena *arena, tgi_source *source, uin
     if (model) {
         read_graph(&from, tgi_message_bytes(&message, MODEL_GRAPH), &model->graph);
         model->opset = read_opset(&from, &message, MODEL_OPSETS);
+        model->size = (int64_t)size;
         from.depth = 1;
         model->functions = read_list(&from, &message, MODEL_FUNCTIONS, read_function,
                                      sizeof *model->functions, &model->function_count);

@@ -7,6 +7,8 @@
 #include "ops/contents.h"
 
 enum { WAITING, STARTED, LOWERED };
+/* The trace may take this much, and so many times the size of the file. */
+enum { TRACE_MEGABYTES = 128, TRACE_RATIO = 1000 };
 
 typedef struct tgi_onnx_value {
     const char *name;
@@ -19,7 +21,8 @@ typedef TGI_ARRAY(int) node_stack;
 
 static value *find_own(const tgi_onnx_scope *scope, const char *name) {
     const uint64_t hash = tgi_hash_string(0, name);
-    for (size_t probe = 0, i = 0; tgi_table_next(&scope->names, hash, &probe, &i);)
+    for (size_t probe = 0, i = 0;
+         scope->values.items && tgi_table_next(&scope->names, hash, &probe, &i);)
         if (!strcmp(scope->values.items[i].name, name))
             return &scope->values.items[i];
     return NULL;
@@ -132,20 +135,32 @@ static void keep_outputs(tgi_onnx_scope *scope, const tgi_onnx_call *call, size_
     }
 }
 
-static void lower_node(tgi_onnx_scope *scope, const tgi_onnx_node *node) {
-    tgi_onnx_importer *importer = scope->importer;
+/* Functions and unrolled loops repeat nodes, each of which may be large or become many. */
+static void count_node(tgi_onnx_importer *importer) {
     tg_trace *trace = importer->trace;
+    const size_t bytes = trace->pool.total + tgi_heap_usage(trace->heap).used +
+                         tg_arena_get_usage(trace->arena).used;
+    if (((int64_t)bytes - (TRACE_MEGABYTES << 20)) / TRACE_RATIO > importer->model->size)
+        tg_fail(&trace->error, TG_ERROR_LIMIT,
+                "written out, its nodes take over %d MB plus %d times the size of the file",
+                TRACE_MEGABYTES, TRACE_RATIO);
     if (++importer->lowered > TGI_ONNX_MAX_NODES ||
         trace->records.count > TGI_ONNX_MAX_TRACED_NODES)
         tg_fail(&trace->error, TG_ERROR_LIMIT, "the model has more than %d nodes",
                 TGI_ONNX_MAX_NODES);
+}
+
+static void lower_node(tgi_onnx_scope *scope, const tgi_onnx_node *node) {
+    tgi_onnx_importer *importer = scope->importer;
+    tg_trace *trace = importer->trace;
+    count_node(importer);
     tg_var *inputs = tgi_trace_alloc(trace, (size_t)node->input_count, sizeof *inputs);
     for (int i = 0; inputs && i < node->input_count; i++)
         inputs[i] = read_value(scope, node->inputs[i], strcmp(node->op, "Identity") != 0);
     const size_t room = (size_t)tgi_max(node->output_count, TGI_ONNX_MAX_FIXED_OUTPUTS);
     tg_var *outputs = tgi_trace_alloc(trace, room, sizeof *outputs);
     tgi_onnx_call *call = tgi_trace_alloc(trace, 1, sizeof *call);
-    if (!call)
+    if (!call || !inputs)
         return;
     *call = (tgi_onnx_call){
         trace, node, scope->opset, 0, inputs, node->input_count, outputs, node->output_count,

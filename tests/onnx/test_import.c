@@ -315,20 +315,23 @@ static proto nested_branches(int depth) {
     return model_of("1", JOIN(onnx_initializer("yes", TG_VIEW("\1", TG_BOOL, 1)), node));
 }
 
-/* Each function calls the next once, or else twice. The last negates. */
-static proto nested_functions(int depth, bool twice) {
+/* Each function calls the next once, or else twice. The last has `innermost`, from "a" to "c". */
+static proto functions_around(proto innermost, int depth, bool twice) {
     proto model = model_of("1", onnx_node("local.F1", "x", "y", NOTHING));
     for (int i = 1; i <= depth; i++) {
         char name[24];
-        char next[24] = "Neg";
+        char next[24];
         snprintf(name, sizeof name, "local.F%d", i);
-        if (i < depth)
-            snprintf(next, sizeof next, "local.F%d", i + 1);
+        snprintf(next, sizeof next, "local.F%d", i + 1);
         const proto nodes = JOIN(onnx_node(next, "a", "b", NOTHING),
                                  onnx_node(twice ? next : "Identity", "b", "c", NOTHING));
-        model = JOIN(model, onnx_function(name, 17, "a", "c", nodes));
+        model = JOIN(model, onnx_function(name, 17, "a", "c", i < depth ? nodes : innermost));
     }
     return model;
+}
+
+static proto nested_functions(int depth, bool twice) {
+    return functions_around(onnx_node("Neg", "a", "c", NOTHING), depth, twice);
 }
 
 static void test_limits_nesting(void **state) {
@@ -338,6 +341,44 @@ static void test_limits_nesting(void **state) {
     assert_values(run(*state, nested_functions(30, false), ONNX_F32S(3)), 0, -3);
     assert_refused(nested_functions(31, false), TG_ERROR_LIMIT, "more than 30 deep");
     assert_refused(nested_functions(30, true), TG_ERROR_LIMIT, "nodes");
+}
+
+static void assert_takes_too_much_memory(proto model) {
+    tg_error err = {0};
+    assert_null(tg_onnx_import_memory(model.bytes, model.size, NULL, &err));
+    assert_error(&err, TG_ERROR_LIMIT, "times the size of the file");
+}
+
+/* Each is within the limit on nodes, and would take gigabytes. */
+static void test_limits_what_a_small_file_becomes(void **state) {
+    (void)state;
+    static const int64_t zeros[1000];
+    const proto long_list = onnx_integers("value_ints", TG_VIEW(zeros, TG_I64, 1000));
+    const proto use = JOIN(onnx_node("Size", "k", "n", NOTHING),
+                           onnx_node("Cast", "n", "c", onnx_integer("to", 1)));
+    assert_takes_too_much_memory(
+        functions_around(JOIN(onnx_node("Constant", "", "k", long_list), use), 18, true));
+    assert_takes_too_much_memory(functions_around(onnx_node("Asinh", "a", "c", NOTHING), 18, true));
+}
+
+/* Its axis is the smallest element of what `op` makes of two fields of zeros. */
+static proto axis_through(const char *op, int64_t side, proto attributes) {
+    return model_of("2", JOIN(ONNX_LIST("sizes", 1, 1, side, side),
+                              onnx_node("ConstantOfShape", "sizes", "a", NOTHING),
+                              onnx_node(op, strcmp(op, "MaxPool") ? "a,a" : "a", "b", attributes),
+                              onnx_node("ReduceMin", "b", "c", onnx_integer("keepdims", 0)),
+                              onnx_node("Cast", "c", "axis", onnx_integer("to", 7)),
+                              onnx_node("CumSum", "x,axis", "y", NOTHING)));
+}
+
+static void test_limits_the_work_on_constant_operands(void **state) {
+    assert_values(run(*state, axis_through("MatMul", 20, NOTHING), ONNX_F32S(1, 2)), 0, 1, 3);
+    assert_values(run(*state, axis_through("Add", 500, NOTHING), ONNX_F32S(1, 2)), 0, 1, 3);
+    const proto pads = ONNX_INTEGERS("pads", 500, 500, 500, 500);
+    const proto window = JOIN(pads, ONNX_INTEGERS("kernel_shape", 1001, 1001));
+    assert_refused(axis_through("MatMul", 2000, NOTHING), TG_ERROR_LIMIT, "too long to compute");
+    assert_refused(axis_through("Conv", 1000, pads), TG_ERROR_LIMIT, "too long to compute");
+    assert_refused(axis_through("MaxPool", 40, window), TG_ERROR_LIMIT, "too long to compute");
 }
 
 static void test_lists_all_unsupported_operators_in_one_error(void **state) {
@@ -387,6 +428,8 @@ int main(void) {
         arena_test(test_refuses_cycles),
         arena_test(test_refuses_undefined_and_twice_defined_values),
         arena_test(test_limits_nesting),
+        arena_test(test_limits_what_a_small_file_becomes),
+        arena_test(test_limits_the_work_on_constant_operands),
         arena_test(test_lists_all_unsupported_operators_in_one_error),
         arena_test(test_fails_cleanly_without_memory),
     };
