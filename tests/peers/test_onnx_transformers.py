@@ -8,9 +8,9 @@ import pytest
 import torch
 import transformers as hf
 from huggingface_hub import hf_hub_download
+from onnx_cases import Model
 
 import torch_exports
-from onnx_cases import Model
 
 WIDTH, HEADS, VOCABULARY = 48, 4, 99
 # Without these a small model's attention is nearly uniform, and its activations nearly linear.
