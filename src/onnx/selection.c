@@ -57,10 +57,13 @@ static tg_var slice_window(tg_var x, cut own) {
     tg_var end = own.end;
     const int64_t length = (int64_t)((uint64_t)strip_offset(&end) - (uint64_t)strip_offset(&start));
     tg_dim told;
-    return x.trace->body_depth && own.step == 1 && length >= 0 &&
-                   tgi_outlet_equal(start.outlet, end.outlet) && !tgi_onnx_tell(start, &told)
-               ? tg_dynamic_slice(x, own.axis, own.start, tg_dim_of(length))
-               : tg_none();
+    if (!x.trace->body_depth || own.step != 1 || length < 0 ||
+        !tgi_outlet_equal(start.outlet, end.outlet) || tgi_onnx_tell(start, &told))
+        return tg_none();
+    /* x[-n : 0] is empty, and not the last n. */
+    const tg_var first = tg_where(tg_equal(own.end, tg_number(0)),
+                                  tg_dim_value(x.trace, tg_var_dim(x, own.axis)), own.start);
+    return tg_dynamic_slice(x, own.axis, first, tg_dim_of(length));
 }
 
 static tg_var slice(const tgi_onnx_call *call, tg_var x, cut own) {

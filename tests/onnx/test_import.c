@@ -113,6 +113,24 @@ static void test_parts_axes_of_one_name_whose_samples_differ(void **state) {
                   4, 5);
 }
 
+static void test_refuses_a_window_that_ends_at_zero_in_a_loop(void **state) {
+    tg_error err = {0};
+    const proto body = JOIN(onnx_input("from", TG_I64, "1"), ONNX_LIST("two", 2),
+                            onnx_node("Add", "from,two", "to", NOTHING),
+                            onnx_node("Slice", "x,from,to", "window", NOTHING),
+                            onnx_output("window", TG_F32, NULL));
+    const proto model = model_of(
+        "4", JOIN(onnx_input("z", TG_I64, "n,1"),
+                  onnx_node("Scan", "z", "y",
+                            JOIN(onnx_body("body", body), onnx_integer("num_scan_inputs", 1)))));
+    const tg_view x = ONNX_F32S(1, 2, 3, 4);
+    const int64_t starts[] = {2, -3, -2};
+    assert_values(run_sampled(*state, model, x, TG_VIEW(starts, TG_I64, 2, 1), &err), 0, 3, 4, 2,
+                  3);
+    run_sampled(*state, model, x, TG_VIEW(starts, TG_I64, 3, 1), &err);
+    assert_error(&err, TG_ERROR_INDEX, "out of range");
+}
+
 static tg_tree *weights_of(tg_arena *arena, proto model) {
     tg_error err = {0};
     tg_graph *graph = tg_onnx_import_memory(model.bytes, model.size, NULL, &err);
@@ -133,20 +151,22 @@ static void test_keeps_a_bias_of_one_element_as_a_weight(void **state) {
     assert_values(run(*state, model, ONNX_F32S(1, 5)), 0, 2, 4);
 }
 
+/* `last` is 6 in the transpose. */
+static proto embedding_and_head(float last) {
+    const float table[] = {1, 2, 3, 4, 5, 6}, turned[] = {1, 3, 5, 2, 4, last};
+    return model_of("n", JOIN(onnx_initializer("embed.weight", TG_VIEW(table, TG_F32, 3, 2)),
+                              onnx_initializer("onnx::MatMul_1", TG_VIEW(turned, TG_F32, 2, 3)),
+                              onnx_node("Cast", "x", "ids", onnx_integer("to", 7)),
+                              onnx_node("Gather", "embed.weight,ids", "rows", NOTHING),
+                              onnx_node("MatMul", "rows,onnx::MatMul_1", "y", NOTHING)));
+}
+
 static void test_ties_an_embedding_to_its_stored_transpose(void **state) {
-    const float table[] = {1, 2, 3, 4, 5, 6};
-    for (int differs = 0; differs < 2; differs++) {
-        const float turned[] = {1, 3, 5, 2, 4, 6.0F + (float)differs};
-        const proto model =
-            model_of("n", JOIN(onnx_initializer("embed.weight", TG_VIEW(table, TG_F32, 3, 2)),
-                               onnx_initializer("onnx::MatMul_1", TG_VIEW(turned, TG_F32, 2, 3)),
-                               onnx_node("Cast", "x", "ids", onnx_integer("to", 7)),
-                               onnx_node("Gather", "embed.weight,ids", "rows", NOTHING),
-                               onnx_node("MatMul", "rows,onnx::MatMul_1", "y", NOTHING)));
-        assert_int_equal(tg_tree_kind(weights_of(*state, model), "onnx::MatMul_1.weight"),
-                         differs ? TG_PARAMETER : TG_NO_KIND);
-        assert_values(run(*state, model, ONNX_F32S(1)), 0, 11, 25, 39 + 4 * differs);
-    }
+    const char *head = "onnx::MatMul_1.weight";
+    assert_int_equal(tg_tree_kind(weights_of(*state, embedding_and_head(6)), head), TG_NO_KIND);
+    assert_values(run(*state, embedding_and_head(6), ONNX_F32S(1)), 0, 11, 25, 39);
+    assert_int_equal(tg_tree_kind(weights_of(*state, embedding_and_head(7)), head), TG_PARAMETER);
+    assert_values(run(*state, embedding_and_head(7), ONNX_F32S(1)), 0, 11, 25, 43);
 }
 
 static void test_reshapes_an_empty_tensor(void **state) {
@@ -403,7 +423,7 @@ static void test_fails_cleanly_without_memory(void **state) {
     (void)state;
     onnx_save("model.onnx_data", external_data());
     const proto models[] = {varied_model(), external_model(), nested_functions(2, true),
-                            nested_branches(2)};
+                            nested_branches(2), embedding_and_head(6)};
     for (size_t i = 0; i < COUNT(models); i++)
         assert_true(fail_each_allocation(import_with, (void *)onnx_save("model.onnx", models[i])) >
                     0);
@@ -415,6 +435,7 @@ int main(void) {
         arena_test(test_takes_a_step_far_past_a_dynamic_axis),
         arena_test(test_broadcasts_a_dynamic_axis_whose_sample_is_one),
         arena_test(test_parts_axes_of_one_name_whose_samples_differ),
+        arena_test(test_refuses_a_window_that_ends_at_zero_in_a_loop),
         arena_test(test_keeps_a_bias_of_one_element_as_a_weight),
         arena_test(test_ties_an_embedding_to_its_stored_transpose),
         arena_test(test_reshapes_an_empty_tensor),
