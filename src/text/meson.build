@@ -31,17 +31,16 @@ text_sources = files(
 # libtgraph hides these helpers. They hold no state, so a second hidden copy does no harm.
 fs = import('fs')
 base_helpers = []
-foreach source : core_sources
+foreach source : sources_at['s'] + sources_at['2']
   if (fs.name(fs.parent(source)) in ['base', 'posix', 'windows'] and
       fs.stem(source) in ['file', 'json', 'memory', 'read', 'table', 'writer'])
     base_helpers += source
   endif
 endforeach
 
-libtgraph_text = library('tgraph-text', text_sources,
+libtgraph_text = library('tgraph-text', text_sources, base_helpers,
   c_args: export_args,
   link_args: export_link_args,
-  objects: core_objects.extract_objects(base_helpers),
   include_directories: private_include,
   dependencies: [core_dependencies, pcre2, utf8proc],
   link_with: libtgraph,
