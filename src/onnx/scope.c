@@ -251,10 +251,11 @@ void tgi_onnx_lower_graph(tgi_onnx_scope start, const tg_var *inputs, tg_var *ou
     if (start.depth > TGI_ONNX_MAX_NESTING)
         tg_fail(&trace->error, TG_ERROR_LIMIT, "functions and subgraphs nest more than %d deep",
                 TGI_ONNX_MAX_NESTING);
-    /* Even what is not lowered takes time. */
-    start.importer->lowered += ((int64_t)graph->node_count + graph->initializer_count +
-                                graph->input_count + graph->output_count) /
-                               16;
+    /* Even what is not lowered takes time, in a graph that can be repeated. */
+    if (start.depth)
+        start.importer->lowered += ((int64_t)graph->node_count + graph->initializer_count +
+                                    graph->input_count + graph->output_count) /
+                                   16;
     start.progress = tgi_trace_alloc(trace, (size_t)graph->node_count, 1);
     /* Calls point to it, and outlive it. */
     tgi_onnx_scope *scope = tgi_pool_copy(&trace->pool, &start, 1, sizeof start, &trace->error);
