@@ -161,6 +161,50 @@ static void bodies(void **state) {
     }
 }
 
+static const tg_op countdown;
+
+static tg_var counted_down(tg_var x, int64_t levels) {
+    tg_var y = {0};
+    tg_apply(x.trace, &countdown, &(tg_attr){.integer = levels}, &x, 1, &y, 1);
+    return y;
+}
+
+static void decompose(const tg_var *inputs, int count, const tg_attr *attrs, tg_var *outputs) {
+    (void)count;
+    outputs[0] =
+        attrs->integer > 1 ? counted_down(inputs[0], attrs->integer - 1) : tg_neg(inputs[0]);
+}
+
+static const tg_op countdown = {"countdown",
+                                &(const tg_attr_spec){"levels", TG_ATTR_INT},
+                                1,
+                                1,
+                                1,
+                                .infer = infer_like_input,
+                                .decompose = decompose};
+
+static tg_var in_branch_then_decomposed(nest *inner) {
+    return inner->depth ? in_branch(inner) : counted_down(inner->x, DEEPEST_BODY);
+}
+
+static void *use_decompositions(void *context) {
+    const tg_var x = tg_input(tg_trace_new(&err), "x", TG_F32, TG_SHAPE(1));
+    tg_output(x.trace, "y", descend(*(nest *)context, x));
+    tg_graph *graph = tg_trace_finish(x.trace, &err);
+    float y = 0;
+    compute(graph, NULL, FLOATS(3), &y, &err);
+    tg_graph_free(graph);
+    result = y;
+    return NULL;
+}
+
+static void decompositions_within_bodies(void **state) {
+    (void)state;
+    on_a_small_stack(use_decompositions, &(nest){in_branch_then_decomposed, DEEPEST_BODY + 1});
+    assert_ok(&err);
+    assert_true(result == -3);
+}
+
 static void *use_onnx(void *model) {
     use_graph(tg_onnx_import_memory(((proto *)model)->bytes, ((proto *)model)->size, NULL, &err));
     return NULL;
@@ -258,6 +302,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         workbench_test(trees),
         workbench_test(bodies),
+        workbench_test(decompositions_within_bodies),
         workbench_test(onnx_subgraphs_and_functions),
         workbench_test(expressions),
         workbench_test(json),
