@@ -17,8 +17,7 @@ compact_levels = {
   # The walk.
   'tree/node': '2', 'tree/part': '2', 'tree/visit': '2',
   # Reference kernels that run for want of tuned ones.
-  'ops/arithmetic': '2', 'ops/index': '2', 'ops/random': '2', 'ops/reduce': '2',
-  'ops/sort': '2',
+  'ops/index': '2', 'ops/random': '2', 'ops/reduce': '2', 'ops/sort': '2',
 }
 level_options = {'s': [], '2': [], 'vectorized': []}
 level_args = level_options
@@ -43,9 +42,9 @@ if is_compact and not is_windows
     '-fno-asynchronous-unwind-tables', '-fno-unwind-tables', '-fno-semantic-interposition',
     '-ffunction-sections', '-fdata-sections', '-malign-data=abi')
   core_link_args = cc.get_supported_link_arguments('-Wl,--gc-sections', '-Wl,-Bsymbolic-functions')
-  # At Meson's -O1, this linker makes the hash table of symbols much larger.
+  # A smaller hash table of symbols than at Meson's -O1, and less padding between data.
   if cc.get_linker_id() == 'ld.bfd'
-    core_link_args += '-Wl,-O0'
+    core_link_args += ['-Wl,-O0', '-Wl,--sort-section=alignment']
   endif
   # A linker may take this although the C library cannot load the result.
   if cc.compiles('''#include <features.h>
