@@ -199,8 +199,10 @@ static tg_graph *import(const tgi_onnx_model *model, const tg_onnx_options *opti
 }
 
 static tg_arena *begin(const tg_onnx_options *options, tg_error *err) {
-    if (options->sample_count < 0 || (options->sample_count && !options->samples))
+    if (options->sample_count < 0 || (options->sample_count && !options->samples)) {
         tg_fail(err, TG_ERROR_ARGUMENT, "the list of samples is missing");
+        return NULL;
+    }
     for (int i = 0; !err->code && i < options->sample_count; i++)
         if (!tgi_require(options->samples[i].input, "a sample", "its input", err) ||
             !tgi_view_check(&options->samples[i].values, err))
