@@ -338,6 +338,10 @@ static void blind_rows_keep_their_meaning(void **state) {
                                        : tg_add(product(in), hiding(shown, score));
         assert_attention(mix(in, masked, guards), operands[kind][guards && isinf(score)]);
     }
+    /* The scale makes this score infinite. */
+    const heads in = heads_of(TG_F32, HEADS);
+    assert_attention(mix(in, times(tg_add(product(in), hiding(in.padding, -FLT_MAX)), 2), true),
+                     "m");
 }
 
 static void other_changes_become_a_bias(void **state) {

@@ -258,6 +258,8 @@ static bool express_as_mask(const tgi_matcher *in, const tgi_scores *scores,
         return false;
     const bool shows = found.values[true] == 0;
     double score = found.values[!shows] * change->scale;
+    if (scores->dtype != TG_F64 && score < -FLT_MAX)
+        score = -INFINITY;
     if (found.values[shows] != 0 || !(score <= HIDING))
         return false;
     sight seen = {.scores = scores};
