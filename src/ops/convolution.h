@@ -28,6 +28,9 @@ enum {
     TGI_WINDOW_ATTR_COUNT
 };
 
+/* In a shorter line, or one with a stride, a place is touched only by what its own window meets. */
+enum { TGI_SHORTEST_TILED_LINE = 8 };
+
 extern const tg_attr_spec tgi_convolution_attrs[TGI_WINDOW_ATTR_COUNT];
 
 /* x and the weight give y. */

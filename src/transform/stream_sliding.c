@@ -196,7 +196,8 @@ void tgi_stream_window(tgi_streamer *self) {
         if (!y)
             return;
         /* In Winograd's tiles, junk would spoil the results beside it. */
-        if (tgi_dim_is(taps[!side], 1)) {
+        if (tgi_dim_is(taps[!side], 1) &&
+            (pools || stride > 1 || !reach || tgi_span_of(y).width < TGI_SHORTEST_TILED_LINE)) {
             pads_end = may_overhang(x, y->length, stride, reach - padding);
             pads_start = padding > 0;
         }

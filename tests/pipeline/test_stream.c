@@ -76,6 +76,17 @@ static void images_stream_along_either_side(void **state) {
     }
 }
 
+static void junk_stays_out_of_the_tiles_of_a_line(void **state) {
+    (void)state;
+    for (int64_t taps = 3; taps <= 5; taps++) {
+        tg_var x = tg_log(tg_abs(tg_input(trace, "x", TG_F32, TG_SHAPE(1, 128, time_of(trace)))));
+        x = tg_convolve(tg_mul(x, tg_number(0.02)),
+                        tg_param(trace, random_tensor(TG_VIEW(NULL, TG_F32, 128, 128, taps))),
+                        NULL);
+        assert_true(streams_as_whole(pair_of(giving(x), 24), 1, 31));
+    }
+}
+
 static void checkpointed(tg_trace *t, void *model, const tg_var *inputs, tg_var *outputs) {
     (void)t;
     outputs[0] = tg_gelu(tg_linear(tg_layer_norm(inputs[0], model, "norm", 1e-5), model, "linear"));
@@ -358,6 +369,7 @@ int main(void) {
         workbench_test(delays_are_the_least_possible),
         workbench_test(spectra_stream_with_their_reflected_ends),
         workbench_test(images_stream_along_either_side),
+        workbench_test(junk_stays_out_of_the_tiles_of_a_line),
         workbench_test(layers_stream_and_their_weights_can_be_replaced),
         workbench_test(what_needs_the_whole_sequence_is_named),
         workbench_test(bad_arguments_are_refused),

@@ -35,19 +35,33 @@ typedef struct arranging {
     float *filters;
 } arranging;
 
+/* A row of the table goes on as a geometric series, but for infinity's. */
+static float line_factor(int point, int tap, int64_t taps) {
+    if (point == TGI_LINE_POINTS - 1)
+        return tap == taps - 1 ? 1 : 0;
+    const float *row = taps_to_points[4 + point];
+    float factor = row[0];
+    for (; tap > 0; tap--)
+        factor *= row[1] / row[0];
+    return factor;
+}
+
 /* All the lines of a tap count as one long line. */
 static void transform_taps(const tgi_sweep *sweep, const float *taps, float *points) {
     const int side = sweep->tile + 2;
+    const int64_t count = tgi_tap_count(sweep);
     const float(*along)[3] = taps_to_points + (sweep->tile == 2 ? 0 : 4);
     float factors[TGI_MAX_WINOGRAD_POINTS][WINOGRAD_TAPS];
-    for (int point = 0; point < side * side; point++)
-        for (int tap = 0; tap < WINOGRAD_TAPS; tap++)
-            factors[point][tap] = along[point / side][tap / 3] * along[point % side][tap % 3];
+    for (int point = 0; point < tgi_point_count(sweep); point++)
+        for (int tap = 0; tap < count; tap++)
+            factors[point][tap] = tgi_is_line(sweep)
+                                      ? line_factor(point, tap, count)
+                                      : along[point / side][tap / 3] * along[point % side][tap % 3];
     tgi_sweep_multiply(sweep, (tgi_gemm_block){.x = (const char *)factors,
                                                .x_stride = sizeof *factors,
                                                .x_step = sizeof(float),
                                                .rows = tgi_point_count(sweep),
-                                               .depth = WINOGRAD_TAPS,
+                                               .depth = count,
                                                .weights = (const char *)taps,
                                                .panels = sweep->inputs,
                                                .panel_stride = TGI_LINE,

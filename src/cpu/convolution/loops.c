@@ -86,6 +86,40 @@ static void from_points(int m, const float *points, int64_t point_stride, int64_
     }
 }
 
+static void line_to_points(const float *const *pixels, int64_t channels, float *points,
+                           int64_t point_stride) {
+    for (int64_t next = 0; next < channels; next += VEC_LANES) {
+        const int64_t channel = tgi_min(next, channels - VEC_LANES);
+        vec line[TGI_LINE_POINTS];
+        VEC_UNROLL
+        for (int i = 0; i < TGI_LINE_POINTS; i++)
+            line[i] = vec_load(pixels[i] + channel);
+        spread(4, line, points + channel, point_stride);
+    }
+}
+
+/* Place i weighs each point by its i-th power. Infinity counts only for the last. */
+static void line_from_points(int m, const float *points, int64_t point_stride, int64_t channels,
+                             float *pixels, int64_t stride) {
+    for (int64_t channel = 0; channel < channels; channel += VEC_LANES) {
+        vec sums[TGI_LINE_POINTS];
+        VEC_UNROLL
+        for (int i = 0; i < TGI_LINE_POINTS; i++)
+            sums[i] = vec_load(points + i * point_stride + channel);
+        float *to = pixels + channel;
+        vec place = sums[0] + (sums[1] + sums[2]) + (sums[3] + sums[4]);
+        KEEP_LOOP
+        for (int i = 1; i < m; i++, to += stride) {
+            vec_store(to, place);
+            sums[2] = -sums[2];
+            sums[3] *= 2;
+            sums[4] *= -2;
+            place = (sums[1] + sums[2]) + (sums[3] + sums[4]);
+        }
+        vec_store(to, place + sums[5]);
+    }
+}
+
 /* Where a part of a vector takes more than a mask, code size matters more than a call. */
 #if VEC_LANES >= 8
 enum { SLIDING_PLACES = 4 };
@@ -268,5 +302,5 @@ static void slide_small(const tgi_small_slide *given) {
 #define slide_small NULL
 #endif
 
-const tgi_window_loops TGI_TIERED(tgi_window_loops) = {to_points, from_points, slide, finish,
-                                                       slide_small};
+const tgi_window_loops TGI_TIERED(tgi_window_loops) = {
+    to_points, from_points, line_to_points, line_from_points, slide, finish, slide_small};

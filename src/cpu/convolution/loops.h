@@ -6,8 +6,11 @@
 
 #include <math.h>
 
-/* Winograd's F(m x m, 3 x 3), for m of 2 or 4, makes a tile of m x m from (m + 2)^2 products. */
-enum { TGI_MAX_WINOGRAD_POINTS = 36, TGI_LEAST_WINOGRAD_CHANNELS = 16 };
+/*
+ * Winograd's F(m x m, 3 x 3), for m of 2 or 4, makes a tile of m x m from (m + 2)^2 products. Along
+ * a line, F(m, 7 - m) makes m places from 6 products, at the points of the larger tile.
+ */
+enum { TGI_LINE_POINTS = 6, TGI_MAX_WINOGRAD_POINTS = 36, TGI_LEAST_WINOGRAD_CHANNELS = 16 };
 
 /*
  * The epilogues that networks mostly have, in one pass: y = sum + bias + residual, and then
@@ -52,6 +55,11 @@ typedef struct tgi_window_loops {
     /* From points to the tile's pixels. `channels` are whole panels, and also a pixel's stride. */
     void (*from_points)(int m, const float *points, int64_t point_stride, int64_t channels,
                         float *pixels, int64_t row_stride);
+    /* Likewise along a line, whose places are `stride` apart. */
+    void (*line_to_points)(const float *const *pixels, int64_t channels, float *points,
+                           int64_t point_stride);
+    void (*line_from_points)(int m, const float *points, int64_t point_stride, int64_t channels,
+                             float *pixels, int64_t stride);
     /* Writes y: each channel's sum of products, or its maximum. */
     void (*slide)(const tgi_slide *slide);
     /* Tiles have a step of 1, and `residual` may have no data. */

@@ -160,6 +160,10 @@ static job describe(const tgi_sweep *sweep) {
         self.is_pointwise &=
             axis->taps == 1 && axis->stride == 1 && !axis->padding && axis->places == axis->length;
     }
+    if (sweep->tile && tgi_is_line(sweep)) {
+        self.grid[0] = sweep->axes[0].places;
+        self.grid[1] = tgi_line_tiles(sweep->axes[1].places, sweep->tile, sweep->axes[1].dilation);
+    }
     self.rows = sweep->batch * self.grid[0] * self.grid[1];
     self.depth = sweep->inputs * (sweep->tile ? 1 : tgi_tap_count(sweep));
     self.row_stride = padded(self.depth);
@@ -184,6 +188,12 @@ size_t tgi_patches_workspace_size(const tgi_sweep *sweep) {
            (size_t)(spare_floats(sweep) * 4 + block + self.points * 4 * TGI_ALIGNMENT);
 }
 
+/* The first place of a tile of a line. */
+static int64_t line_start(const tgi_sweep *sweep, int64_t tile) {
+    const int64_t phase = tile % sweep->axes[1].dilation;
+    return (tile - phase) * sweep->tile + phase;
+}
+
 static void gather_tiles(const job *self, const tgi_sweep *group, int64_t first, int64_t count,
                          float *zeros, float *to, int64_t point_stride) {
     const int m = group->tile;
@@ -191,6 +201,16 @@ static void gather_tiles(const job *self, const tgi_sweep *group, int64_t first,
     cursor at = cursor_at(first, self->grid[0], self->grid[1]);
     for (int64_t tile = 0; tile < count; tile++, advance(&at, self->grid[0], self->grid[1])) {
         const float *pixels[TGI_MAX_WINOGRAD_POINTS], **next = pixels;
+        if (tgi_is_line(group)) {
+            const tgi_sweep_axis *down = &group->axes[0], *across = &group->axes[1];
+            const int64_t left = line_start(group, at.column) - across->padding;
+            for (int i = 0; i < TGI_LINE_POINTS; i++)
+                pixels[i] = pixel_at(group, at.image, at.row * down->stride - down->padding,
+                                     left + i * across->dilation, zeros);
+            group->loops->line_to_points(pixels, group->inputs, to + tile * self->row_stride,
+                                         point_stride);
+            continue;
+        }
         for (int row = 0; row < m + 2; row++)
             for (int column = 0; column < m + 2; column++)
                 *next++ = pixel_at(group, at.image, at.row * m + row - group->axes[0].padding,
@@ -227,6 +247,21 @@ static void finish_tiles(const job *self, const strip *done, float *pixels) {
     }
 }
 
+static void finish_lines(const job *self, const strip *done, float *pixels) {
+    const tgi_sweep *sweep = self->sweep;
+    const int64_t width = sweep->axes[1].places, dilation = sweep->axes[1].dilation;
+    const int64_t run = dilation > 1 ? 1 : sweep->tile;
+    for (int64_t tile = 0; tile < done->rows; tile++) {
+        const int64_t line = (done->first + tile) / self->grid[1];
+        int64_t place = line_start(sweep, (done->first + tile) % self->grid[1]);
+        sweep->loops->line_from_points(sweep->tile, done->sums + tile * STRIP, done->point_stride,
+                                       tgi_round_up(done->channels, TGI_PANEL), pixels, STRIP);
+        for (int64_t i = 0; i < sweep->tile && place < width; i += run, place += run * dilation)
+            tgi_sweep_finish(sweep, (tgi_tile){pixels + i * STRIP, STRIP, 1}, line * width + place,
+                             tgi_min(run, width - place), done->channel, done->channels);
+    }
+}
+
 static void expect_views(const tgi_sweep *sweep, const strip *at, tgi_gemm_block *block) {
     for (int i = 0; sweep->is_flat && !sweep->tile && i < sweep->formula->input_count; i++) {
         const tg_view *view = sweep->views[i];
@@ -255,7 +290,7 @@ static const float *patches_in_place(const job *self, const strip *at) {
     const int64_t row = start.row * down->stride - down->padding;
     const int64_t left = start.column * across->stride - across->padding;
     const int64_t reach = (at->rows - 1) * across->stride + (across->taps - 1) * across->dilation;
-    return down->taps == 1 && across->taps && sweep->inputs >= TGI_PANEL &&
+    return !sweep->tile && down->taps == 1 && across->taps && sweep->inputs >= TGI_PANEL &&
                    start.column + at->rows <= across->places && left + reach < across->length
                ? pixel_at(sweep, start.image, row, left, NULL)
                : NULL;
@@ -318,7 +353,7 @@ static void multiply_strip(void *context, int64_t task, int worker) {
         product.upcoming_count = 0;
     }
     if (sweep->tile)
-        finish_tiles(self, &at, spare);
+        (tgi_is_line(sweep) ? finish_lines : finish_tiles)(self, &at, spare);
     else
         tgi_sweep_finish(sweep, (tgi_tile){at.sums, STRIP, 1}, at.first, at.rows, at.channel,
                          at.channels);

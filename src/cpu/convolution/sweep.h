@@ -53,8 +53,20 @@ static inline int64_t tgi_tap_count(const tgi_sweep *sweep) {
     return sweep->axes[0].taps * sweep->axes[1].taps;
 }
 
+/* Whether Winograd's tiles, if there are any, lie along the width alone. */
+static inline bool tgi_is_line(const tgi_sweep *sweep) {
+    return sweep->axes[0].taps == 1;
+}
+
 static inline int64_t tgi_point_count(const tgi_sweep *sweep) {
-    return sweep->tile ? (int64_t)(sweep->tile + 2) * (sweep->tile + 2) : 1;
+    if (!sweep->tile)
+        return 1;
+    return tgi_is_line(sweep) ? TGI_LINE_POINTS : (int64_t)(sweep->tile + 2) * (sweep->tile + 2);
+}
+
+/* The tiles of a dilated line interleave: `dilation` of them make a run of adjacent places. */
+static inline int64_t tgi_line_tiles(int64_t places, int64_t m, int64_t dilation) {
+    return tgi_ceil_div(places, m * dilation) * dilation;
 }
 
 /* In floats. */

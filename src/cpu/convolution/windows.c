@@ -11,6 +11,8 @@ enum {
     /* If the image's size is unknown, layers that are wider than this are taken to get small ones.
      */
     WIDE_LAYER = 256 * 256,
+    LEAST_LINE_CHANNELS = 64,
+    LEAST_LINE_TILES = 4,
 };
 
 void tgi_sweep_share(const tgi_sweep *sweep, double products, int64_t count, tgi_task *task,
@@ -201,8 +203,22 @@ typedef struct prepared {
     held_filters *held; /* NULL to arrange the weight in each run */
 } prepared;
 
+/* A line's tiles must save a quarter of the products. */
+static int choose_line_tile(const tgi_sweep *sweep, tg_dim length) {
+    const tgi_sweep_axis *across = &sweep->axes[1];
+    if (across->taps < 3 || across->taps > 5 || across->stride > 1 || sweep->is_transposed ||
+        length.form || length.value < TGI_SHORTEST_TILED_LINE ||
+        tgi_min(sweep->inputs, sweep->outputs) < LEAST_LINE_CHANNELS)
+        return 0;
+    const int64_t m = TGI_LINE_POINTS + 1 - across->taps;
+    const int64_t tiles = tgi_line_tiles(length.value, m, tgi_min(across->dilation, length.value));
+    return tiles >= LEAST_LINE_TILES && tiles * 8 <= length.value * across->taps ? (int)m : 0;
+}
+
 /* It looks only at what is known of one image, so that the batch changes no bit. */
 static int choose_tile(const tgi_sweep *sweep, const tg_dim *size) {
+    if (tgi_is_line(sweep))
+        return choose_line_tile(sweep, size[1]);
     for (int i = 0; i < 2; i++)
         if (sweep->axes[i].taps != 3 || sweep->axes[i].stride != 1 || sweep->axes[i].dilation != 1)
             return 0;
@@ -234,7 +250,9 @@ static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error
     if (preparation->precision != TG_PRECISION_EXACT)
         state->tile = sweep->tile = choose_tile(sweep, step->results[0]->shape.dims + 1);
     if (sweep->tile)
-        step->kernel_name = sweep->tile == 2 ? "winograd 2x2" : "winograd 4x4";
+        step->kernel_name = tgi_is_line(sweep) ? "winograd line"
+                            : sweep->tile == 2 ? "winograd 2x2"
+                                               : "winograd 4x4";
     else
         step->kernel_name = sweep->is_depthwise ? "depthwise" : "gemm on patches";
     if (!job.weight)
