@@ -40,10 +40,7 @@ void tgi_sweep_multiply(const tgi_sweep *sweep, tgi_gemm_block block) {
     const int64_t depth = tgi_ceil_div(block.depth, block.depth / (method->depth + 1) + 1);
     block.format.dtype = TG_F32;
     block.ahead_stride = block.panel_stride;
-    /* A phase of a transposed convolution may have no taps, and a tile takes no empty block. */
-    for (int64_t row = 0; !end && row < block.rows; row++)
-        memset(block.sums + row * block.sums_stride, 0, (size_t)block.panels * TGI_LINE);
-    for (int64_t panel = 0; block.depth && panel < block.panels; panel += method->panels) {
+    for (int64_t panel = 0; panel < block.panels; panel += method->panels) {
         tgi_gemm_block part = block;
         part.panels = tgi_min(method->panels, block.panels - panel);
         part.sums += panel * TGI_PANEL;
