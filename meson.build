@@ -32,6 +32,8 @@ if is_windows
   # The standard's printf, and the calls of Windows 10 from version 1607 on.
   add_project_arguments('-D__USE_MINGW_ANSI_STDIO=1', '-DWIN32_LEAN_AND_MEAN',
     '-D_WIN32_WINNT=0x0A00', '-DNTDDI_VERSION=0x0A000002', language: 'c')
+  # Or the DLLs would need one of gcc's beside them.
+  add_project_link_arguments(cc.get_supported_link_arguments('-static-libgcc'), language: 'c')
   if get_option('default_library') == 'shared'
     export_args = ['-DTGI_EXPORT']
     import_args = ['-DTG_SHARED']

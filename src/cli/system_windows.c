@@ -148,7 +148,7 @@ bool names_a_device(const char *name) {
                                           "conin$", "conout$", "com", "lpt"};
     enum { FIRST_NUMBERED = 6 };
     for (size_t i = 0; i < COUNT(devices); i++) {
-        if (_strnicmp(name, devices[i], strlen(devices[i])))
+        if (_strnicmp(name, devices[i], strlen(devices[i])) != 0)
             continue;
         const char *rest = name + strlen(devices[i]);
         /* The superscripts of Latin-1 count as digits. */

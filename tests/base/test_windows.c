@@ -47,7 +47,8 @@ static void paths_take_both_slashes_and_drives(void **state) {
     assert_holds("file", "y");
     const char *whole = tgi_absolute_path(&pool, "", "file", &err);
     assert_string_equal(whole, scratch_path("sub/file"));
-    assert_string_equal(tgi_absolute_path(&pool, "", whole + 2, &err), whole);
+    const char *from_root = tgi_pool_format(&pool, &err, "\\%s", whole + 3);
+    assert_string_equal(tgi_absolute_path(&pool, "", from_root, &err), whole);
     const char *on_drive = tgi_pool_format(&pool, &err, "%.2sother", whole);
     assert_string_equal(tgi_absolute_path(&pool, on_drive, "file", &err), whole);
     tgi_pool_clear(&pool);

@@ -21,6 +21,7 @@ void skip_without_posix(void **state);
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <utime.h>
 
 FILE *windows_fopen(const char *path, const char *mode);
 int windows_access(const char *path, int mode);
@@ -28,6 +29,7 @@ int windows_chdir(const char *path);
 int windows_mkdir(const char *path);
 int windows_remove(const char *path);
 int windows_truncate(const char *path, long long size);
+int windows_utime(const char *path, const struct utimbuf *times);
 /* Skips the rest of the test: to make a link takes a privilege, and Wine makes none. */
 int symlink(const char *target, const char *path);
 char *strsep(char **rest, const char *separators);
@@ -39,6 +41,7 @@ char *strsep(char **rest, const char *separators);
 #define mkdir(path, mode) windows_mkdir(path)
 #define remove(path) windows_remove(path)
 #define unlink(path) windows_remove(path)
+#define utime(path, ...) windows_utime(path, __VA_ARGS__)
 #define truncate(path, size) windows_truncate(path, size)
 #endif
 

@@ -105,6 +105,10 @@ int windows_truncate(const char *path, long long size) {
     return result;
 }
 
+int windows_utime(const char *path, const struct utimbuf *times) {
+    return _wutime(widened(path), &(struct _utimbuf){times->actime, times->modtime});
+}
+
 char *strsep(char **rest, const char *separators) {
     char *start = *rest;
     *rest = start ? strpbrk(start, separators) : NULL;

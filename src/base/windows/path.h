@@ -46,14 +46,45 @@ static inline bool tgi_wide_path(const char *path, wchar_t wide[TGI_WIDE_SIZE]) 
     return true;
 }
 
+/*
+ * Where an open file cannot be replaced in one step, its name is missing for a moment. So the
+ * session's programs hold this lock to rename, and to look again for a file that seems absent.
+ * One that hangs delays the others by only two seconds.
+ */
+static inline HANDLE tgi_lock_names(void) {
+    HANDLE lock = CreateMutexW(NULL, FALSE, L"Local\\tgraph-renaming");
+    if (lock)
+        WaitForSingleObject(lock, 2000);
+    return lock;
+}
+
+static inline void tgi_unlock_names(HANDLE lock) {
+    const DWORD cause = GetLastError();
+    if (lock) {
+        ReleaseMutex(lock);
+        CloseHandle(lock);
+    }
+    SetLastError(cause);
+}
+
+static inline HANDLE tgi_open_wide(const wchar_t *path, DWORD access, DWORD flags) {
+    HANDLE file = CreateFileW(path, access, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
+                              NULL, OPEN_EXISTING, flags | FILE_FLAG_BACKUP_SEMANTICS, NULL);
+    return file == INVALID_HANDLE_VALUE ? NULL : file; // NOLINT(performance-no-int-to-ptr)
+}
+
 /* Opens a file or a folder, and leaves others free to do anything with it. NULL on failure. */
 static inline HANDLE tgi_open_shared(const char *path, DWORD access, DWORD flags) {
     wchar_t wide[TGI_WIDE_SIZE];
     if (!tgi_wide_path(path, wide))
         return NULL;
-    HANDLE file = CreateFileW(wide, access, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
-                              NULL, OPEN_EXISTING, flags | FILE_FLAG_BACKUP_SEMANTICS, NULL);
-    return file == INVALID_HANDLE_VALUE ? NULL : file; // NOLINT(performance-no-int-to-ptr)
+    HANDLE file = tgi_open_wide(wide, access, flags);
+    if (file || GetLastError() != ERROR_FILE_NOT_FOUND)
+        return file;
+    HANDLE lock = tgi_lock_names();
+    file = tgi_open_wide(wide, access, flags);
+    tgi_unlock_names(lock);
+    return file;
 }
 
 #endif

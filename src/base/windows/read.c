@@ -115,7 +115,8 @@ char *tgi_absolute_path(tgi_pool *pool, const char *file, const char *path, tg_e
     /* "a", "/a" and "C:a" each start from something current. "C:/a" and "//host/a" do not. */
     const size_t root = tgi_root_length(joined);
     if (!root || !strspn(joined + root, TGI_SEPARATORS)) {
-        const char start[] = {root ? joined[0] : '.', root == 2 ? ':' : '\0', '\0'};
+        char start[3] = ".";
+        memcpy(start, joined, root);
         wchar_t wide[TGI_WIDE_SIZE];
         char current[TGI_MAX_PATH] = "";
         if (!tgi_full_path(start, wide) || !tgi_narrow(wide, current, sizeof current))

@@ -141,11 +141,13 @@ static bool may_be_open(void) {
 /* Virus scanners and indexers hold a file for a moment, so it tries for 0.6 s. */
 bool tgi_os_rename(const char *from, const char *to) {
     for (int tries = 1;; tries++) {
-        if (move(from, to) ||
-            (may_be_open() && (move_as_posix_does(from, to) || move_after_old_file(from, to))))
-            return true;
-        if (!may_be_open() || tries == MOST_TRIES)
-            return false;
+        HANDLE lock = tgi_lock_names();
+        const bool moved =
+            move(from, to) ||
+            (may_be_open() && (move_as_posix_does(from, to) || move_after_old_file(from, to)));
+        tgi_unlock_names(lock);
+        if (moved || !may_be_open() || tries == MOST_TRIES)
+            return moved;
         Sleep(10U << tries);
     }
 }
