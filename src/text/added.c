@@ -27,7 +27,7 @@ static int32_t assign_id(tgi_loader *loader, tg_text content) {
     const int32_t known = tgi_find_token(vocabulary, content);
     if (known >= 0)
         return known;
-    const int32_t id = (int32_t)vocabulary->ids.count;
+    const int32_t id = (int32_t)vocabulary->used;
     if (!tgi_add_token(loader, content, id))
         return -1;
     vocabulary->tokens.items[id].added_only = true;
@@ -35,7 +35,8 @@ static int32_t assign_id(tgi_loader *loader, tg_text content) {
 }
 
 static tg_text keep_normalized(tgi_loader *loader, tg_text text) {
-    tgi_encoder encoder = {loader->tokenizer, loader->allocator, .err = loader->err};
+    tgi_encoder encoder = {loader->tokenizer, loader->allocator, .is_loading = true,
+                           .err = loader->err};
     text = tgi_normalize(&encoder, &text) ? tgi_keep_text(loader->arena, text, loader->err)
                                           : (tg_text){0};
     tgi_encoder_free(&encoder);

@@ -15,7 +15,7 @@ enum {
 };
 
 /* Replacements could feed each other without end. No real text comes near this. */
-enum { MOST_GROWTH = 64, SPARE_GROWTH = 4096 };
+enum { MOST_GROWTH = 64, SPARE_GROWTH = 4096, MOST_TOKEN_GROWTH = 16 };
 
 /* In the order in which they apply. */
 typedef struct rules {
@@ -187,8 +187,9 @@ static bool apply_rules(tgi_encoder *encoder, const void *settings, tg_text text
 bool tgi_write_normalized(tgi_encoder *encoder, tgi_bytes *out, tg_text text) {
     if (out->count + text.length > encoder->normalized_limit)
         return tg_fail(encoder->err, TG_ERROR_LIMIT,
-                       "the tokenizer's normalizer makes the text more than %d times as long",
-                       MOST_GROWTH);
+                       "the tokenizer's normalizer makes the text more than %d times as long%s",
+                       encoder->is_loading ? MOST_TOKEN_GROWTH : MOST_GROWTH,
+                       encoder->is_loading ? ", or too long for a token" : "");
     if (!text.length)
         return true;
     if (!TGI_RESERVE(&encoder->allocator, out, out->count + text.length, encoder->err))
@@ -204,6 +205,9 @@ bool tgi_normalize(tgi_encoder *encoder, tg_text *text) {
     encoder->normalized_limit = text->length < SIZE_MAX / MOST_GROWTH / 2
                                     ? MOST_GROWTH * text->length + SPARE_GROWTH
                                     : SIZE_MAX / 2;
+    if (encoder->is_loading)
+        encoder->normalized_limit = (size_t)tgi_min(MOST_TOKEN_GROWTH * ((int64_t)text->length + 1),
+                                                    2 * (int64_t)TGI_LONGEST_TOKEN);
     for (size_t i = 0; i < encoder->tokenizer->normalizer_count && text->length; i++) {
         const tgi_normalizer *normalizer = &encoder->tokenizer->normalizers[i];
         tgi_bytes *out = &encoder->normalized[i % 2];

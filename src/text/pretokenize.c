@@ -106,7 +106,7 @@ static tg_text searchable(tgi_encoder *encoder, tgi_bytes *room, tg_text text) {
 bool tgi_each_match(tgi_encoder *encoder, const tgi_regex *regex, tg_text text, tgi_bytes *copy,
                     bool (*take)(void *context, tgi_span match), void *context) {
     if (!encoder->matcher)
-        encoder->matcher = tgi_matcher_new(&encoder->allocator, encoder->err);
+        encoder->matcher = tgi_matcher_new(&encoder->allocator, encoder->is_loading, encoder->err);
     const tg_text subject = searchable(encoder, copy, text);
     tgi_span match;
     for (size_t from = 0, done = SIZE_MAX;

@@ -14,7 +14,7 @@
 #define DIGITS "0123456789"
 
 /* A sound pattern backtracks over a long run a few times. An exponential one hits this budget. */
-enum { BASE_STEPS = 10000000, STEPS_PER_BYTE = 16 };
+enum { BASE_STEPS = 10000000, STEPS_PER_BYTE = 16, LOADING_STEPS = 1000 };
 
 typedef struct memory {
     tg_allocator allocator;
@@ -224,7 +224,7 @@ const tgi_regex *tgi_regex_new(tgi_loader *loader, const char *pattern, bool lit
     return err->code ? NULL : regex;
 }
 
-tgi_matcher *tgi_matcher_new(const tg_allocator *allocator, tg_error *err) {
+tgi_matcher *tgi_matcher_new(const tg_allocator *allocator, bool is_loading, tg_error *err) {
     tgi_matcher *matcher = tgi_alloc(allocator, 1, sizeof *matcher, err);
     if (!matcher)
         return NULL;
@@ -238,6 +238,10 @@ tgi_matcher *tgi_matcher_new(const tg_allocator *allocator, tg_error *err) {
         fail_memory(err);
         tgi_matcher_free(matcher);
         return NULL;
+    }
+    if (is_loading) {
+        pcre2_set_match_limit(matcher->context, LOADING_STEPS);
+        matcher->budgeted_length = SIZE_MAX;
     }
     matcher->offsets = pcre2_get_ovector_pointer(matcher->data);
     return matcher;

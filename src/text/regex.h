@@ -16,7 +16,8 @@ typedef struct tgi_span {
 /* Syntax that would mean something else to PCRE2 is translated or refused. */
 const tgi_regex *tgi_regex_new(tgi_loader *loader, const char *pattern, bool literal);
 
-tgi_matcher *tgi_matcher_new(const tg_allocator *allocator, tg_error *err);
+/* One that `is_loading` allows little backtracking. */
+tgi_matcher *tgi_matcher_new(const tg_allocator *allocator, bool is_loading, tg_error *err);
 void tgi_matcher_free(tgi_matcher *matcher);
 
 /* The first match at or after `from` in valid UTF-8. False if there is none, or on an error. */

@@ -21,6 +21,7 @@ typedef struct tgi_encoder {
     const tg_tokenizer *tokenizer;
     tg_allocator allocator;
     bool parse_special;
+    bool is_loading; /* it normalizes one of many added tokens, so its limits are tight */
     tg_error *err;
     tgi_ids ids;
     const char *start; /* where the input's first byte now lies; NULL once it is gone or past */

@@ -9,6 +9,16 @@ static uint64_t hash_of(tg_text spelling) {
     return tgi_hash_bytes(0, spelling.bytes, spelling.length);
 }
 
+static tgi_token *find_first(const tgi_vocabulary *vocabulary, tg_text spelling, uint64_t hash) {
+    for (size_t probe = 0, id = 0; tgi_table_next(&vocabulary->ids, hash, &probe, &id);) {
+        tgi_token *token = &vocabulary->tokens.items[id];
+        if (token->length == spelling.length &&
+            !memcmp(token->spelling, spelling.bytes, spelling.length))
+            return token;
+    }
+    return NULL;
+}
+
 bool tgi_add_token(tgi_loader *loader, tg_text spelling, int64_t id) {
     tgi_vocabulary *vocabulary = &loader->tokenizer->vocabulary;
     if (id < 0 || id >= TGI_MOST_TOKENS)
@@ -26,12 +36,19 @@ bool tgi_add_token(tgi_loader *loader, tg_text spelling, int64_t id) {
     while (vocabulary->tokens.count <= (size_t)id)
         if (!TGI_PUSH(&loader->allocator, &vocabulary->tokens, (tgi_token){0}, loader->err))
             return false;
-    vocabulary->tokens.items[id] = (tgi_token){
-        .spelling = spelling.bytes, .length = (uint32_t)spelling.length, .decoded = spelling.bytes};
+    vocabulary->tokens.items[id] = (tgi_token){.spelling = spelling.bytes,
+                                               .last = (int32_t)id,
+                                               .length = (uint16_t)spelling.length,
+                                               .decoded = spelling.bytes};
     if (spelling.length > vocabulary->longest)
         vocabulary->longest = spelling.length;
-    return tgi_table_add(&vocabulary->ids, &loader->allocator, hash_of(spelling), (size_t)id,
-                         loader->err);
+    vocabulary->used++;
+    const uint64_t hash = hash_of(spelling);
+    tgi_token *first = find_first(vocabulary, spelling, hash);
+    if (first)
+        first->last = (int32_t)id;
+    return first ||
+           tgi_table_add(&vocabulary->ids, &loader->allocator, hash, (size_t)id, loader->err);
 }
 
 bool tgi_reserve_tokens(tgi_loader *loader, size_t count) {
@@ -78,15 +95,8 @@ void tgi_vocabulary_free(tgi_vocabulary *vocabulary, const tg_allocator *allocat
 int32_t tgi_find_token(const tgi_vocabulary *vocabulary, tg_text spelling) {
     if (spelling.length > vocabulary->longest)
         return -1;
-    const uint64_t hash = hash_of(spelling);
-    int32_t last = -1;
-    for (size_t probe = 0, id = 0; tgi_table_next(&vocabulary->ids, hash, &probe, &id);) {
-        const tgi_token *token = &vocabulary->tokens.items[id];
-        if ((int32_t)id > last && token->length == spelling.length &&
-            !memcmp(token->spelling, spelling.bytes, spelling.length))
-            last = (int32_t)id;
-    }
-    return last;
+    const tgi_token *first = find_first(vocabulary, spelling, hash_of(spelling));
+    return first ? first->last : -1;
 }
 
 int32_t tgi_find_model_token(const tgi_vocabulary *vocabulary, tg_text spelling) {

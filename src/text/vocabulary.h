@@ -10,7 +10,8 @@ enum { TGI_MOST_TOKENS = 1 << 21, TGI_LONGEST_TOKEN = 4096 };
 
 typedef struct tgi_token {
     const char *spelling; /* NULL for an id that is not used */
-    uint32_t length;
+    int32_t last;         /* in the first token of a spelling: the last that has it */
+    uint16_t length;
     bool added_only; /* the model does not know it */
     bool special;
     const char *decoded; /* what the decoder is given: an added token may have been normalized */
@@ -18,7 +19,8 @@ typedef struct tgi_token {
 
 typedef struct tgi_vocabulary {
     TGI_ARRAY(tgi_token) tokens;
-    tgi_table ids;
+    tgi_table ids;  /* the first of each spelling, since equal keys would make it slow */
+    size_t used;    /* ids that have a token */
     size_t longest; /* no token has more bytes, spelled or decoded */
 } tgi_vocabulary;
 

@@ -2,6 +2,7 @@
 #include "fixture.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 
 #define QWEN2_PATTERN                                                                              \
@@ -52,6 +53,37 @@ static void an_exponential_pattern_is_stopped(void **state) {
     const tg_tokenizer *t = load(*state, write_bpe(SPLIT("(?:a|aa)+[bc]", "Isolated"), ""));
     encode_run(*state, t, "a", 100, &err);
     assert_error(&err, TG_ERROR_LIMIT, "backtracks too much");
+}
+
+#define NORMALIZED(pattern, content, token)                                                        \
+    "`normalizer`: {`type`: `Replace`, `pattern`: {`Regex`: `" pattern "`}, `content`: `" content  \
+    "`}, `added_tokens`: [{`content`: `" token "`}]"
+#define FIVE(text) text text text text text
+
+/* The limits for a text would let each token of a small file take seconds, or megabytes. */
+static void normalizing_added_tokens_is_cheap(void **state) {
+    load(*state, write_bpe(NORMALIZED(" {2,}", "▁", FIVE(FIVE(FIVE("a  ")))), ""));
+    assert_refused(state, write_bpe(NORMALIZED("(?:a|aa){1,20}[bc]|a", "a", FIVE(FIVE("aa"))), ""),
+                   TG_ERROR_LIMIT, "backtracks too much");
+    assert_refused(state, write_bpe(NORMALIZED("$", FIVE(FIVE("bb")), "a"), ""), TG_ERROR_LIMIT,
+                   "more than 16 times");
+}
+
+/* Quadratic time would take minutes. */
+static void a_list_may_repeat_one_token(void **state) {
+    enum { COPIES = 500000 };
+    const char *path = scratch_path("repeats.json");
+    FILE *file = fopen(path, "wb");
+    assert_non_null(file);
+    fputs("{\"added_tokens\": [{\"content\": \"c\"}], \"model\": {\"vocab\": [", file);
+    for (int i = 0; i < COPIES; i++)
+        fputs("[\"a\", 0],", file);
+    fputs("[\"b\", 0]]}}", file);
+    fclose(file);
+    const tg_tokenizer *t = load(*state, path);
+    assert_int_equal(tg_token_id(t, "a"), COPIES - 1);
+    assert_int_equal(tg_token_id(t, "b"), COPIES);
+    assert_int_equal(tg_token_id(t, "c"), COPIES + 1);
 }
 
 static void encoding_keeps_only_the_ids(void **state) {
@@ -122,6 +154,8 @@ int main(void) {
         arena_test(long_runs),
         arena_test(a_pattern_may_outgrow_the_jit_stack),
         arena_test(an_exponential_pattern_is_stopped),
+        arena_test(normalizing_added_tokens_is_cheap),
+        arena_test(a_list_may_repeat_one_token),
         arena_test(encoding_keeps_only_the_ids),
         cmocka_unit_test(each_allocation_may_fail),
         arena_test(threads_share_a_tokenizer),
