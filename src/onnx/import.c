@@ -126,22 +126,29 @@ static tg_var declare_input(const tgi_onnx_importer *importer, const tgi_onnx_po
     return importer->is_fixed[index] ? fix(input, port->name, *sample) : input;
 }
 
+static bool is_stored(const tgi_onnx_graph *graph, const tgi_table *stored, const char *name) {
+    const uint64_t hash = tgi_hash_string(0, name);
+    for (size_t probe = 0, i = 0; tgi_table_next(stored, hash, &probe, &i);)
+        if (!strcmp(graph->initializers[i].name, name))
+            return true;
+    return false;
+}
+
 /* Older files list each initializer as an input too. */
 static void declare_inputs(const tgi_onnx_importer *importer, tg_var *inputs) {
     tg_trace *trace = importer->trace;
     const tgi_onnx_graph *graph = &importer->model->graph;
     tgi_table stored = {0};
-    for (int i = 0; i < graph->initializer_count; i++)
-        tgi_table_add(&stored, &trace->allocator, tgi_hash_string(0, graph->initializers[i].name),
-                      (size_t)i, &trace->error);
-    for (int i = 0; tgi_trace_ok(trace) && i < graph->input_count; i++) {
-        const uint64_t hash = tgi_hash_string(0, graph->inputs[i].name);
-        bool is_stored = false;
-        for (size_t probe = 0, j = 0; !is_stored && tgi_table_next(&stored, hash, &probe, &j);)
-            is_stored = !strcmp(graph->initializers[j].name, graph->inputs[i].name);
-        if (!is_stored)
-            inputs[i] = declare_input(importer, &graph->inputs[i]);
+    for (int i = 0; i < graph->initializer_count; i++) {
+        const char *name = graph->initializers[i].name;
+        /* Equal keys would make the table slow. */
+        if (!is_stored(graph, &stored, name))
+            tgi_table_add(&stored, &trace->allocator, tgi_hash_string(0, name), (size_t)i,
+                          &trace->error);
     }
+    for (int i = 0; tgi_trace_ok(trace) && i < graph->input_count; i++)
+        if (!is_stored(graph, &stored, graph->inputs[i].name))
+            inputs[i] = declare_input(importer, &graph->inputs[i]);
     tgi_table_free(&stored, &trace->allocator);
 }
 

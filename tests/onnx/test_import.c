@@ -363,6 +363,18 @@ static void test_limits_nesting(void **state) {
     assert_refused(nested_functions(30, true), TG_ERROR_LIMIT, "nodes");
 }
 
+/* Quadratic time would take minutes. */
+static void test_refuses_many_initializers_of_one_name_quickly(void **state) {
+    (void)state;
+    proto copies = onnx_initializer("w", ONNX_F32S(1));
+    for (int i = 0; i < 18; i++)
+        copies = JOIN(copies, copies);
+    const proto model = model_of("1", copies);
+    tg_error err = {0};
+    assert_null(tg_onnx_import_memory(model.bytes, model.size, NULL, &err));
+    assert_error(&err, TG_ERROR_FORMAT, "defined twice");
+}
+
 static void assert_takes_too_much_memory(proto model) {
     tg_error err = {0};
     assert_null(tg_onnx_import_memory(model.bytes, model.size, NULL, &err));
@@ -449,6 +461,7 @@ int main(void) {
         arena_test(test_refuses_cycles),
         arena_test(test_refuses_undefined_and_twice_defined_values),
         arena_test(test_limits_nesting),
+        arena_test(test_refuses_many_initializers_of_one_name_quickly),
         arena_test(test_limits_what_a_small_file_becomes),
         arena_test(test_limits_the_work_on_constant_operands),
         arena_test(test_lists_all_unsupported_operators_in_one_error),
