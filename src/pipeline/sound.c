@@ -1,5 +1,5 @@
 /* Spectra as convolutions, which stream and run on any device. */
-#include "graph/build.h"
+#include "graph/trace.h"
 #include "nn/common.h"
 
 #include <math.h>
@@ -27,10 +27,13 @@ static bool complete_stft(const char *op, tg_var sound, tg_stft_options *stft) {
 static tg_var fourier_basis(tg_trace *trace, int64_t size, int64_t window) {
     const int64_t bins = size / 2 + 1;
     const int64_t first = (size - window) / 2;
-    float *basis = tgi_trace_alloc(trace, (size_t)(2 * bins * size), sizeof *basis);
+    const tg_view info = TG_VIEW(NULL, TG_F32, 2 * bins, 1, size);
     double *circle = tgi_trace_alloc(trace, (size_t)(2 * size), sizeof *circle);
-    if (!circle)
+    /* It can be large, so it is made where it stays. */
+    tg_tensor *table = circle ? tgi_tensor_new(trace->heap, &info, false, &trace->error) : NULL;
+    if (!table)
         return tgi_failed_var(trace);
+    float *basis = memset(table->data, 0, tgi_view_bytes(&info));
     for (int64_t i = 0; i < size; i++) {
         circle[i] = cos(2 * M_PI * (double)i / (double)size);
         circle[size + i] = -sin(2 * M_PI * (double)i / (double)size);
@@ -41,7 +44,9 @@ static tg_var fourier_basis(tg_trace *trace, int64_t size, int64_t window) {
             basis[row * size + i] =
                 (float)(hann * circle[row / bins * size + row % bins * i % size]);
     }
-    return tg_constant(trace, TG_VIEW(basis, TG_F32, 2 * bins, 1, size));
+    const tg_var constant = tgi_trace_add_constant(trace, table);
+    tgi_tensor_release(table);
+    return constant;
 }
 
 /* Always with a batch. */
