@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { LONGEST_LIST = 32 };
+
 typedef struct recipe {
     const char *operators; /* separated by spaces */
     /* As for `array`, separated by semicolons. One that starts with "=" is an initializer. */
@@ -128,6 +130,34 @@ static const recipe recipes[] = {
     {"If Loop Scan"},
 };
 
+/* Several nodes that the importer takes as one. */
+typedef struct chain {
+    const char *operands;
+    const char *nodes; /* each an operator, inputs, outputs and attributes. The result is y */
+} chain;
+
+static const chain chains[] = {
+    {MATRIX CHANNELS CHANNELS ";=f32[] 2;=f32[] 0.01",
+     "ReduceMean a m axes=[-1];Sub a,m n;Pow n,d o;ReduceMean o p axes=[-1];Add p,e q;Sqrt q r;"
+     "Div n,r s;Mul s,b t;Add t,c y"},
+    {MATRIX ";=f32[] 1.41421356;=f32[] 1;=f32[] 0.5",
+     "Div a,b m;Erf m n;Add n,c o;Mul a,o p;Mul p,d y"},
+    {"f32[1,2,3,4];f32[1,2,5,4];f32[1,2,5,4];bool[3,5];=f32[] 2;=f32[] -inf",
+     "Transpose b m perm=[0,1,3,2];MatMul a,m n;Div n,e o;Where d,o,f p;Softmax p q;MatMul q,c y"},
+    {"f32[1,2,3,4];f32[1,1,3,2];=i64[1] 0;=i64[1] 2;=i64[1] 4;=i64[1] 3",
+     "Concat b,b m axis=3;Cos m n;Sin m o;Slice a,c,d,f p;Slice a,d,e,f q;Neg q r;"
+     "Concat r,p s axis=3;Mul a,n t;Mul s,o u;Add t,u y"},
+    {"f32[3,32];=u8[32,2]" SCALE ";=f32[2]", "DequantizeLinear b,c,d m;MatMul a,m n;Add n,e y"},
+    {"f32[3,32];=i8[32,2];=f32[] 0.5",
+     "DynamicQuantizeLinear a m,n,o;MatMulInteger m,b,o p;Cast p q to=1;Mul n,c r;Mul q,r y"},
+    {IMAGE ";=u8[4,4,3,3]" SCALE,
+     "QuantizeLinear a,c,d m;DequantizeLinear m,c,d n;DequantizeLinear b,c,d o;Conv n,o y"},
+    {"i64[3];=u8[100,32]" SCALE, "Gather b,a m;DequantizeLinear m,c,d y"},
+    {IMAGE ";=f32[4,1,3,3];=f32[4,4,1,1]" CHANNELS,
+     "Conv a,b m group=4 pads=[1,1,1,1];BatchNormalization m,d,d,d,d n;Relu n o;Conv o,c,d p;"
+     "Add p,a q;MaxPool q y kernel_shape=[2,2]"},
+};
+
 /* An operator without a recipe takes the first of these that suits it. */
 static const char *const plain_operands[] = {
     IMAGE,    MATRIX,    MATRIX CHANNELS,    MATRIX ";" MATRIX, "i32[3];i32[3]", "bool[3];bool[3]",
@@ -173,22 +203,44 @@ static proto operand(const char *name, const char *text, bool is_symbolic) {
     return onnx_input(name, values.dtype, sizes);
 }
 
-static proto model_of(const char *op, const recipe *own, bool is_symbolic) {
-    char copy[256], inputs[32] = "", outputs[32] = "";
-    snprintf(copy, sizeof copy, "%s", own->operands);
-    proto graph = NOTHING;
+/* They are called a, b, c and so on. `inputs` gets that list. */
+static proto operands_of(const char *list, bool is_symbolic, char inputs[LONGEST_LIST]) {
+    char copy[256], names[LONGEST_LIST] = "";
+    snprintf(copy, sizeof copy, "%s", list);
+    proto fields = NOTHING;
     char name[] = "a";
     for (char *rest = *copy ? copy : NULL; rest; name[0]++) {
         const char *text = strsep(&rest, ";");
-        APPEND(inputs, "%s%s", *text ? name : "", rest ? "," : "");
-        graph = *text ? JOIN(graph, operand(name, text, is_symbolic)) : graph;
+        APPEND(names, "%s%s", *text ? name : "", rest ? "," : "");
+        fields = *text ? JOIN(fields, operand(name, text, is_symbolic)) : fields;
     }
-    for (name[0] = 'u'; name[0] <= 'u' + own->outputs; name[0]++) {
+    memcpy(inputs, names, sizeof names);
+    return fields;
+}
+
+static proto model_of(const char *op, const recipe *own, bool is_symbolic) {
+    char inputs[LONGEST_LIST], outputs[LONGEST_LIST] = "";
+    proto graph = operands_of(own->operands, is_symbolic, inputs);
+    for (char name[] = "u"; name[0] <= 'u' + own->outputs; name[0]++) {
         APPEND(outputs, "%s%s", *outputs ? "," : "", name);
         graph = JOIN(graph, onnx_output(name, TG_F32, NULL));
     }
     return onnx_model(own->opset ? own->opset : 28,
                       JOIN(graph, onnx_node(op, inputs, outputs, attributes_of(own->attributes))));
+}
+
+static proto model_of_chain(const chain *own, bool is_symbolic) {
+    char inputs[LONGEST_LIST], copy[512];
+    proto graph = operands_of(own->operands, is_symbolic, inputs);
+    snprintf(copy, sizeof copy, "%s", own->nodes);
+    for (char *rest = copy; rest;) {
+        char *words = strsep(&rest, ";");
+        const char *op = strsep(&words, " ");
+        const char *reads = strsep(&words, " ");
+        const char *writes = strsep(&words, " ");
+        graph = JOIN(graph, onnx_node(op, reads, writes, attributes_of(words)));
+    }
+    return onnx_model(17, JOIN(graph, onnx_output("y", TG_F32, NULL)));
 }
 
 static bool write_if_imported(proto model, tg_error *err) {
@@ -266,10 +318,34 @@ static void write_models_with_bodies(void) {
     write_file(seed_path("onnx"), external.bytes, external.size);
 }
 
+/* Tensors that are stored in other ways than as raw bytes. */
+static void write_models_with_odd_tensors(void) {
+    enum { UINT4 = 21, INT32_DATA = 5, SPARSE_INITIALIZER = 15 };
+    const proto y = onnx_output("y", TG_F32, NULL);
+    const proto sparse =
+        JOIN(proto_message(1, onnx_tensor("w", ONNX_F32S(1, 2))),
+             proto_message(2, onnx_tensor("", ONNX_I64S(0, 3))), proto_integer(3, 4));
+    const proto nibbles = JOIN(onnx_tensor_header("w", UINT4, TG_VIEW(NULL, TG_U8, 3)),
+                               proto_integer(INT32_DATA, 0x21), proto_integer(INT32_DATA, 3));
+    tg_error err = {0};
+    write_if_imported(onnx_model(21, JOIN(y, proto_message(SPARSE_INITIALIZER, sparse),
+                                          onnx_node("Neg", "w", "y", NOTHING))),
+                      &err);
+    write_if_imported(onnx_model(21, JOIN(y, onnx_stored(nibbles), operand("s", "f32[]", false),
+                                          onnx_node("DequantizeLinear", "w,s", "y", NOTHING))),
+                      &err);
+    assert_ok(&err);
+}
+
 void write_onnx_seeds(void) {
     bool is_complete = true;
     for (size_t i = 0; tg_onnx_operator_at(i); i++)
         is_complete &= write_operator(tg_onnx_operator_at(i));
+    tg_error err = {0};
+    for (size_t i = 0; i < 2 * COUNT(chains); i++)
+        write_if_imported(model_of_chain(&chains[i / 2], i % 2), &err);
+    assert_ok(&err);
     write_models_with_bodies();
+    write_models_with_odd_tensors();
     assert_true(is_complete);
 }
