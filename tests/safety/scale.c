@@ -95,7 +95,7 @@ static void tree_of_layers(scale_job *job) {
 }
 
 static name scattered_key(int leaf) {
-    return numbered("k", (int64_t)((uint32_t)leaf * 2654435761U));
+    return numbered("k", (int64_t)leaf * 2654435761 % 4294967296);
 }
 
 static void flat_map(scale_job *job) {
