@@ -95,7 +95,8 @@ static void trace_pool(tgi_stage_call *call) {
     int mode = call->settings.choice;
     tg_var x = tgi_widen(call->inputs[0]);
     tg_var count = tg_dim_value(call->trace, tg_var_dim(x, axis));
-    if (call->input_count > 1) {
+    /* A bad axis has failed the count, and must not become a rank. */
+    if (call->input_count > 1 && tgi_var_fact(count)) {
         tg_shape shape = tg_var_shape(x);
         shape.rank = axis + 1 + (axis < 0 ? shape.rank : 0);
         tg_var mask =

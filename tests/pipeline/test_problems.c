@@ -113,6 +113,7 @@ static void bad_values_are_named(void **state) {
         {"'top_k', 'inputs': 'x', 'k': 1e300", "a whole number"},
         {"'pool', 'inputs': ['x', 'x']", "the mask"},
         {"'pool', 'inputs': ['x', 'x'], 'axis': 40", "no axis 40"},
+        {"'pool', 'inputs': ['x', 'x'], 'axis': -2147483647", "no axis -2147483647"},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         char text[400];
