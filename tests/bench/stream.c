@@ -83,6 +83,8 @@ int main(int argc, char **argv) {
                  &err);
     if (self.input.dtype != TG_F32 || self.input.rank != 3 || self.input.shape[2] < chunk)
         tg_fail(&err, TG_ERROR_SHAPE, "the input must be f32 [1, features, a chunk or more]");
+    if (!tg_stream_describe(streamed, "y", &err).chunk)
+        tg_fail(&err, TG_ERROR_SHAPE, "the output must be a sequence");
     if (result) {
         save_result(arena, &self, streamed, result, &err);
     } else {

@@ -285,6 +285,15 @@ static void a_long_sum_does_not_drift(void **state) {
     assert_true(streams_as_whole(pair_of(giving(tg_cumsum(terms, 0)), 1), 1, 8000));
 }
 
+static void the_last_elements_are_held(void **state) {
+    (void)state;
+    for (int64_t chunk = 2; chunk <= 32; chunk *= 4) {
+        const stream_pair pair = pair_of(giving(tg_slice(sequence(), 2, -20, TG_END, 1)), chunk);
+        assert_true(streams_as_whole(pair, 1, 33));
+        assert_true(streams_as_whole(pair, 2, 64));
+    }
+}
+
 /* Only padding after the sequence itself may have a width that depends on the length. */
 static void a_size_that_varies_is_checked_at_the_end(void **state) {
     (void)state;
@@ -377,6 +386,7 @@ int main(void) {
         workbench_test(positions_are_64_bit),
         workbench_test(a_long_sum_does_not_drift),
         workbench_test(a_size_that_varies_is_checked_at_the_end),
+        workbench_test(the_last_elements_are_held),
         workbench_test(each_allocation_may_fail),
         workbench_test(a_saved_stream_is_the_same),
         workbench_test(chunks_allocate_nothing),
