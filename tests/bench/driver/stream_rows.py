@@ -140,6 +140,8 @@ def measure(model: Model, chunk: int, bench: Bench, row: Row) -> None:
     peer = Peer("tract", setting, partial(TurnTaker, theirs, "chunk"), version("tract"))
     limit = Limit("f32", model.operations(chunk), ["--threads", 1])
     run_contest(bench, row, partial(TurnTaker, ours, "chunk"), [peer], 9, limit)
+    # Winograd's method saves operations, so being near this limit meets nothing.
+    row.met = (row.ratio or 0) >= row.target_ratio
 
 
 def tasks() -> list[Task]:
