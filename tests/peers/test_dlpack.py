@@ -10,7 +10,7 @@ import pytest
 POINTER = ctypes.c_void_p
 FRESH, USED = b"dltensor", b"used_dltensor"
 CPU = (1, 0)
-DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()
+DTYPES = ["bool", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
 
 
 class Error(ctypes.Structure):

@@ -5,7 +5,7 @@ As a program, this runs the tests whose names match a pattern and prints each th
     ninja -C build tests/onnx/onnx_nodes_tool
     python tests/peers/test_onnx_nodes.py [--data FOLDER] [--no-samples] 'test_(pad|tile)'
 
-The data is that of the onnx package, unless --data or TGRAPH_ONNX_DATA names a folder of tests.
+The data is onnx 1.22's, which tests/peers/run installs, unless --data names a folder of tests.
 `--write-docs` brings the table in docs/onnx-operators.md up to date.
 """
 
@@ -27,9 +27,8 @@ ROOT = Path(__file__).resolve().parents[2]
 DOCS = ROOT / "docs/onnx-operators.md"
 TABLE_MARK = "<!-- tests/peers/test_onnx_nodes.py writes the rest. -->\n"
 TOOL = "tests/onnx/onnx_nodes_tool"
-DATA = Path(
-    os.environ.get("TGRAPH_ONNX_DATA", Path(onnx.__file__).parent / "backend/test/data/node")
-)
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tgraph"
+DATA = CACHE / "onnx-1.22.0/onnx/backend/test/data/node"
 TG_ERROR_UNSUPPORTED = 7
 ACCEPTED = {"passed", "refused", "random"}
 # These expect one draw of NumPy's generator, which ONNX does not ask of an implementation.
