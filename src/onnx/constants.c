@@ -69,7 +69,7 @@ static tg_var whole_number(tg_var operand) {
 static void lower_range(const tgi_onnx_call *call) {
     tg_trace *trace = call->trace;
     const tg_dtype dtype = tg_var_dtype(call->inputs[0]);
-    tg_var bounds[3];
+    tg_var bounds[3] = {0};
     bool is_whole = true;
     for (int i = 0; tgi_onnx_ok(call) && i < 3; i++) {
         bounds[i] = whole_number(call->inputs[i]);

@@ -153,7 +153,7 @@ static void lower_transpose(const tgi_onnx_call *call) {
         return;
     }
     tg_axes order = {.count = given.count, .all = !given.items};
-    for (int axis = 0; axis < given.count; axis++)
+    for (int axis = 0; given.items && axis < rank; axis++)
         order.axes[axis] = tgi_onnx_axis(call, given.items[axis], rank);
     call->outputs[0] = tg_transpose(call->inputs[0], order);
 }

@@ -8,16 +8,7 @@
 
 /* Runs a graph from "x" to "y", and frees it. */
 static tg_view run_graph(tg_arena *arena, tg_graph *graph, tg_view x, tg_error *err) {
-    tg_plan *plan = tg_compile(graph, NULL, err);
-    tg_runner *runner = tg_runner_new(plan, NULL, err);
-    tg_set_input(runner, "x", x, err);
-    tg_run(runner, err);
-    const tg_view y =
-        tg_tensor_view(tg_tensor_constant(arena, tg_get_output(runner, "y", err), err), err);
-    tg_runner_free(runner);
-    tg_plan_free(plan);
-    tg_graph_free(graph);
-    return y;
+    return run_once(arena, graph, TG_PRECISION_DEFAULT, "x", x, err);
 }
 
 static tg_view run_file(tg_arena *arena, const char *path, tg_view x) {

@@ -19,16 +19,7 @@ static tg_view run_node(tg_arena *arena, const char *op, proto attributes, const
         fields = JOIN(fields, onnx_initializer(names[i], operands[i]));
     const proto model = onnx_model(29, fields);
     tg_graph *graph = tg_onnx_import_memory(model.bytes, model.size, NULL, err);
-    tg_plan *plan = tg_compile(graph, NULL, err);
-    tg_runner *runner = tg_runner_new(plan, NULL, err);
-    tg_set_input(runner, "a", operands[0], err);
-    tg_run(runner, err);
-    const tg_view y =
-        tg_tensor_view(tg_tensor_constant(arena, tg_get_output(runner, "y", err), err), err);
-    tg_runner_free(runner);
-    tg_plan_free(plan);
-    tg_graph_free(graph);
-    return y;
+    return run_once(arena, graph, TG_PRECISION_DEFAULT, "a", operands[0], err);
 }
 
 static tg_view run(tg_arena *arena, const char *op, proto attributes, const tg_view *operands,

@@ -17,16 +17,7 @@ static tg_view run_model(tg_arena *arena, tg_allocator allocator, proto model, t
                          tg_error *err) {
     tg_graph *graph =
         tg_onnx_import_memory(model.bytes, model.size, &(tg_onnx_options){allocator}, err);
-    tg_plan *plan = tg_compile(graph, &(tg_compile_options){.precision = TG_PRECISION_EXACT}, err);
-    tg_runner *runner = tg_runner_new(plan, NULL, err);
-    tg_set_input(runner, "x", x, err);
-    tg_run(runner, err);
-    const tg_view y =
-        tg_tensor_view(tg_tensor_constant(arena, tg_get_output(runner, "y", err), err), err);
-    tg_runner_free(runner);
-    tg_plan_free(plan);
-    tg_graph_free(graph);
-    return y;
+    return run_once(arena, graph, TG_PRECISION_EXACT, "x", x, err);
 }
 
 static tg_view result_of(tg_arena *arena, const char *sizes, proto graph, tg_view x) {
