@@ -166,7 +166,7 @@ static void finish(const tgi_finish *given, tgi_tile sums, tgi_tile residual, tg
 VEC_INLINE void slide_vector(const tgi_slide *at, const float *x, int places, int64_t channel,
                              int64_t count, vec *sums) {
     VEC_UNROLL
-    for (int i = 0; i < places; i++)
+    for (int64_t i = 0; i < places; i++)
         sums[i] = vec_broadcast(at->weights ? 0 : -INFINITY);
     const int64_t lane = channel / TGI_PANEL * at->panel_stride + channel % TGI_PANEL;
     for (int64_t row = 0; row < at->taps[0]; row++) {
@@ -176,12 +176,12 @@ VEC_INLINE void slide_vector(const tgi_slide *at, const float *x, int places, in
             if (at->weights) {
                 const vec factor = load_part(at->weights + weight, count);
                 VEC_UNROLL
-                for (int i = 0; i < places; i++)
+                for (int64_t i = 0; i < places; i++)
                     sums[i] =
                         vec_fma(load_part(tap + i * at->place_stride, count), factor, sums[i]);
             } else {
                 VEC_UNROLL
-                for (int i = 0; i < places; i++)
+                for (int64_t i = 0; i < places; i++)
                     sums[i] = vec_maximum(sums[i], load_part(tap + i * at->place_stride, count));
             }
             tap += at->tap_strides[1];
@@ -218,7 +218,7 @@ VEC_INLINE void slide_places(const tgi_slide *at, const tgi_finish *how, int64_t
         }
         const vec bias = how->bias ? load_part(how->bias + channel, count) : -vec_zero();
         VEC_UNROLL
-        for (int i = 0; i < places; i++)
+        for (int64_t i = 0; i < places; i++)
             store_part(y + i * at->y_stride, activate(how, sums[i] + bias), count);
     }
 }
