@@ -8,6 +8,9 @@ tg_var tgi_onnx_positions(tg_trace *trace, tg_dim length, int axis, int rank) {
 }
 
 tg_var tgi_onnx_as_matrix(tg_var x, int axis) {
+    /* After an error the rank is 0, and an axis that was worked out from it means nothing. */
+    if (!tgi_var_fact(x))
+        return tgi_failed_var(x.trace);
     const tg_shape shape = tg_var_shape(x);
     return tg_reshape(x, TG_SHAPE(tgi_shape_product(&shape, 0, axis),
                                   tgi_shape_product(&shape, axis, shape.rank)));

@@ -366,6 +366,12 @@ static void test_refuses_many_initializers_of_one_name_quickly(void **state) {
     assert_error(&err, TG_ERROR_FORMAT, "defined twice");
 }
 
+static void test_refuses_tokens_that_are_too_many_to_widen(void **state) {
+    (void)state;
+    assert_refused(model_of("1152921504606846976", onnx_node("TfIdfVectorizer", "x", "y", NOTHING)),
+                   TG_ERROR_LIMIT, "too large");
+}
+
 static void assert_takes_too_much_memory(proto model) {
     tg_error err = {0};
     assert_null(tg_onnx_import_memory(model.bytes, model.size, NULL, &err));
@@ -453,6 +459,7 @@ int main(void) {
         arena_test(test_refuses_undefined_and_twice_defined_values),
         arena_test(test_limits_nesting),
         arena_test(test_refuses_many_initializers_of_one_name_quickly),
+        arena_test(test_refuses_tokens_that_are_too_many_to_widen),
         arena_test(test_limits_what_a_small_file_becomes),
         arena_test(test_limits_the_work_on_constant_operands),
         arena_test(test_lists_all_unsupported_operators_in_one_error),
