@@ -81,7 +81,7 @@ if gpu_config.has('TGI_HAS_METAL') and host_machine.system() == 'linux'
   # Sanitizers and fortified jumps do not follow the coroutines that it runs kernels on.
   metal_mock = shared_library('tgraph-metal-mock', 'metal_mock.c', 'metal_mock_kernels.c',
     c_args: [
-      '-fno-sanitize=all', '-U_FORTIFY_SOURCE',
+      '-fno-sanitize=all', '-Wno-unused-command-line-argument', '-U_FORTIFY_SOURCE',
       '-DMOCK_CLANG="@0@"'.format(find_program('clang').full_path()),
       '-DMOCK_INCLUDE="@0@"'.format(meson.current_source_dir() / 'metal_include'),
     ],
