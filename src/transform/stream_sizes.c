@@ -58,9 +58,9 @@ void tgi_stream_widen_chunk(tgi_streamer *self, tg_dim dim) {
     const tgi_expression *form = dim.form;
     if (!form)
         return;
-    for (const tgi_monomial *term = form->terms; term < form->terms + form->term_count; term++)
-        for (int i = 0; i < term->count; i++)
-            tgi_stream_widen_chunk(self, (tg_dim){.form = term->atoms[i]});
+    for (int term = 0; term < form->term_count; term++)
+        for (int i = 0; i < form->terms[term].count; i++)
+            tgi_stream_widen_chunk(self, (tg_dim){.form = form->terms[term].atoms[i]});
     tgi_stream_widen_chunk(self, form->a);
     tgi_stream_widen_chunk(self, form->b);
     if (form->kind != TGI_QUOTIENT || form->b.form || form->b.value < 2)
