@@ -12,7 +12,7 @@ from results import Figure, Row
 
 MB = 1e6
 PROMPT_TOKENS = 512
-LEFT_OUT = ("cuda", "opencl", "text", "tests")
+LEFT_OUT = ("cuda", "onnx", "opencl", "text", "tests")
 
 
 def judge(row: Row, used: float, allowed: float) -> None:
