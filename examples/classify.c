@@ -72,7 +72,7 @@ static tg_graph *make_classifier(tg_arena *arena, const char *folder, int top, t
     if (!network)
         return NULL;
     const int64_t classes =
-        tg_graph_fact(network, tg_graph_output(network, 0)->outlet)->shape.dims[1].value;
+        tg_graph_fact(network, tg_graph_output_at(network, 0)->outlet)->shape.dims[1].value;
     const tg_stage stages[] = {
         {"photo", "source", NULL, TG_OPTIONS({"outputs", .text = "u8[height,width,3]"})},
         {"square", "resize", TG_NAMES("photo"),
@@ -92,10 +92,10 @@ static tg_graph *make_classifier(tg_arena *arena, const char *folder, int top, t
     };
     tg_pipeline *pipeline = tg_pipeline_new(NULL, err);
     for (size_t i = 0; i < sizeof stages / sizeof *stages; i++)
-        tg_pipeline_add(pipeline, &stages[i], err);
-    tg_pipeline_set(pipeline, &(tg_resource){"network", .graph = network}, err);
-    tg_pipeline_set(pipeline,
-                    &(tg_resource){"names", .labels = labels_of(arena, &model, classes, err)}, err);
+        tg_pipeline_add_stage(pipeline, &stages[i], err);
+    tg_pipeline_set_resource(pipeline, &(tg_resource){"network", .graph = network}, err);
+    tg_pipeline_set_resource(
+        pipeline, &(tg_resource){"names", .labels = labels_of(arena, &model, classes, err)}, err);
     tg_graph *graph = tg_pipeline_graph(pipeline, err);
     tg_pipeline_free(pipeline);
     tg_graph_free(network);
@@ -105,10 +105,11 @@ static tg_graph *make_classifier(tg_arena *arena, const char *folder, int top, t
 static void print_best(const tg_graph *graph, tg_runner *runner, tg_error *err) {
     const tg_view chances = tg_get_output(runner, "chances", err);
     const tg_view classes = tg_get_output(runner, "classes", err);
-    const tg_metadata *labels = tg_graph_metadata(graph, "classes.labels");
+
     for (int i = 0; !err->code && i < tg_view_count(classes); i++) {
         const int number = (int)tg_view_get(classes, i);
-        printf("%5.1f%% %4d  %s\n", 100 * tg_view_get(chances, i), number, labels->values[number]);
+        printf("%5.1f%% %4d  %s\n", 100 * tg_view_get(chances, i), number,
+               tg_graph_metadata_value(graph, "classes.labels", number, err));
     }
 }
 
@@ -146,7 +147,7 @@ int main(int argc, char **argv) {
     tg_arena *arena = tg_arena_new(NULL, &err), *pictures = tg_arena_new(NULL, &err);
     tg_graph *graph = make_classifier(arena, engine.folder, top, &err);
     if (saved)
-        tg_graph_save(graph, saved, NULL, &err);
+        tg_graph_save(graph, saved, &err);
     tg_runner *runner = count ? engine_start(arena, &engine, graph, NULL, &err) : NULL;
 
     for (int i = 0; i < count; i++) {

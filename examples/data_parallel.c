@@ -49,8 +49,7 @@ int main(int argc, char **argv) {
     tg_arena *arena = tg_arena_new(NULL, &err);
     const tg_tree *model = make_model(arena, rank, &err);
     tg_graph *graph = trace_step(model, tg_optimizer_init(arena, &adamw, model, &err), &err);
-    tg_plan *plan = tg_compile(graph, NULL, &err);
-    tg_runner *runner = tg_runner_new(plan, NULL, &err);
+    tg_runner *runner = tg_runner_from_graph(graph, NULL, &err);
     for (int step = 0; step <= STEPS && !err.code; step++) {
         float x[BATCH];
         int count = 0;
@@ -62,7 +61,6 @@ int main(int argc, char **argv) {
                    tg_view_get(tg_get_output(runner, "loss", &err), 0));
     }
     tg_runner_free(runner);
-    tg_plan_free(plan);
     tg_graph_free(graph);
     tg_arena_free(arena);
     if (err.code) {

@@ -52,7 +52,8 @@ static embedder embedder_load(tg_arena *arena, const engine_options *engine, tg_
     tg_graph *graph = trace_model(&model, pooling_load(arena, folder, err), err);
     self.runner = engine_start(arena, engine, graph, NULL, err);
     if (graph)
-        self.width = tg_graph_fact(graph, tg_graph_output(graph, 0)->outlet)->shape.dims[1].value;
+        self.width =
+            tg_graph_fact(graph, tg_graph_output_at(graph, 0)->outlet)->shape.dims[1].value;
     tg_graph_free(graph);
     return self;
 }

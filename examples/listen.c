@@ -50,9 +50,9 @@ static tg_graph *build_pipeline(const tg_graph *network, int rate, int hop, tg_e
         {"result", "sink", TG_NAMES("best.0", "best.1")},
     };
     tg_pipeline *pipeline = tg_pipeline_new(NULL, err);
-    tg_pipeline_set(pipeline, &(tg_resource){"network", .graph = network}, err);
+    tg_pipeline_set_resource(pipeline, &(tg_resource){"network", .graph = network}, err);
     for (size_t i = 0; i < sizeof stages / sizeof *stages; i++)
-        tg_pipeline_add(pipeline, &stages[i], err);
+        tg_pipeline_add_stage(pipeline, &stages[i], err);
     tg_graph *graph = tg_pipeline_graph(pipeline, err);
     tg_pipeline_free(pipeline);
     return graph;

@@ -100,7 +100,7 @@ static tg_graph *trace(const tg_tree *model, tg_error *err) {
 /* Each output of a node has a fact, which is what is known of it, and a list of who reads it. */
 static void print_nodes(const tg_graph *graph) {
     for (int index = 0; index < tg_graph_node_count(graph); index++) {
-        const tg_node *node = tg_graph_node(graph, index);
+        const tg_node *node = tg_graph_node_at(graph, index);
         const tg_node_output *output = &node->outputs[0];
         char fact[64];
         tg_fact_format(&output->fact, fact, sizeof fact);

@@ -15,9 +15,9 @@ tg_graph *pooled(pooling how, const tg_graph *encoder, tg_error *err) {
         {"vectors", "sink", TG_NAMES(how.normalize ? "unit" : "pooled")},
     };
     tg_pipeline *pipeline = tg_pipeline_new(NULL, err);
-    tg_pipeline_set(pipeline, &(tg_resource){"encoder", .graph = encoder}, err);
+    tg_pipeline_set_resource(pipeline, &(tg_resource){"encoder", .graph = encoder}, err);
     for (size_t i = 0; i < sizeof stages / sizeof *stages; i++)
-        tg_pipeline_add(pipeline, &stages[i], err);
+        tg_pipeline_add_stage(pipeline, &stages[i], err);
     tg_graph *graph = tg_pipeline_graph(pipeline, err);
     tg_pipeline_free(pipeline);
     return graph;

@@ -8,7 +8,7 @@ sequence sequence_start(tg_arena *arena, const language_model *model, const engi
     tg_graph *graph = language_model_trace(model, err);
     if (!graph)
         return (sequence){0};
-    const tg_fact *logits = tg_graph_fact(graph, tg_graph_output(graph, 0)->outlet);
+    const tg_fact *logits = tg_graph_fact(graph, tg_graph_output_at(graph, 0)->outlet);
     const sequence self = {
         .runner = engine_start(arena, engine, graph, options, err),
         .vocabulary = (int)logits->shape.dims[1].value,

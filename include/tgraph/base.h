@@ -3,6 +3,7 @@
  *
  * Options may be NULL, and a zeroed member means its default. `reserved` members must be zero.
  * Strings, lists and options are needed only during a call, unless its comment says otherwise.
+ * A list is a pointer and then a count, unless its comment says that a zeroed entry ends it.
  * Objects with a `_free` function keep alive the objects and tensors that they use, so they can be
  * freed in any order. Freeing NULL does nothing. What is made in an arena lives until it is reset.
  */

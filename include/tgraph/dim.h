@@ -46,7 +46,7 @@ TG_API size_t tg_dim_format(tg_dim dim, char *buffer, size_t size);
 /** Copies `dims`. A rank past TG_MAX_RANK is an error of the op that is given the shape. */
 TG_API tg_shape tg_shape_of(int rank, const tg_dim *dims);
 /** The number of elements. */
-TG_API tg_dim tg_shape_count(const tg_shape *shape);
+TG_API tg_dim tg_shape_count(tg_shape shape);
 
 TG_END_DECLS
 

@@ -5,9 +5,6 @@
 #include "op.h"
 
 #include <stdio.h>
-#ifdef __cplusplus
-#include <initializer_list>
-#endif
 
 TG_BEGIN_DECLS
 
@@ -51,12 +48,12 @@ TG_API void tg_graph_free(tg_graph *graph);
  */
 
 TG_API int tg_graph_node_count(const tg_graph *graph);
-TG_API const tg_node *tg_graph_node(const tg_graph *graph, int index);
+TG_API const tg_node *tg_graph_node_at(const tg_graph *graph, int index);
 TG_API const tg_fact *tg_graph_fact(const tg_graph *graph, tg_outlet outlet);
 TG_API int tg_graph_input_count(const tg_graph *graph);
-TG_API const tg_port *tg_graph_input(const tg_graph *graph, int index);
+TG_API const tg_port *tg_graph_input_at(const tg_graph *graph, int index);
 TG_API int tg_graph_output_count(const tg_graph *graph);
-TG_API const tg_port *tg_graph_output(const tg_graph *graph, int index);
+TG_API const tg_port *tg_graph_output_at(const tg_graph *graph, int index);
 /** The tensor bound to a node, or an input's default; NULL if it has none. */
 TG_API const tg_tensor *tg_graph_binding(const tg_graph *graph, int node);
 
@@ -80,8 +77,12 @@ typedef struct tg_metadata {
 
 /** NULL if the graph has none called `name`. */
 TG_API const tg_metadata *tg_graph_metadata(const tg_graph *graph, const char *name);
+TG_API int tg_graph_metadata_count(const tg_graph *graph);
 /** Each in turn, in the byte order of their names; NULL past the last. */
 TG_API const tg_metadata *tg_graph_metadata_at(const tg_graph *graph, int index);
+/** One of the values called `name`. On failure it is "", so it can be used before the check. */
+TG_API const char *tg_graph_metadata_value(const tg_graph *graph, const char *name, int index,
+                                           tg_error *err);
 
 /** A hash of the program. Bindings and scope names do not count. */
 TG_API uint64_t tg_graph_fingerprint(const tg_graph *graph);

@@ -6,17 +6,12 @@
 
 TG_BEGIN_DECLS
 
-typedef struct tg_graph_save_options {
-    void *reserved[6];
-} tg_graph_save_options;
-
 /**
  * Replaces the file at `path` as safely as `tg_save` does. Mutable tensors are saved with the
  * values they have now. The same graph always gives the same bytes. One with a pipeline's callback
  * is refused.
  */
-TG_API bool tg_graph_save(const tg_graph *graph, const char *path,
-                          const tg_graph_save_options *options, tg_error *err);
+TG_API bool tg_graph_save(const tg_graph *graph, const char *path, tg_error *err);
 
 typedef struct tg_graph_load_options {
     tg_allocator allocator; /**< the graph and its tensors use it */

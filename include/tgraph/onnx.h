@@ -7,10 +7,10 @@
 TG_BEGIN_DECLS
 
 /** The value of one input. */
-typedef struct tg_sample {
+typedef struct tg_onnx_sample {
     const char *input;
     tg_view values;
-} tg_sample;
+} tg_onnx_sample;
 
 typedef struct tg_onnx_options {
     tg_allocator allocator; /**< the graph and its weights use it */
@@ -22,7 +22,7 @@ typedef struct tg_onnx_options {
      * is fixed to its sample: that becomes its default, and any other value fails the run.
      * docs/onnx.md has the rules.
      */
-    const tg_sample *samples;
+    const tg_onnx_sample *samples;
     int sample_count;
     void *reserved[4];
 } tg_onnx_options;
@@ -42,7 +42,7 @@ TG_API tg_graph *tg_onnx_import_memory(const void *bytes, size_t size,
                                        const tg_onnx_options *options, tg_error *err);
 
 /** The supported operators in turn, such as "Conv" or "com.microsoft.Gelu"; NULL past the last. */
-TG_API const char *tg_onnx_operator_at(size_t index);
+TG_API const char *tg_onnx_operator_at(int index);
 
 TG_END_DECLS
 #endif

@@ -123,17 +123,19 @@ typedef struct tg_op {
      */
     bool (*batch)(const tg_batching *batching);
     const void *data; /**< for the callbacks' own use */
-    void *reserved[6];
+    void *reserved[2];
 } tg_op;
 
 /** Adds a node of `op`, with one attribute for each entry of its schema, and writes its Vars. */
 TG_API void tg_apply(tg_trace *trace, const tg_op *op, const tg_attr *attrs, const tg_var *inputs,
                      int input_count, tg_var *outputs, int output_count);
+/** For one output, in the trace of the inputs: `tg_apply_var(&cube_op, NULL, TG_VARS(x))`. */
+TG_API tg_var tg_apply_var(const tg_op *op, const tg_attr *attrs, const tg_var *inputs, int count);
 
 /** The built-in op called `name`, or NULL. */
 TG_API const tg_op *tg_op_find(const char *name);
 /** The built-in ops in turn; NULL past the last. */
-TG_API const tg_op *tg_op_at(size_t index);
+TG_API const tg_op *tg_op_at(int index);
 
 TG_END_DECLS
 #endif

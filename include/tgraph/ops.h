@@ -202,14 +202,14 @@ TG_API tg_var tg_full(tg_trace *trace, tg_dtype dtype, tg_shape shape, double va
 /** 0, 1, ..., `length` - 1. */
 TG_API tg_var tg_iota(tg_trace *trace, tg_dtype dtype, tg_dim length);
 /** A dimension as an i64 scalar. */
-TG_API tg_var tg_dim_value(tg_trace *trace, tg_dim dim);
+TG_API tg_var tg_dim_to_var(tg_trace *trace, tg_dim dim);
 /**
- * The reverse: one integer as a dimension. Arithmetic on constants and `tg_dim_value`s gives an
+ * The reverse: one integer as a dimension. Arithmetic on constants and `tg_dim_to_var`s gives an
  * integer or an expression. Anything else gives a new symbol, "?0", "?1" and so on, which each run
  * binds once it has the value; a negative one fails the run. That cannot happen within a branch, a
  * loop or another traced function.
  */
-TG_API tg_dim tg_dim_from(tg_var size);
+TG_API tg_dim tg_dim_from_var(tg_var size);
 
 /* Random numbers are a pure function of a key, which is a u32[2]. Use each key once. */
 

@@ -14,23 +14,23 @@
 TG_BEGIN_DECLS
 
 /** Each computes what PyTorch's of that name does. */
-typedef enum tg_method {
+typedef enum tg_optimizer_method {
     TG_ADAMW = 0, /**< weight decay shrinks the weights */
     TG_ADAM,      /**< weight decay is added to the gradient, as it is for SGD */
     TG_SGD,
-} tg_method;
+} tg_optimizer_method;
 
-typedef enum tg_decay {
+typedef enum tg_schedule_decay {
     TG_DECAY_NONE = 0,
     TG_DECAY_LINEAR,
     TG_DECAY_COSINE,
-} tg_decay;
+} tg_schedule_decay;
 
 /** A factor on every learning rate, which the graph computes from the count of updates. */
 typedef struct tg_schedule {
-    int64_t warmup; /**< it rises in this many equal steps to 1 */
-    tg_decay decay; /**< it then falls from 1 to `floor` */
-    int64_t steps;  /**< the count, warmup included, at which it has reached `floor` */
+    int64_t warmup;          /**< it rises in this many equal steps to 1 */
+    tg_schedule_decay decay; /**< it then falls from 1 to `floor` */
+    int64_t steps;           /**< the count, warmup included, at which it has reached `floor` */
     double floor;
     /** A further scalar factor: an input, or your own function of the state's "step". */
     tg_var factor;
@@ -47,7 +47,7 @@ typedef struct tg_parameter_group {
 } tg_parameter_group;
 
 typedef struct tg_optimizer {
-    tg_method method;
+    tg_optimizer_method method;
     double learning_rate; /**< default 0.001 */
     double weight_decay;  /**< default 0 */
     double momentum;      /**< of SGD */

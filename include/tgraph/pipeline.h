@@ -10,20 +10,21 @@ TG_BEGIN_DECLS
 typedef struct tg_pipeline tg_pipeline;
 
 /** Holds `text` or `numbers` if one of them is set, and else `number`. A flag is 0 or 1. */
-typedef struct tg_option {
+typedef struct tg_stage_option {
     const char *name;
     double number;
     const char *text;
     const double *numbers;
     int count; /**< of `numbers` */
-} tg_option;
+    void *reserved[2];
+} tg_stage_option;
 
 /** Its name is its own in the pipeline, and has no dots. */
 typedef struct tg_stage {
     const char *name;
-    const char *type;          /**< "source", "model", "sink", or a block such as "resize" */
-    const char *const *inputs; /**< each "stage" or "stage.N"; the list ends with NULL */
-    const tg_option *options;  /**< the list ends with a zeroed entry */
+    const char *type;               /**< "source", "model", "sink", or a block such as "resize" */
+    const char *const *inputs;      /**< each "stage" or "stage.N"; the list ends with NULL */
+    const tg_stage_option *options; /**< the list ends with a zeroed entry */
     void *reserved[4];
 } tg_stage;
 
@@ -50,11 +51,11 @@ typedef struct tg_resource {
 /** As arguments: `TG_NAMES("best.0", "best.1")`, `TG_OPTIONS({"k", 5})`, and so on. */
 #ifdef __cplusplus
 #define TG_NAMES(...) (std::initializer_list<const char *>{__VA_ARGS__, NULL}.begin())
-#define TG_OPTIONS(...) (std::initializer_list<tg_option>{__VA_ARGS__, {}}.begin())
+#define TG_OPTIONS(...) (std::initializer_list<tg_stage_option>{__VA_ARGS__, {}}.begin())
 #define TG_RESOURCES(...) (std::initializer_list<tg_resource>{__VA_ARGS__, {}}.begin())
 #else
 #define TG_NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
-#define TG_OPTIONS(...) ((const tg_option[]){__VA_ARGS__, {0}})
+#define TG_OPTIONS(...) ((const tg_stage_option[]){__VA_ARGS__, {0}})
 #define TG_RESOURCES(...) ((const tg_resource[]){__VA_ARGS__, {0}})
 #endif
 
@@ -76,9 +77,10 @@ TG_API tg_pipeline *tg_pipeline_clone(const tg_pipeline *pipeline, tg_error *err
 TG_API void tg_pipeline_free(tg_pipeline *pipeline);
 
 /** Stages may come in any order, so `tg_pipeline_check` is what finds their mistakes. */
-TG_API bool tg_pipeline_add(tg_pipeline *pipeline, const tg_stage *stage, tg_error *err);
+TG_API bool tg_pipeline_add_stage(tg_pipeline *pipeline, const tg_stage *stage, tg_error *err);
 /** Adds a resource, or replaces the one of that name. */
-TG_API bool tg_pipeline_set(tg_pipeline *pipeline, const tg_resource *resource, tg_error *err);
+TG_API bool tg_pipeline_set_resource(tg_pipeline *pipeline, const tg_resource *resource,
+                                     tg_error *err);
 
 /** Reads a JSON file, whose paths start from its own folder. It opens no resource yet. */
 TG_API tg_pipeline *tg_pipeline_load(const char *path, const tg_pipeline_options *options,
@@ -88,9 +90,9 @@ TG_API bool tg_pipeline_save(const tg_pipeline *pipeline, const char *path, tg_e
 
 /* Stages and resources in turn; NULL past the last. Each is valid until the pipeline changes. */
 
-TG_API const tg_stage *tg_pipeline_stage(const tg_pipeline *pipeline, int index);
+TG_API const tg_stage *tg_pipeline_stage_at(const tg_pipeline *pipeline, int index);
 /** Its path is absolute. */
-TG_API const tg_resource *tg_pipeline_resource(const tg_pipeline *pipeline, int index);
+TG_API const tg_resource *tg_pipeline_resource_at(const tg_pipeline *pipeline, int index);
 
 /** Whether the stages and their order, and the resources, are the same. Files are not read. */
 TG_API bool tg_pipeline_equal(const tg_pipeline *a, const tg_pipeline *b);
@@ -107,12 +109,14 @@ typedef struct tg_problem {
     const char *stage; /**< its name; "" for the pipeline as a whole */
     tg_code code;
     const char *message;
+    void *reserved[2];
 } tg_problem;
 
 typedef struct tg_stage_outputs {
     /** Each tensor's fact and consumers. A consumer's `node` is the index of a stage. */
     const tg_node_output *tensors;
     int count; /**< 0 for a sink, and for a stage that a problem kept from being traced */
+    void *reserved[2];
 } tg_stage_outputs;
 
 typedef struct tg_pipeline_report {

@@ -44,6 +44,9 @@ typedef struct tg_runner_options {
 /** The workspace grows as runs need, unless it is reserved. */
 TG_API tg_runner *tg_runner_new(const tg_plan *plan, const tg_runner_options *options,
                                 tg_error *err);
+/** Compiles a plan that only this runner uses, and that is freed with it. */
+TG_API tg_runner *tg_runner_from_graph(const tg_graph *graph, const tg_compile_options *options,
+                                       tg_error *err);
 /** No run may be in progress. The outputs in its workspace end with it. */
 TG_API void tg_runner_free(tg_runner *runner);
 
@@ -88,7 +91,7 @@ TG_API bool tg_set_device_output(tg_runner *runner, const char *name, tg_view bu
  * Names the caller's stream: a `cudaStream_t` or `CUstream` of the same card. The default, NULL, is
  * CUDA's legacy default stream. Other devices take only NULL.
  */
-TG_API bool tg_set_stream(tg_runner *runner, void *stream, tg_error *err);
+TG_API bool tg_set_device_stream(tg_runner *runner, void *stream, tg_error *err);
 
 /**
  * Gives the runner the state, and the other mutable tensors, that the graph has under `name`.
@@ -122,6 +125,7 @@ typedef struct tg_profile_entry {
     const char *kernel; /**< what ran it */
     int64_t calls;
     double seconds; /**< over all calls */
+    void *reserved[4];
 } tg_profile_entry;
 
 /** The steps in the order they run, valid as long as the runner. Times are 0 without `profile`. */

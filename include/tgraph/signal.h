@@ -43,10 +43,10 @@ TG_API tg_var tg_log_mel(tg_var sound, const tg_mel_options *options);
 
 /* Pictures are [height, width, channels], as decoders give them, with or without a batch first. */
 
-typedef enum tg_filter {
+typedef enum tg_resize_filter {
     TG_BILINEAR = 0,
     TG_BICUBIC,
-} tg_filter;
+} tg_resize_filter;
 
 typedef struct tg_crop_options {
     int64_t size[2]; /**< the height and width to keep, at the centre; both must fit */
@@ -61,7 +61,7 @@ TG_API tg_var tg_crop(tg_var picture, const tg_crop_options *options);
 typedef struct tg_resize_options {
     int64_t size[2]; /**< the new height and width */
     int64_t shorter; /**< or else the new shorter side; the other keeps the ratio, rounded down */
-    tg_filter filter;
+    tg_resize_filter filter;
     tg_crop_options crop; /**< optional; what it leaves out is never computed */
     void *reserved[4];
 } tg_resize_options;

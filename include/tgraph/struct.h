@@ -75,6 +75,7 @@ typedef struct tg_field {
     size_t count_size; /**< of a list's count */
     tg_role role;
     const tg_struct_type *type;
+    void *reserved[2];
 } tg_field;
 
 #define TG_SIZE_IN(owner, member) sizeof(((owner *)0)->member)
@@ -82,21 +83,22 @@ typedef struct tg_field {
 // clang-format off
 /** One member. */
 #define TG_FIELD(owner, member, as) \
-    {#member, TG_FORM_SINGLE, offsetof(owner, member), TG_SIZE_IN(owner, member), 0, 0, as}
+    {#member, TG_FORM_SINGLE, offsetof(owner, member), TG_SIZE_IN(owner, member), 0, 0, as, {NULL}}
 
 /** A pointer that `tg_tree_load_into` may leave NULL. */
 #define TG_OPTIONAL_FIELD(owner, member, as) \
-    {#member, TG_FORM_OPTIONAL, offsetof(owner, member), TG_SIZE_IN(owner, member), 0, 0, as}
+    {#member, TG_FORM_OPTIONAL, offsetof(owner, member), TG_SIZE_IN(owner, member), 0, 0, as, \
+     {NULL}}
 
 /** An inline array, such as `block blocks[12]`. */
 #define TG_ARRAY_FIELD(owner, member, as) \
     {#member, TG_FORM_ARRAY, offsetof(owner, member), TG_SIZE_IN(owner, member[0]), \
-     TG_SIZE_IN(owner, member) / (TG_SIZE_IN(owner, member[0])), 0, as}
+     TG_SIZE_IN(owner, member) / (TG_SIZE_IN(owner, member[0])), 0, as, {NULL}}
 
 /** A pointer to as many items as the integer member `count` says. */
 #define TG_LIST_FIELD(owner, member, count, as) \
     {#member, TG_FORM_LIST, offsetof(owner, member), TG_SIZE_IN(owner, member[0]), \
-     offsetof(owner, count), TG_SIZE_IN(owner, count), as}
+     offsetof(owner, count), TG_SIZE_IN(owner, count), as, {NULL}}
 
 /** Initializes a `tg_struct_type` from an array of fields, or from a callback. */
 #define TG_TYPE_OF_FIELDS(owner, fields) \

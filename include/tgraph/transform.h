@@ -40,6 +40,9 @@ TG_API tg_var tg_stop_gradient(tg_var x);
 /** Calls `function`. A gradient then computes its inner values again, in place of keeping them. */
 TG_API void tg_checkpoint(tg_function *function, void *context, const tg_var *inputs,
                           int input_count, tg_var *outputs, int output_count);
+/** For one output: `x = tg_checkpoint_var(block, layer, TG_VARS(x))`. */
+TG_API tg_var tg_checkpoint_var(tg_function *function, void *context, const tg_var *inputs,
+                                int count);
 
 /** As an input's axis: every example gets the whole input. */
 #define TG_UNMAPPED INT32_MIN
@@ -56,6 +59,9 @@ typedef struct tg_vmap_options {
  */
 TG_API void tg_vmap(tg_function *function, void *context, const tg_var *inputs, int input_count,
                     tg_var *outputs, int output_count, const tg_vmap_options *options);
+/** For one output. */
+TG_API tg_var tg_vmap_var(tg_function *function, void *context, const tg_var *inputs, int count,
+                          const tg_vmap_options *options);
 
 /**
  * Adds the nodes of `graph` to `trace`, with `inputs` and `outputs` in the graph's order. An input
@@ -65,6 +71,8 @@ TG_API void tg_vmap(tg_function *function, void *context, const tg_var *inputs, 
  */
 TG_API void tg_call(tg_trace *trace, const tg_graph *graph, const tg_var *inputs, int input_count,
                     tg_var *outputs, int output_count);
+/** For one output, in the trace of the inputs. */
+TG_API tg_var tg_call_var(const tg_graph *graph, const tg_var *inputs, int count);
 
 TG_END_DECLS
 #endif

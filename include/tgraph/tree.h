@@ -138,6 +138,11 @@ TG_API tg_tensor *tg_tree_tensor(const tg_tree *tree, const char *path, tg_error
  * bool that is true in training.
  */
 TG_API tg_static tg_tree_static(const tg_tree *tree, const char *path, tg_error *err);
+/**
+ * One of a static field's strings, or with an `index` of 0 its only one. On failure it is "", so it
+ * can be used before the check.
+ */
+TG_API tg_text tg_tree_text(const tg_tree *tree, const char *path, size_t index, tg_error *err);
 
 /** Writes the path from the root down to `tree`, as `snprintf` does. */
 TG_API size_t tg_tree_path(const tg_tree *tree, char *buffer, size_t size);

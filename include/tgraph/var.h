@@ -4,6 +4,10 @@
 
 #include "base.h"
 
+#ifdef __cplusplus
+#include <initializer_list>
+#endif
+
 TG_BEGIN_DECLS
 
 typedef struct tg_trace tg_trace;
@@ -31,4 +35,13 @@ TG_API tg_var tg_none(void);
 TG_API bool tg_is_none(tg_var var);
 
 TG_END_DECLS
+
+/** As two arguments, a list of Vars and its length: `tg_concat(TG_VARS(a, b), 0)`. */
+#ifdef __cplusplus
+template <typename... Vars> char (&tg_vars_counted(Vars...))[sizeof...(Vars)];
+#define TG_VARS(...)                                                                               \
+    std::initializer_list<tg_var>{__VA_ARGS__}.begin(), int(sizeof tg_vars_counted(__VA_ARGS__))
+#else
+#define TG_VARS(...) (const tg_var[]){__VA_ARGS__}, TG_COUNT_OF(tg_var, __VA_ARGS__)
+#endif
 #endif

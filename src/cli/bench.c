@@ -107,7 +107,7 @@ static void print_timing(request *job, const engine *on, const feed *given, cons
     print_line(job, "device        %s, precision %s", on->device, on->precision);
     for (int i = 0; i < tg_graph_input_count(given->graph); i++)
         if (given->inputs[i].dtype)
-            print_line(job, "input         %s: %s", tg_graph_input(given->graph, i)->name,
+            print_line(job, "input         %s: %s", tg_graph_input_at(given->graph, i)->name,
                        view_text(job, given->inputs[i]));
     print_line(job, "first result  %.3f ms (open %.3f, compile %.3f, run %.3f)",
                (found->open + found->compile + found->first_run) * 1e3, found->open * 1e3,
@@ -145,7 +145,7 @@ static json_t *timing_json(request *job, const engine *on, const feed *given, co
     json_t *shapes = json_object();
     for (int i = 0; i < tg_graph_input_count(given->graph); i++)
         if (given->inputs[i].dtype)
-            set_json(job, shapes, tg_graph_input(given->graph, i)->name,
+            set_json(job, shapes, tg_graph_input_at(given->graph, i)->name,
                      shape_json(job, given->inputs[i]));
     json_t *report = json_pack(
         "{so ss so si sf sf sf sf sf sf sf}", "device", text_json(on->device), "precision",

@@ -101,14 +101,14 @@ static void compare_results(comparison *c) {
         runners[side] = run_side(c, side, graph, written[side]);
     }
     for (int i = 0; i < tg_graph_output_count(graph) && !job->err->code; i++) {
-        const tg_port *port = tg_graph_output(graph, i);
+        const tg_port *port = tg_graph_output_at(graph, i);
         c->results[c->result_count++] = judge(job, "output", port->name, port->outlet,
                                               tg_get_output_at(runners[0], i, job->err),
                                               tg_get_output_at(runners[1], i, job->err));
     }
     for (int i = 0; i < (int)node_count && !job->err->code; i++)
         if (written[0][i].dtype)
-            c->results[c->result_count++] = judge(job, "state", tg_graph_node(graph, i)->name,
+            c->results[c->result_count++] = judge(job, "state", tg_graph_node_at(graph, i)->name,
                                                   (tg_outlet){i, 0}, written[0][i], written[1][i]);
     for (int i = 0; i < c->result_count; i++)
         job->differs |= parts(job, &c->results[i]);
@@ -120,12 +120,12 @@ static tg_outlet *list_probes(request *job, const tg_graph *graph, int *count) {
     const int node_count = tg_graph_node_count(graph);
     size_t most = 0;
     for (int i = 0; i < node_count; i++)
-        most += (size_t)tg_graph_node(graph, i)->output_count;
+        most += (size_t)tg_graph_node_at(graph, i)->output_count;
     bool *varies = tg_arena_alloc(job->arena, (size_t)node_count, job->err);
     tg_outlet *probes = tg_arena_alloc(job->arena, most * sizeof *probes, job->err);
     *count = 0;
     for (int i = 0; i < node_count && !job->err->code; i++) {
-        const tg_node *node = tg_graph_node(graph, i);
+        const tg_node *node = tg_graph_node_at(graph, i);
         for (int slot = 0; slot < node->input_count; slot++)
             varies[i] |= varies[node->inputs[slot].node];
         for (int slot = 0; varies[i] && slot < node->output_count; slot++)
@@ -147,7 +147,7 @@ static void search_window(comparison *c, const tg_outlet *probes, int count) {
     tg_runner *other = run_side(c, 1, window, NULL);
     tg_graph_free(window);
     for (int i = 0; i < count && !c->first.kind && !job->err->code; i++) {
-        const tg_node *node = tg_graph_node(graph, probes[i].node);
+        const tg_node *node = tg_graph_node_at(graph, probes[i].node);
         const finding found =
             judge(job, node->op->name, node->name, probes[i],
                   tg_get_output_at(baseline, i, job->err), tg_get_output_at(other, i, job->err));

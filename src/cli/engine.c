@@ -32,7 +32,7 @@ tg_runner *start_runner(request *job, tg_arena *arena, const engine *on, const t
     for (int i = 0; i < tg_graph_input_count(given->graph) && !job->err->code; i++) {
         tg_error err = {0};
         if (given->inputs[i].dtype)
-            tg_set_input(runner, tg_graph_input(given->graph, i)->name, given->inputs[i], &err);
+            tg_set_input(runner, tg_graph_input_at(given->graph, i)->name, given->inputs[i], &err);
         pass_on_unless_absent(job, &err);
     }
     for (int i = 0; i < tg_graph_node_count(given->graph) && !job->err->code; i++) {
@@ -40,7 +40,7 @@ tg_runner *start_runner(request *job, tg_arena *arena, const engine *on, const t
             continue;
         tg_error err = {0};
         tg_tensor *zeros = tg_tensor_mutable(arena, given->states[i], &err);
-        tg_set_state(runner, tg_graph_node(given->graph, i)->name, tg_buffer(arena, zeros, &err),
+        tg_set_state(runner, tg_graph_node_at(given->graph, i)->name, tg_buffer(arena, zeros, &err),
                      &err);
         pass_on_unless_absent(job, &err);
         if (state)

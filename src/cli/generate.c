@@ -54,7 +54,7 @@ static int64_t index_limit(request *job, const feed *given, int start) {
     is_copy[start] = true;
     int64_t limit = 0;
     for (int i = start + 1; i < count; i++) {
-        const tg_node *node = tg_graph_node(given->graph, i);
+        const tg_node *node = tg_graph_node_at(given->graph, i);
         for (int slot = 0; slot < node->input_count; slot++)
             is_copy[i] |= is_copy[node->inputs[slot].node] && keeps_values(node);
         for (const index_use *use = index_uses; use < index_uses + COUNT(index_uses); use++) {

@@ -41,12 +41,12 @@ static bool is_symbol(const tg_graph *graph, const char *text) {
 static size_table list_symbols(request *job, const tg_graph *graph) {
     size_t most = 1;
     for (int i = 0; i < tg_graph_node_count(graph); i++)
-        most += binds_symbols(tg_graph_node(graph, i)) ? TG_MAX_RANK : 0;
+        most += binds_symbols(tg_graph_node_at(graph, i)) ? TG_MAX_RANK : 0;
     size_table table = {job, graph};
     table.symbols = tg_arena_alloc(job->arena, most * sizeof *table.symbols, job->err);
     table.origins = tg_arena_alloc(job->arena, most * sizeof *table.origins, job->err);
     for (int i = 0, count = 0; i < tg_graph_node_count(graph) && !job->err->code; i++) {
-        const tg_node *node = tg_graph_node(graph, i);
+        const tg_node *node = tg_graph_node_at(graph, i);
         for (int axis = 0; binds_symbols(node) && axis < node->outputs->fact.shape.rank; axis++) {
             const tg_dim dim = node->outputs->fact.shape.dims[axis];
             const char *name = tg_dim_is_known(dim) ? NULL : dim_text(job, dim);
@@ -81,11 +81,11 @@ static const char *port_text(request *job, const tg_graph *graph, const tg_port 
 
 static int find_input(request *job, const tg_graph *graph, const char *name) {
     for (int i = 0; i < tg_graph_input_count(graph); i++)
-        if (!strcmp(tg_graph_input(graph, i)->name, name))
+        if (!strcmp(tg_graph_input_at(graph, i)->name, name))
             return i;
     const char *names = "";
     for (int i = 0; i < tg_graph_input_count(graph); i++)
-        names = list_with(job, names, port_text(job, graph, tg_graph_input(graph, i)));
+        names = list_with(job, names, port_text(job, graph, tg_graph_input_at(graph, i)));
     tg_fail(job->err, TG_ERROR_SHAPE, "the graph has no input \"%.300s\"; it has %s", name,
             *names ? names : "none");
     return -1;
@@ -147,7 +147,8 @@ static void take_file(size_table *table, feed *given, const setting *file, tg_vi
     const int index = find_input(job, given->graph, file->name);
     if (index < 0)
         return;
-    const tg_fact *fact = tg_graph_fact(given->graph, tg_graph_input(given->graph, index)->outlet);
+    const tg_fact *fact =
+        tg_graph_fact(given->graph, tg_graph_input_at(given->graph, index)->outlet);
     if (!fits(fact, values))
         tg_fail(job->err, TG_ERROR_SHAPE, "the input \"%s\" must be %s, but %s is %s", file->name,
                 fact_text(job, fact), file->value, view_text(job, values));
@@ -157,14 +158,14 @@ static void take_file(size_table *table, feed *given, const setting *file, tg_vi
 
 static bool is_missing(const feed *given, int index) {
     return !given->inputs[index].dtype &&
-           !tg_graph_binding(given->graph, tg_graph_input(given->graph, index)->outlet.node);
+           !tg_graph_binding(given->graph, tg_graph_input_at(given->graph, index)->outlet.node);
 }
 
 static void take_defaults(size_table *table, const feed *given, bool may_be_missing) {
     request *job = table->job;
     const char *missing = "";
     for (int i = 0; i < tg_graph_input_count(given->graph); i++) {
-        const tg_port *port = tg_graph_input(given->graph, i);
+        const tg_port *port = tg_graph_input_at(given->graph, i);
         if (is_missing(given, i))
             missing = list_with(job, missing, port_text(job, given->graph, port));
         else if (!given->inputs[i].dtype)
@@ -178,7 +179,8 @@ static void take_defaults(size_table *table, const feed *given, bool may_be_miss
 
 static bool sizes_an_input(const size_table *table, const char *symbol) {
     for (int i = 0; i < tg_graph_input_count(table->graph); i++) {
-        const tg_fact *fact = tg_graph_fact(table->graph, tg_graph_input(table->graph, i)->outlet);
+        const tg_fact *fact =
+            tg_graph_fact(table->graph, tg_graph_input_at(table->graph, i)->outlet);
         for (int axis = 0; axis < fact->shape.rank; axis++)
             if (!strcmp(dim_text(table->job, fact->shape.dims[axis]), symbol))
                 return true;
@@ -244,13 +246,13 @@ feed make_feed(request *job, const model *opened, bool generates) {
     if (!job->err->code)
         assume_sizes(&table);
     for (int i = 0; i < (int)node_count && !job->err->code; i++)
-        if (is_state(tg_graph_node(graph, i)))
-            given.states[i] = evaluate(&table, tg_graph_node(graph, i));
+        if (is_state(tg_graph_node_at(graph, i)))
+            given.states[i] = evaluate(&table, tg_graph_node_at(graph, i));
     for (int i = 0; i < (int)input_count && !job->err->code; i++) {
-        const int node = tg_graph_input(graph, i)->outlet.node;
+        const int node = tg_graph_input_at(graph, i)->outlet.node;
         if (is_missing(&given, i))
             given.inputs[i] =
-                generate_input(job, &given, node, evaluate(&table, tg_graph_node(graph, node)));
+                generate_input(job, &given, node, evaluate(&table, tg_graph_node_at(graph, node)));
     }
     return given;
 }

@@ -36,7 +36,7 @@ typedef struct overview {
 /* Counts nodes, those of branches and loops too. The library limits how deep they nest. */
 static size_t list_ops(const tg_graph *graph, tally *ops, size_t count) {
     for (int i = 0; i < tg_graph_node_count(graph); i++) {
-        const tg_node *node = tg_graph_node(graph, i);
+        const tg_node *node = tg_graph_node_at(graph, i);
         if (ops)
             ops[count] = (tally){node->op->name, 1, 1};
         count++;
@@ -60,13 +60,13 @@ static overview survey(request *job, const tg_graph *graph) {
     tally *ops = tg_arena_alloc(job->arena, node_count * sizeof *ops, job->err);
     if (job->err->code)
         return (overview){0};
-    for (const tg_port *own; (own = tg_graph_input(graph, inputs.count));)
+    for (const tg_port *own; (own = tg_graph_input_at(graph, inputs.count));)
         inputs.items[inputs.count++] = (port){own->name, tg_graph_fact(graph, own->outlet),
                                               tg_graph_binding(graph, own->outlet.node) != NULL};
-    for (const tg_port *own; (own = tg_graph_output(graph, outputs.count));)
+    for (const tg_port *own; (own = tg_graph_output_at(graph, outputs.count));)
         outputs.items[outputs.count++] = (port){own->name, tg_graph_fact(graph, own->outlet)};
     for (int i = 0; i < tg_graph_node_count(graph); i++) {
-        const tg_node *node = tg_graph_node(graph, i);
+        const tg_node *node = tg_graph_node_at(graph, i);
         if (is_state(node))
             states.items[states.count++] = (port){node->name, &node->outputs->fact};
     }
@@ -79,7 +79,7 @@ static overview survey(request *job, const tg_graph *graph) {
 
 static void print_stages(request *job, const model *opened) {
     for (int i = 0; i < opened->stages->stage_count; i++) {
-        const tg_stage *stage = tg_pipeline_stage(opened->pipeline, i);
+        const tg_stage *stage = tg_pipeline_stage_at(opened->pipeline, i);
         const tg_stage_outputs *outputs = &opened->stages->stages[i];
         const char *inputs = "", *facts = "";
         for (const char *const *input = stage->inputs; input && *input; input++)
@@ -134,7 +134,7 @@ static json_t *ports_json(request *job, const port_list *list) {
 static json_t *stages_json(request *job, const model *opened) {
     json_t *stages = json_array();
     for (int i = 0; i < opened->stages->stage_count; i++) {
-        const tg_stage *stage = tg_pipeline_stage(opened->pipeline, i);
+        const tg_stage *stage = tg_pipeline_stage_at(opened->pipeline, i);
         json_t *inputs = json_array(), *outputs = json_array();
         for (const char *const *input = stage->inputs; input && *input; input++)
             append_json(job, inputs, text_json(*input));

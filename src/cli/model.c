@@ -40,13 +40,13 @@ file_kind kind_of_file(const char *path) {
     return has_suffix(path, ".json") ? FILE_PIPELINE : FILE_TREE;
 }
 
-static const tg_sample *read_samples(request *job) {
-    tg_sample *samples =
+static const tg_onnx_sample *read_samples(request *job) {
+    tg_onnx_sample *samples =
         tg_arena_alloc(job->arena, (size_t)job->inputs.count * sizeof *samples, job->err);
     for (int i = 0; i < job->inputs.count && !job->err->code; i++) {
         const setting input = job->inputs.items[i];
         const tg_tensor *values = tg_load_npy(job->arena, input.value, job->err);
-        samples[i] = (tg_sample){input.name, tg_tensor_view(values, job->err)};
+        samples[i] = (tg_onnx_sample){input.name, tg_tensor_view(values, job->err)};
         explain_error(job, job->err->code, "the input \"%s\": ", input.name);
     }
     return samples;

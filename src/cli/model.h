@@ -13,8 +13,8 @@ typedef struct model {
     const tg_graph *graph;
     const tg_pipeline *pipeline;
     const tg_pipeline_report *stages;
-    const tg_sample *samples; /* what each --input holds */
-    double seconds;           /* that opening took, apart from reading the inputs */
+    const tg_onnx_sample *samples; /* what each --input holds */
+    double seconds;                /* that opening took, apart from reading the inputs */
 } model;
 
 /* Opens the request's file, and reads its inputs. */

@@ -111,8 +111,8 @@ void run_command(request *job) {
     if (!tg_run(runner, job->err))
         return;
     for (int i = 0; i < count; i++) {
-        results[i] =
-            (result){tg_graph_output(opened.graph, i)->name, tg_get_output_at(runner, i, job->err)};
+        results[i] = (result){tg_graph_output_at(opened.graph, i)->name,
+                              tg_get_output_at(runner, i, job->err)};
         results[i].labels = labels_of(job, opened.graph, &results[i]);
     }
     if (job->destination)

@@ -137,7 +137,7 @@ void save_model(request *job, const model *result, bool has_new_formats) {
         return;
     hold_interrupts();
     if (result->graph)
-        tg_graph_save(result->graph, job->destination, NULL, job->err);
+        tg_graph_save(result->graph, job->destination, job->err);
     else if (writes_folder(job))
         save_folder(job, result->tree, has_new_formats);
     else if (has_suffix(job->destination, ".npy"))

@@ -92,7 +92,7 @@ static tg_var apply_moved(const tg_op *op, const tg_attr *attrs, tg_var *operand
         if (tg_var_rank(operands[i]))
             operands[i] = tg_is_none(image) ? tg_expand_dims(operands[i], 1) : image;
     }
-    const tg_var result = tgi_apply(op, attrs, operands, count);
+    const tg_var result = tg_apply_var(op, attrs, operands, count);
     return keeps_height ? tg_squeeze(result, 1) : result;
 }
 
@@ -123,7 +123,7 @@ static tg_var move_window(const tg_op *op, const tg_node *node, const tg_var *in
     const tg_var second = inputs[node->input_count - 1];
     const tg_var operands[] = {moved(inputs[0], 4),
                                kind <= TGI_CONVOLUTION_TRANSPOSED ? second : moved(second, 4)};
-    const tg_var result = tgi_apply(op, attrs, operands, node->input_count);
+    const tg_var result = tg_apply_var(op, attrs, operands, node->input_count);
     return gives_weight ? result : tgi_move_axis(result, 3, 1);
 }
 

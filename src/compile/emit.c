@@ -23,7 +23,7 @@ const tgi_value *tgi_emit_buffer(tgi_emitter *emitter, tgi_buffer buffer, tg_dty
                        .buffer = (int)schedule->buffers.count,
                        .constant = buffer.kind == TGI_BUFFER_CONSTANT ? buffer.tensor : NULL};
     tgi_value_lay_out(&value, order);
-    buffer.bytes = tg_dim_mul(tg_shape_count(shape), tg_dim_of((int64_t)tg_dtype_size(dtype)));
+    buffer.bytes = tg_dim_mul(tg_shape_count(*shape), tg_dim_of((int64_t)tg_dtype_size(dtype)));
     return TGI_PUSH(&schedule->pool.allocator, &schedule->buffers, buffer, emitter->err)
                ? add_value(emitter, &value)
                : &dummy;

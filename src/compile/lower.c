@@ -180,7 +180,7 @@ static const tgi_value *lower_tensor(tgi_emitter *emitter, const tg_graph *graph
 static const tgi_value *export_output(tgi_emitter *emitter, const tgi_value *value, int port) {
     const tgi_buffer *buffer = buffer_of(emitter, value);
     const tg_dim bytes =
-        tg_dim_mul(tg_shape_count(&value->shape), tg_dim_of((int64_t)tg_dtype_size(value->dtype)));
+        tg_dim_mul(tg_shape_count(value->shape), tg_dim_of((int64_t)tg_dtype_size(value->dtype)));
     if (buffer->kind != TGI_BUFFER_WORK || !tgi_dim_is(value->offset, 0) ||
         !tg_dim_equal(bytes, buffer->bytes) || !tgi_value_has_layout(value, TGI_DENSE))
         value = tgi_emit_clone(emitter, value);

@@ -59,7 +59,7 @@ static const tgi_value *as_matrix(tgi_emitter *emitter, const tgi_value *value) 
         return value;
     tg_shape leading = value->shape;
     leading.rank--;
-    const tg_shape matrix = TG_SHAPE(tg_shape_count(&leading), value->shape.dims[leading.rank]);
+    const tg_shape matrix = TG_SHAPE(tg_shape_count(leading), value->shape.dims[leading.rank]);
     return tgi_emit_reshape(emitter, value, &matrix);
 }
 

@@ -83,7 +83,7 @@ typedef struct later_use {
 static bool fills_buffer(const tgi_schedule *schedule, const tgi_value *value) {
     const tg_dim size = tg_dim_of((int64_t)tg_dtype_size(value->dtype));
     return tgi_value_has_layout(value, TGI_DENSE) &&
-           tg_dim_equal(tg_dim_mul(tg_shape_count(&value->shape), size),
+           tg_dim_equal(tg_dim_mul(tg_shape_count(value->shape), size),
                         buffer_of(schedule, value)->bytes);
 }
 

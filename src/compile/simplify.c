@@ -62,7 +62,7 @@ static bool unflatten_projection(const simplifier *self, const tg_node *node, co
     tg_var operands[4] = {tg_reshape(rows, shape)};
     for (int i = 1; i < project->input_count; i++)
         operands[i] = input_of(trace, project, i);
-    *output = tgi_apply(&tgi_op_project, project->attrs, operands, project->input_count);
+    *output = tg_apply_var(&tgi_op_project, project->attrs, operands, project->input_count);
     if (sum)
         *output = tg_add(*output, input_of(trace, sum, 1));
     return true;
@@ -96,7 +96,7 @@ static bool matmul_to_projection(const simplifier *self, const tg_node *node, co
     const tg_node project = {.op = &tgi_op_project, .attrs = dense, .input_count = 2};
     if (!facts[1] || !tgi_choose_kernel(self->target, &project, facts))
         return false;
-    *output = tgi_apply(&tgi_op_project, dense, operands, 2);
+    *output = tg_apply_var(&tgi_op_project, dense, operands, 2);
     return true;
 }
 
@@ -114,7 +114,7 @@ static bool share_transposed_weight(const simplifier *self, const tg_node *node,
         return false;
     const tg_tensor *weight = tgi_transposed(matrix, tg_var_dtype(inputs[1]), &trace->error);
     const tg_var operands[] = {inputs[0], tg_param(trace, weight)};
-    *output = tgi_apply(&tgi_op_project, node->attrs, operands, 2);
+    *output = tg_apply_var(&tgi_op_project, node->attrs, operands, 2);
     return true;
 }
 

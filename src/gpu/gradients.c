@@ -62,7 +62,7 @@ static void emit_sum_of_rows(tgi_emitter *emitter, const tgi_value *sum, const t
     static const tg_attr first_axis = {.dims = {.rank = 1}};
     tg_shape rows = x->shape;
     const tg_dim length = rows.dims[--rows.rank];
-    const tg_shape matrix = TG_SHAPE(tg_shape_count(&rows), length), row = TG_SHAPE(1, length);
+    const tg_shape matrix = TG_SHAPE(tg_shape_count(rows), length), row = TG_SHAPE(1, length);
     x = tgi_emit_reshape(emitter, x, &matrix);
     sum = tgi_emit_reshape(emitter, sum, &row);
     tgi_emit_step(emitter, (tgi_step){.kind = TGI_STEP_NODE,

@@ -217,7 +217,7 @@ void tg_apply(tg_trace *trace, const tg_op *op, const tg_attr *attrs, const tg_v
         outputs[i] = tgi_failed_var(trace);
 }
 
-tg_var tgi_apply(const tg_op *op, const tg_attr *attrs, const tg_var *inputs, int count) {
+tg_var tg_apply_var(const tg_op *op, const tg_attr *attrs, const tg_var *inputs, int count) {
     tg_var output = tgi_failed_var(NULL);
     tg_apply(tgi_any_trace(inputs, count), op, attrs, inputs, count, &output, 1);
     return output;

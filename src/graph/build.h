@@ -21,9 +21,6 @@ tg_trace *tgi_any_trace(const tg_var *vars, int count);
 /* Valid while the trace is. NULL if `var` is no outlet or its trace has failed. */
 const tg_fact *tgi_var_fact(tg_var var);
 
-/* `tg_apply` for one output and at least one input. */
-tg_var tgi_apply(const tg_op *op, const tg_attr *attrs, const tg_var *inputs, int count);
-
 /* False if the relation is provably false. Otherwise true, with a guard if it is not provable. */
 bool tgi_guard_equal(tg_trace *trace, tg_dim a, tg_dim b);
 bool tgi_guard_at_most(tg_trace *trace, tg_dim a, tg_dim b);

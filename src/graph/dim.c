@@ -329,10 +329,10 @@ tg_shape tg_shape_of(int rank, const tg_dim *dims) {
     return shape;
 }
 
-tg_dim tg_shape_count(const tg_shape *shape) {
+tg_dim tg_shape_count(tg_shape shape) {
     tg_dim count = tg_dim_of(1);
-    for (int axis = 0; shape && axis < shape->rank && axis < TG_MAX_RANK; axis++)
-        count = tg_dim_mul(count, shape->dims[axis]);
+    for (int axis = 0; axis < shape.rank && axis < TG_MAX_RANK; axis++)
+        count = tg_dim_mul(count, shape.dims[axis]);
     return count;
 }
 

@@ -96,12 +96,12 @@ int tg_graph_node_count(const tg_graph *graph) {
     return graph ? graph->program->node_count : 0;
 }
 
-const tg_node *tg_graph_node(const tg_graph *graph, int index) {
+const tg_node *tg_graph_node_at(const tg_graph *graph, int index) {
     return index >= 0 && index < tg_graph_node_count(graph) ? &graph->program->nodes[index] : NULL;
 }
 
 const tg_fact *tg_graph_fact(const tg_graph *graph, tg_outlet outlet) {
-    const tg_node *node = tg_graph_node(graph, outlet.node);
+    const tg_node *node = tg_graph_node_at(graph, outlet.node);
     return node && outlet.slot >= 0 && outlet.slot < node->output_count
                ? &node->outputs[outlet.slot].fact
                : NULL;
@@ -111,7 +111,7 @@ int tg_graph_input_count(const tg_graph *graph) {
     return graph ? graph->program->input_count : 0;
 }
 
-const tg_port *tg_graph_input(const tg_graph *graph, int index) {
+const tg_port *tg_graph_input_at(const tg_graph *graph, int index) {
     return index >= 0 && index < tg_graph_input_count(graph) ? &graph->program->inputs[index]
                                                              : NULL;
 }
@@ -120,13 +120,13 @@ int tg_graph_output_count(const tg_graph *graph) {
     return graph ? graph->program->output_count : 0;
 }
 
-const tg_port *tg_graph_output(const tg_graph *graph, int index) {
+const tg_port *tg_graph_output_at(const tg_graph *graph, int index) {
     return index >= 0 && index < tg_graph_output_count(graph) ? &graph->program->outputs[index]
                                                               : NULL;
 }
 
 const tg_tensor *tg_graph_binding(const tg_graph *graph, int node) {
-    return tg_graph_node(graph, node) ? graph->bindings[node] : NULL;
+    return tg_graph_node_at(graph, node) ? graph->bindings[node] : NULL;
 }
 
 int tgi_port_find(const tg_port *ports, int count, const char *kind, const char *name,

@@ -32,9 +32,27 @@ const tg_metadata *tg_graph_metadata(const tg_graph *graph, const char *name) {
                     : NULL;
 }
 
+int tg_graph_metadata_count(const tg_graph *graph) {
+    return graph && graph->metadata ? (int)graph->metadata->count : 0;
+}
+
 const tg_metadata *tg_graph_metadata_at(const tg_graph *graph, int index) {
-    const tgi_metadata *metadata = graph ? graph->metadata : NULL;
-    return metadata && (size_t)index < metadata->count ? &metadata->entries[index] : NULL;
+    return index >= 0 && index < tg_graph_metadata_count(graph) ? &graph->metadata->entries[index]
+                                                                : NULL;
+}
+
+const char *tg_graph_metadata_value(const tg_graph *graph, const char *name, int index,
+                                    tg_error *err) {
+    TGI_ENTER(err, "");
+    if (!TGI_REQUIRE(graph, err) || !TGI_REQUIRE(name, err))
+        return "";
+    const tg_metadata *entry = tg_graph_metadata(graph, name);
+    if (entry && index >= 0 && index < entry->count)
+        return entry->values[index];
+    tg_fail(err, TG_ERROR_NOT_FOUND,
+            "the graph has %d values of the metadata \"%s\", so none at %d",
+            entry ? entry->count : 0, name, index);
+    return "";
 }
 
 static void add_copy(tgi_metadata *metadata, const tg_metadata *entry, tg_error *err) {

@@ -151,7 +151,7 @@ static bool use_parts(void *context, const tg_rewrite_site *site) {
                              [TGI_WEIGHT_BITS].integer = s->quant.bits,
                              [TGI_WEIGHT_GROUP_SIZE].integer = s->quant.group_size};
     /* A lookup in f64 now gives f32. */
-    site->outputs[0] = tg_cast(tgi_apply(site->node->op, attrs, operands, count),
+    site->outputs[0] = tg_cast(tg_apply_var(site->node->op, attrs, operands, count),
                                site->node->outputs[0].fact.dtype);
     return true;
 }

@@ -255,9 +255,7 @@ static void put_graph(writer *w, const tg_graph *graph) {
         put_outlet(w, program->outputs[i].outlet);
     }
     put_strings(w, program->unread_paths, program->unread_count);
-    int count = 0;
-    while (tg_graph_metadata_at(graph, count))
-        count++;
+    const int count = tg_graph_metadata_count(graph);
     put_count(w, count);
     for (int i = 0; i < count; i++) {
         const tg_metadata *entry = tg_graph_metadata_at(graph, i);
@@ -311,9 +309,7 @@ static void save(writer *w, const tg_graph *graph, const char *path) {
     tgi_free(allocator_of(w), metadata.bytes.items);
 }
 
-bool tg_graph_save(const tg_graph *graph, const char *path, const tg_graph_save_options *options,
-                   tg_error *err) {
-    (void)options;
+bool tg_graph_save(const tg_graph *graph, const char *path, tg_error *err) {
     TGI_ENTER(err, false);
     tg_arena *scratch = TGI_REQUIRE(graph, err) && TGI_REQUIRE(path, err)
                             ? tg_arena_new(&(tg_arena_options){*tgi_graph_allocator(graph)}, err)

@@ -33,7 +33,7 @@ static tg_leaf pack(void *context, const char *path, const tg_leaf *leaves, tg_e
     const tg_shape shape = tg_var_shape(var);
     bundle *own = &self->bundles[tg_var_dtype(var)];
     if (own->parts)
-        own->parts[own->count] = tg_reshape(var, TG_SHAPE(tg_shape_count(&shape)));
+        own->parts[own->count] = tg_reshape(var, TG_SHAPE(tg_shape_count(shape)));
     own->count++;
     return leaves[0];
 }
@@ -46,8 +46,8 @@ static tg_leaf unpack(void *context, const char *path, const tg_leaf *leaves, tg
         return leaves[0];
     const tg_shape shape = tg_var_shape(var);
     bundle *own = &self->bundles[tg_var_dtype(var)];
-    const tg_var part = tg_narrow(own->result, 0, own->next, tg_shape_count(&shape));
-    own->next = tg_dim_add(own->next, tg_shape_count(&shape));
+    const tg_var part = tg_narrow(own->result, 0, own->next, tg_shape_count(shape));
+    own->next = tg_dim_add(own->next, tg_shape_count(shape));
     return (tg_leaf){.var = tg_reshape(part, shape)};
 }
 

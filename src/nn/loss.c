@@ -13,7 +13,7 @@ static tg_var reduce(const char *op, tg_var losses, tg_var counted, tg_reduction
         return tg_trace_fail(losses.trace, TG_ERROR_ARGUMENT, op, "%d is no reduction", reduction);
     const tg_shape shape = tg_var_shape(losses);
     const tg_var count = tg_is_none(counted)
-                             ? tg_dim_value(losses.trace, tg_shape_count(&shape))
+                             ? tg_dim_to_var(losses.trace, tg_shape_count(shape))
                              : tg_sum(tg_cast(counted, tg_var_dtype(losses)), TG_ALL_AXES);
     return tg_div(total, tg_maximum(count, tg_number(1)));
 }
@@ -36,10 +36,7 @@ tg_var tg_cross_entropy(tg_var logits, tg_var labels, const tg_loss_options *opt
     const tg_var ignored = tg_number(TG_IGNORED_LABEL);
     if (!tg_is_none(options->ignored))
         labels = tg_where(tg_equal(labels, options->ignored), ignored, labels);
-    const tg_var inputs[] = {tgi_widen(logits), labels};
-    tg_var losses;
-    tg_apply(logits.trace ? logits.trace : labels.trace, tg_op_find(op), NULL, inputs, 2, &losses,
-             1);
+    const tg_var losses = tg_apply_var(tg_op_find(op), NULL, TG_VARS(tgi_widen(logits), labels));
     return reduce(op, losses, tg_not_equal(labels, ignored), options->reduction);
 }
 

@@ -62,7 +62,7 @@ static tg_var batch_norm(tg_var x, const tg_tree *layer, double epsilon, double 
         centred = tg_sub(x, mean);
         variance = tg_mean(tg_square(centred), others);
         /* The running variance is the unbiased one. */
-        const tg_var n = tg_cast(tg_dim_value(x.trace, count), tg_var_dtype(x));
+        const tg_var n = tg_cast(tg_dim_to_var(x.trace, count), tg_var_dtype(x));
         track(running_mean, mean, momentum);
         track(running_variance, tg_mul(variance, tg_div(n, tg_sub(n, tg_number(1)))), momentum);
     } else {
@@ -100,7 +100,7 @@ tg_var tg_group_norm(tg_var x, const tg_tree *model, const char *path, int64_t g
     group.dims[0] = tg_dim_of(1);
     group.dims[1] = tg_dim_of(shape.dims[1].value / groups);
     const tg_var rows =
-        tg_reshape(tgi_widen(x), TG_SHAPE(shape.dims[0], groups, tg_shape_count(&group)));
+        tg_reshape(tgi_widen(x), TG_SHAPE(shape.dims[0], groups, tg_shape_count(group)));
     const tg_var normal =
         tg_reshape(tg_normalize_layer(rows, tg_none(), tg_none(), epsilon), shape);
     return tgi_layer_end(x.trace,

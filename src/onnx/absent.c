@@ -19,7 +19,7 @@ tg_graph *tg_onnx_import_memory(const void *bytes, size_t size, const tg_onnx_op
     return refuse(err);
 }
 
-const char *tg_onnx_operator_at(size_t index) {
+const char *tg_onnx_operator_at(int index) {
     (void)index;
     return NULL;
 }

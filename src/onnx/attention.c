@@ -29,7 +29,7 @@ static tg_var heads_first(const tgi_onnx_call *call, const char *role, tg_var x,
 }
 
 static tg_var over_root_of_size(tg_var x, tg_dim size) {
-    return tg_mul(x, tg_rsqrt(tg_cast(tg_dim_value(x.trace, size), tg_var_dtype(x))));
+    return tg_mul(x, tg_rsqrt(tg_cast(tg_dim_to_var(x.trace, size), tg_var_dtype(x))));
 }
 
 static tg_var both(tg_var optional, tg_var x) {

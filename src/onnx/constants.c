@@ -50,7 +50,7 @@ static void lower_shape(const tgi_onnx_call *call) {
 
 static void lower_size(const tgi_onnx_call *call) {
     const tg_shape shape = tg_var_shape(call->inputs[0]);
-    call->outputs[0] = tg_dim_value(call->trace, tg_shape_count(&shape));
+    call->outputs[0] = tg_dim_to_var(call->trace, tg_shape_count(shape));
 }
 
 /* As an i64 scalar, if it is an integer, a whole constant, or a cast of an integer; else none. */

@@ -86,9 +86,10 @@ static void choose(const tgi_onnx_call *call, tg_var flag, subgraph *branches) {
         const tg_shape *a = &tgi_result_fact(branches[0].body.graph, i)->shape;
         const tg_shape *b = &tgi_result_fact(branches[1].body.graph, i)->shape;
         for (int axis = 0; axis < a->rank; axis++) {
-            const tg_var size = tg_where(flag, tg_dim_value(trace, a->dims[axis]),
-                                         tg_dim_value(trace, b->dims[axis]));
-            call->outputs[i] = tg_narrow(call->outputs[i], axis, tg_dim_of(0), tg_dim_from(size));
+            const tg_var size = tg_where(flag, tg_dim_to_var(trace, a->dims[axis]),
+                                         tg_dim_to_var(trace, b->dims[axis]));
+            call->outputs[i] =
+                tg_narrow(call->outputs[i], axis, tg_dim_of(0), tg_dim_from_var(size));
         }
     }
 }
@@ -227,7 +228,7 @@ static void run_loop(loop *self, tg_var *values, tg_var *outputs) {
             return;
         turns = last[0];
     }
-    values[2 + self->carries] = tg_iota(call->trace, TG_I64, tg_dim_from(turns));
+    values[2 + self->carries] = tg_iota(call->trace, TG_I64, tg_dim_from_var(turns));
     tg_scan(scan_turn, self, values + 2, self->carries + 1, outputs, count,
             &(tg_scan_options){.carries = self->carries});
 }

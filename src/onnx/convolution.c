@@ -7,7 +7,7 @@
 /* For each tap and place along the depth, its plane of x. Padding is one more plane there. */
 static tg_var planes_of(tg_trace *trace, const tgi_onnx_slide *depth) {
     return tg_clip(tgi_onnx_slide_elements(trace, depth), tg_number(-1),
-                   tg_dim_value(trace, depth->size));
+                   tg_dim_to_var(trace, depth->size));
 }
 
 /* Along the depth, taps join the channels and places join the batch. */
@@ -136,7 +136,7 @@ static void lower_columns_to_image(const tgi_onnx_call *call) {
         tgi_onnx_fail(call, "the input must have rank 3, and both shapes one length");
         return;
     }
-    const tg_dim tap_count = tg_shape_count(&taps), count = tg_shape_count(&sizes);
+    const tg_dim tap_count = tg_shape_count(taps), count = tg_shape_count(sizes);
     tg_shape image = sizes;
     tgi_shape_insert(&image, 0, tg_dim_div(tg_var_dim(columns, 1), tap_count));
     tgi_shape_insert(&image, 0, tg_var_dim(columns, 0));

@@ -18,20 +18,20 @@ bool tgi_onnx_check_rank(const tgi_onnx_call *call, const char *role, tg_var x, 
 /* The variant is the op. Unlike the builders it promotes nothing, and neither does ONNX. */
 static void lower_plain(const tgi_onnx_call *call) {
     const tg_op *op = tgi_elementwise_op((tgi_elementwise_id)call->variant);
-    call->outputs[0] = tgi_apply(op, NULL, call->inputs, op->min_inputs);
+    call->outputs[0] = tg_apply_var(op, NULL, call->inputs, op->min_inputs);
 }
 
 static void lower_swapped(const tgi_onnx_call *call) {
     const tg_var operands[] = {call->inputs[1], call->inputs[0]};
     call->outputs[0] =
-        tgi_apply(tgi_elementwise_op((tgi_elementwise_id)call->variant), NULL, operands, 2);
+        tg_apply_var(tgi_elementwise_op((tgi_elementwise_id)call->variant), NULL, operands, 2);
 }
 
 static tg_var combine_all(const tgi_onnx_call *call, tgi_elementwise_id id, tg_dtype dtype) {
     tg_var operands[2] = {tg_cast(call->inputs[0], dtype)};
     for (int i = 1; i < call->input_count; i++) {
         operands[1] = tgi_as_dtype(call->node->op, call->trace, call->inputs[i], dtype);
-        operands[0] = tgi_apply(tgi_elementwise_op(id), NULL, operands, 2);
+        operands[0] = tg_apply_var(tgi_elementwise_op(id), NULL, operands, 2);
     }
     return operands[0];
 }

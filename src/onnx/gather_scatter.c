@@ -14,7 +14,7 @@ static reduction reduction_of(const tgi_onnx_call *call) {
 static tg_var checked_offsets(tg_var indices, tg_dim size, tg_dim stride) {
     const tg_var steps = tg_iota(indices.trace, TG_I64, size);
     return tg_take(tgi_dim_is(stride, 1) ? steps
-                                         : tg_mul(steps, tg_dim_value(indices.trace, stride)),
+                                         : tg_mul(steps, tg_dim_to_var(indices.trace, stride)),
                    indices, 0);
 }
 
@@ -188,7 +188,7 @@ static bool find_slices(const tgi_onnx_call *call, int64_t batch_rank, slices *f
                 checked_offsets(along, data.dims[axis], tgi_shape_product(&data, axis + 1, end));
         rows = tgi_onnx_plus(along, rows);
     }
-    rows = tg_reshape(tg_broadcast(rows, places), TG_SHAPE(tg_shape_count(&places)));
+    rows = tg_reshape(tg_broadcast(rows, places), TG_SHAPE(tg_shape_count(places)));
     *found = (slices){rows, end, places};
     for (int axis = end; axis < data.rank; axis++)
         found->shape.dims[found->shape.rank++] = data.dims[axis];
@@ -236,7 +236,7 @@ static void lower_tensor_scatter(const tgi_onnx_call *call) {
     const int axis = tgi_onnx_axis(call, tgi_onnx_integer(call, "axis", -2), shape.rank);
     if (!axis)
         tgi_onnx_fail(call, "the axis is that of the batch");
-    const tg_var capacity = tg_dim_value(call->trace, shape.dims[axis]);
+    const tg_var capacity = tg_dim_to_var(call->trace, shape.dims[axis]);
     shape.dims[axis] = tg_var_dim(call->inputs[1], axis);
     if (!check_updates(call, call->inputs[1], shape))
         return;

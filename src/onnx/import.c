@@ -98,7 +98,7 @@ static tg_fact declared_fact(const tgi_onnx_importer *importer, const tgi_onnx_p
 static tg_var fix(tg_var input, const char *name, tg_view sample) {
     tg_trace *trace = input.trace;
     const tg_var constant = tg_constant(trace, sample);
-    const tg_dim differences = tg_dim_from(tg_sum(tg_not_equal(input, constant), TG_ALL_AXES));
+    const tg_dim differences = tg_dim_from_var(tg_sum(tg_not_equal(input, constant), TG_ALL_AXES));
     const char *origin = tgi_pool_format(
         &trace->pool, &trace->error,
         "the input \"%s\" differs from the sample that it was fixed to, which", name);

@@ -25,5 +25,5 @@ tg_var tgi_onnx_filter_weight(tgi_onnx_filter filter, tg_var offset, double shar
 
 tg_var tgi_onnx_clamped_index(tg_var place, tg_dim size) {
     return tg_clip(tg_cast(place, TG_I64), tg_number(0),
-                   tg_dim_value(place.trace, tg_dim_sub(size, tg_dim_of(1))));
+                   tg_dim_to_var(place.trace, tg_dim_sub(size, tg_dim_of(1))));
 }

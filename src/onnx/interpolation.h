@@ -17,7 +17,7 @@ tg_var tgi_onnx_filter_weight(tgi_onnx_filter filter, tg_var offset, double shar
 tg_var tgi_onnx_clamped_index(tg_var place, tg_dim size);
 
 static inline tg_var tgi_onnx_real_size(tg_trace *trace, tg_dim size, tg_dtype dtype) {
-    return tg_cast(tg_dim_value(trace, size), dtype);
+    return tg_cast(tg_dim_to_var(trace, size), dtype);
 }
 
 /* An interpolated value in the dtype of the image. */

@@ -42,7 +42,7 @@ static void lower_one_hot(const tgi_onnx_call *call) {
         return;
     if (call->opset >= 11)
         indices = tg_where(tg_less(indices, tg_number(0)),
-                           tg_add(indices, tg_dim_value(call->trace, depth)), indices);
+                           tg_add(indices, tg_dim_to_var(call->trace, depth)), indices);
     call->outputs[0] =
         tg_where(tg_equal(indices, tgi_onnx_positions(call->trace, depth, axis, rank)),
                  tg_index(values, 0, 1), tg_index(values, 0, 0));

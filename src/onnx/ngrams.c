@@ -13,7 +13,7 @@ static tg_var count_grams(tg_var tokens, tg_var grams, int64_t skip) {
     const tg_var places =
         tg_add(tgi_onnx_positions(trace, size, 1, 4),
                tg_mul(steps, tgi_onnx_positions(trace, tg_var_dim(grams, 1), 3, 4)));
-    const tg_var is_inside = tg_less(places, tg_dim_value(trace, size));
+    const tg_var is_inside = tg_less(places, tg_dim_to_var(trace, size));
     const tg_var items = tg_take(tokens, tg_where(is_inside, places, tg_number(0)), 1);
     return tg_sum(tg_all(tg_and(tg_equal(items, grams), is_inside), TG_AXES(4)), TG_AXES(1, 2));
 }

@@ -206,12 +206,12 @@ tg_dim tgi_onnx_size(const tgi_onnx_call *call, tg_var operand) {
     else if (tgi_onnx_tell(operand, &size))
         return size;
     tgi_onnx_prefer_samples(call, operand);
-    return tg_dim_from(operand);
+    return tg_dim_from_var(operand);
 }
 
 tg_shape tgi_onnx_shape(const tgi_onnx_call *call, tg_var operand) {
     const tg_shape own = tg_var_shape(operand);
-    const tg_dim rank = tg_shape_count(&own);
+    const tg_dim rank = tg_shape_count(own);
     if (own.rank > 1 || tg_is_none(operand))
         tgi_onnx_fail(call, "a shape must be a vector");
     else if (!tg_dim_is_known(rank))

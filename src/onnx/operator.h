@@ -88,7 +88,7 @@ tgi_onnx_reals tgi_onnx_constant_reals(tg_var operand);
 
 /*
  * Operands that give sizes. These are integers or symbolic where they can be, and else a run binds
- * them, as with `tg_dim_from`. So do the arithmetic on Vars, and ask for the size last.
+ * them, as with `tg_dim_from_var`. So do the arithmetic on Vars, and ask for the size last.
  */
 
 /* From one integer. A negative one is an error unless it is known or symbolic. */

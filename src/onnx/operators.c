@@ -41,10 +41,10 @@ static const tgi_onnx_operator *const families[] = {FAMILIES(LIST)};
 enum { OLDEST_OPSET = 7, NEWEST_OPSET = 29 };
 enum { MAX_ROWS = 1 << 10, MAX_LISTED = 64 };
 
-const char *tg_onnx_operator_at(size_t index) {
+const char *tg_onnx_operator_at(int index) {
     for (size_t i = 0; i < TGI_COUNT(families); i++)
         for (const tgi_onnx_operator *row = families[i]; row->name; row++)
-            if (!index--)
+            if (index >= 0 && !index--)
                 return row->name;
     return NULL;
 }

@@ -37,7 +37,7 @@ static tg_var margin(tg_var x, int axis, tg_dim start, tg_dim length, pad_mode m
     const tg_dim skipped = tg_dim_equal(start, whole) ? tg_dim_sub(whole, size) : tg_dim_of(0);
     x = tg_narrow(x, axis, skipped, size);
     const tg_var places = tgi_count_from(x.trace, tg_dim_sub(start, skipped), length);
-    return tg_take(x, fold_places(places, tg_dim_value(x.trace, size), mode), axis);
+    return tg_take(x, fold_places(places, tg_dim_to_var(x.trace, size), mode), axis);
 }
 
 static tg_var pad_with_itself(tg_var x, int axis, tg_dim before, tg_dim after, pad_mode mode) {
@@ -82,7 +82,7 @@ static tg_var pad_value(const tgi_onnx_call *call) {
 /* For widths that only a run can tell, and whose signs no symbol could carry. */
 static tg_var pad_by_lookup(const tgi_onnx_call *call, tg_var x, int axis, tg_var before,
                             tg_var after, pad_mode mode) {
-    const tg_var whole = tg_dim_value(x.trace, tg_var_dim(x, axis));
+    const tg_var whole = tg_dim_to_var(x.trace, tg_var_dim(x, axis));
     const tg_dim size = tgi_onnx_size(call, tg_add(whole, tg_add(before, after)));
     const tg_var places = tg_sub(tg_iota(x.trace, TG_I64, size), before);
     if (mode == CONSTANT)

@@ -5,7 +5,7 @@
 
 static tg_var flattened(tg_var x) {
     const tg_shape shape = tg_var_shape(x);
-    return tg_reshape(x, TG_SHAPE(tg_shape_count(&shape)));
+    return tg_reshape(x, TG_SHAPE(tg_shape_count(shape)));
 }
 
 static tg_var zeros(tg_trace *trace, tg_dim length) {
@@ -31,7 +31,7 @@ static void lower_non_zero(const tgi_onnx_call *call) {
     }
     tg_var coordinates[TG_MAX_RANK];
     for (int axis = shape.rank - 1; axis > 0; axis--) {
-        const tg_var size = tg_dim_value(call->trace, shape.dims[axis]);
+        const tg_var size = tg_dim_to_var(call->trace, shape.dims[axis]);
         const tg_var outer = tg_floor_div(places, size);
         coordinates[axis] = tg_sub(places, tg_mul(outer, size));
         places = outer;

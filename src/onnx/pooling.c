@@ -34,7 +34,7 @@ static tg_var pool(const tgi_onnx_window *window, pooling kind, tg_var x) {
 static tg_var in_column_order(const tgi_onnx_window *window, tg_var flat) {
     tg_var turned = tg_number(0);
     for (int i = window->count - 1; i >= 0; i--) {
-        const tg_var size = tg_dim_value(flat.trace, window->axes[i].size);
+        const tg_var size = tg_dim_to_var(flat.trace, window->axes[i].size);
         turned = tg_add(tg_mul(turned, size), tg_mod(flat, size));
         flat = tg_floor_div(flat, size);
     }
@@ -45,7 +45,7 @@ static tg_var in_column_order(const tgi_onnx_window *window, tg_var flat) {
 static tg_var find_maxima(const tgi_onnx_window *window, tg_var x, tg_var y) {
     const tg_var elements = tgi_onnx_window_elements(window), planes = tg_flatten(x, 2, -1);
     const tg_shape shape = tg_var_shape(planes);
-    const tg_var area = tg_dim_value(x.trace, shape.dims[2]);
+    const tg_var area = tg_dim_to_var(x.trace, shape.dims[2]);
     const tg_var patches =
         tg_take(tg_pad(planes, 2, tg_dim_of(0), tg_dim_of(1), tg_number(0)), elements, 2);
     const tg_var wins =
@@ -68,7 +68,7 @@ static tg_var count_taps(const tgi_onnx_window *window, tg_dtype dtype) {
         tgi_onnx_window line = {window->call, 1, {window->axes[i]}};
         tgi_onnx_slide *slide = line.axes;
         const bool is_padded = !tgi_dim_is(slide->before, 0) || !tgi_dim_is(slide->after, 0);
-        tg_var own = tg_dim_value(trace, slide->taps);
+        tg_var own = tg_dim_to_var(trace, slide->taps);
         if (counts_padding) {
             slide->size = tg_dim_add(slide->size, tg_dim_add(slide->before, slide->after));
             slide->before = slide->after = tg_dim_of(0);
@@ -147,7 +147,7 @@ static void lower_unpool(const tgi_onnx_call *call) {
         if (!tgi_guard_shapes(call->trace, &shape, &given, -1))
             tgi_onnx_refuse(call, "an output_shape other than the one that the window gives");
     }
-    const tg_var zeros = tg_full(call->trace, tg_var_dtype(x), TG_SHAPE(tg_shape_count(&shape)), 0);
+    const tg_var zeros = tg_full(call->trace, tg_var_dtype(x), TG_SHAPE(tg_shape_count(shape)), 0);
     const tg_var indices = tg_flatten(tg_reshape(call->inputs[1], image), 0, -1);
     call->outputs[0] = tg_reshape(tg_scatter(zeros, indices, tg_flatten(x, 0, -1), 0), shape);
 }

@@ -69,7 +69,7 @@ static void lower_det(const tgi_onnx_call *call) {
     const tg_var x = tgi_onnx_widen(call->inputs[0]);
     const tg_shape shape = tg_var_shape(call->inputs[0]);
     const tg_shape leading = tg_shape_of(shape.rank - 2, shape.dims);
-    const tg_dim count = tg_shape_count(&leading);
+    const tg_dim count = tg_shape_count(leading);
     const tg_dim n = tg_var_dim(x, -1);
     if (!tgi_guard_equal(call->trace, n, tg_var_dim(x, -2)))
         tgi_onnx_fail(call, "the matrices are not square");

@@ -26,7 +26,7 @@ tg_var tgi_onnx_centred(tg_var codes, tg_var zero, tg_dtype dtype) {
 
 static bool is_single(tg_var x) {
     const tg_shape shape = tg_var_shape(x);
-    return tgi_dim_is(tg_shape_count(&shape), 1);
+    return tgi_dim_is(tg_shape_count(shape), 1);
 }
 
 /* The node's scales or zero points, as they broadcast to its first input. */
@@ -52,7 +52,7 @@ static tg_var spread(const tgi_onnx_call *call, int input) {
         return tgi_onnx_fail(call, "there must be a scale and a zero point for each block");
     return tg_take(values,
                    tg_floor_div(tg_iota(call->trace, TG_I64, shape.dims[axis]),
-                                tg_dim_value(call->trace, tg_dim_of(block))),
+                                tg_dim_to_var(call->trace, tg_dim_of(block))),
                    axis);
 }
 
@@ -119,8 +119,8 @@ static void lower_dynamic_quantize(const tgi_onnx_call *call) {
     const code_type bytes = {TG_U8, 8};
     const tg_var x = tg_cast(call->inputs[0], TG_F32);
     const tg_shape shape = tg_var_shape(x);
-    const tg_var with_zero = tg_pad(tg_reshape(x, TG_SHAPE(tg_shape_count(&shape))), 0,
-                                    tg_dim_of(0), tg_dim_of(1), tg_number(0));
+    const tg_var with_zero = tg_pad(tg_reshape(x, TG_SHAPE(tg_shape_count(shape))), 0, tg_dim_of(0),
+                                    tg_dim_of(1), tg_number(0));
     const tg_var low = tg_min(with_zero, TG_ALL_AXES);
     const tg_var range = tg_sub(tg_max(with_zero, TG_ALL_AXES), low);
     const tg_var scale =

@@ -87,8 +87,8 @@ static void lower_arg_extreme(const tgi_onnx_call *call) {
     const tg_var x = takes_last ? tg_flip(call->inputs[0], axis) : call->inputs[0];
     tg_var index = call->variant == MAXIMUM ? tg_argmax(x, axis) : tg_argmin(x, axis);
     if (takes_last)
-        index =
-            tg_sub(tg_dim_value(call->trace, tg_dim_sub(tg_var_dim(x, axis), tg_dim_of(1))), index);
+        index = tg_sub(tg_dim_to_var(call->trace, tg_dim_sub(tg_var_dim(x, axis), tg_dim_of(1))),
+                       index);
     call->outputs[0] = tgi_onnx_integer(call, "keepdims", 1) ? tg_expand_dims(index, axis) : index;
 }
 

@@ -306,7 +306,7 @@ static tg_var unless_empty(tg_var operand) {
     if (tg_is_none(operand))
         return operand;
     const tg_shape shape = tg_var_shape(operand);
-    return tgi_dim_is(tg_shape_count(&shape), 0) ? tg_none() : operand;
+    return tgi_dim_is(tg_shape_count(shape), 0) ? tg_none() : operand;
 }
 
 static void read_modern(resizing *job) {

@@ -84,7 +84,7 @@ static tg_var sample(const sampler *self, tg_var images, const tg_var *positions
         for (int axis = 0, rest = corner; axis < self->sizes.rank; axis++, rest /= each) {
             const tap *own = &taps[axis][rest % each];
             all.index = tg_add(
-                tg_mul(all.index, tg_dim_value(images.trace, self->sizes.dims[axis])), own->index);
+                tg_mul(all.index, tg_dim_to_var(images.trace, self->sizes.dims[axis])), own->index);
             all.weight = axis ? tg_mul(all.weight, own->weight) : own->weight;
             all.is_inside = axis ? tg_and(all.is_inside, own->is_inside) : own->is_inside;
         }

@@ -13,7 +13,7 @@ static const int64_t far = INT64_MAX / 8;
 /* A bound counted from the start, and clamped from `low` to the size plus `high`. */
 static tg_var clamped(tg_var bound, tg_dim size, int low, int high) {
     tg_trace *trace = bound.trace;
-    const tg_var length = tg_dim_value(trace, size);
+    const tg_var length = tg_dim_to_var(trace, size);
     const tg_var top = tg_add(length, tg_number(high));
     tg_dim told;
     /* Exporters write the largest integer of either width for "to the end". */
@@ -62,7 +62,7 @@ static tg_var slice_window(tg_var x, cut own) {
         return tg_none();
     /* x[-n : 0] is empty, and not the last n. */
     const tg_var first = tg_where(tg_equal(own.end, tg_number(0)),
-                                  tg_dim_value(x.trace, tg_var_dim(x, own.axis)), own.start);
+                                  tg_dim_to_var(x.trace, tg_var_dim(x, own.axis)), own.start);
     return tg_dynamic_slice(x, own.axis, first, tg_dim_of(length));
 }
 
@@ -82,8 +82,8 @@ static tg_var slice(const tgi_onnx_call *call, tg_var x, cut own) {
     const tg_var last = clamped(own.end, size, -down, -down);
     const tg_var span = tg_maximum(down ? tg_sub(first, last) : tg_sub(last, first), tg_number(0));
     const int64_t stride = down ? -own.step : own.step;
-    const tg_var count = tg_floor_div(tg_add(span, tg_dim_value(x.trace, tg_dim_of(stride - 1))),
-                                      tg_dim_value(x.trace, tg_dim_of(stride)));
+    const tg_var count = tg_floor_div(tg_add(span, tg_dim_to_var(x.trace, tg_dim_of(stride - 1))),
+                                      tg_dim_to_var(x.trace, tg_dim_of(stride)));
     const tg_dim length = tgi_onnx_size(call, count);
     if (tgi_dim_is(length, 0))
         return tgi_slice(x, own.axis, length, length, 1);

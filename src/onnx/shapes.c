@@ -30,12 +30,12 @@ static tg_var resolve_late_sizes(const tgi_onnx_call *call, tg_var sizes, bool c
         has_open_size |= !is_late[axis] && tgi_dim_is(size, -1);
         if (copies_zeros && axis < from.rank && (is_late[axis] || tgi_dim_is(size, 0)))
             elements[axis] = tg_where(tg_equal(elements[axis], tg_number(0)),
-                                      tg_dim_value(call->trace, from.dims[axis]), elements[axis]);
+                                      tg_dim_to_var(call->trace, from.dims[axis]), elements[axis]);
         rest = tg_mul(rest, tg_abs(elements[axis]));
     }
     if (!has_late)
         return sizes;
-    const tg_var open_size = tg_floor_div(tg_dim_value(call->trace, tg_shape_count(&from)), rest);
+    const tg_var open_size = tg_floor_div(tg_dim_to_var(call->trace, tg_shape_count(from)), rest);
     for (int axis = 0; !has_open_size && axis < rank.value; axis++)
         if (is_late[axis])
             elements[axis] =

@@ -25,12 +25,12 @@ static complex_var multiply_by(tg_var (*product)(tg_var, tg_var), complex_var a,
 }
 
 static tg_var as_real(tg_trace *trace, tg_dim size) {
-    return tg_cast(tg_dim_value(trace, size), TG_F64);
+    return tg_cast(tg_dim_to_var(trace, size), TG_F64);
 }
 
 /* exp(-2 pi i k / n) for the integers k. */
 static complex_var roots(tg_var k, tg_dim n, tg_dtype dtype) {
-    const tg_var turns = tg_div(tg_mod(k, tg_dim_value(k.trace, n)), as_real(k.trace, n));
+    const tg_var turns = tg_div(tg_mod(k, tg_dim_to_var(k.trace, n)), as_real(k.trace, n));
     const tg_var angles = tg_mul(turns, tg_number(-2 * M_PI));
     return (complex_var){tg_cast(tg_cos(angles), dtype), tg_cast(tg_sin(angles), dtype)};
 }
@@ -101,7 +101,7 @@ static complex_var transform_by_convolution(complex_var z) {
     const tg_dim units = tg_dim_add(tg_dim_div(twice, unit), tg_dim_of(1));
     const tg_dim length = tg_dim_mul(units, unit);
     const tg_var places = tg_iota(trace, TG_I64, length);
-    const tg_var distances = tg_minimum(places, tg_sub(tg_dim_value(trace, length), places));
+    const tg_var distances = tg_minimum(places, tg_sub(tg_dim_to_var(trace, length), places));
     complex_var filter = roots(tg_neg(tg_square(distances)), twice, tg_var_dtype(z.real));
     const complex_var chirp =
         roots(tg_square(tg_iota(trace, TG_I64, n)), twice, tg_var_dtype(z.real));
@@ -151,7 +151,7 @@ static tg_var real_signal(complex_var z, tg_dim n) {
     z = fitted(z, one_side(n));
     const tg_var k = tg_iota(trace, TG_I64, one_side(n));
     const tg_var is_own_image =
-        tg_equal(tg_mod(tg_add(k, k), tg_dim_value(trace, n)), tg_number(0));
+        tg_equal(tg_mod(tg_add(k, k), tg_dim_to_var(trace, n)), tg_number(0));
     z = (complex_var){tg_where(is_own_image, z.real, tg_add(z.real, z.real)),
                       tg_where(is_own_image, tg_number(0), tg_add(z.imaginary, z.imaginary))};
     return tg_expand_dims(transform_back(z, n).real, -1);
@@ -221,7 +221,7 @@ static void lower_stft(const tgi_onnx_call *call) {
     if (!tgi_onnx_ok(call))
         return;
     const tg_dim frames = tg_dim_add(tg_dim_div(tg_dim_sub(length, n), step), tg_dim_of(1));
-    const tg_var starts = tg_mul(tg_iota(trace, TG_I64, frames), tg_dim_value(trace, step));
+    const tg_var starts = tg_mul(tg_iota(trace, TG_I64, frames), tg_dim_to_var(trace, step));
     tg_var x = tg_take(tgi_onnx_widen(signal),
                        tg_add(tg_expand_dims(starts, 1), tg_iota(trace, TG_I64, n)), 1);
     if (!tg_is_none(window))

@@ -94,10 +94,10 @@ static tg_var list_selected(const tgi_onnx_call *call, tg_var candidates, tg_var
         tg_where(is_selected, tg_add(tg_sub(tg_cumsum(counts, 0), counts), turns), tg_number(-1));
     const tg_var sources =
         tg_scatter(tg_full(call->trace, TG_I64, TG_SHAPE(tg_dim_add(total, tg_dim_of(1))), 0),
-                   tg_flatten(rows, 0, 1), tg_iota(call->trace, TG_I64, tg_shape_count(&shape)), 0);
+                   tg_flatten(rows, 0, 1), tg_iota(call->trace, TG_I64, tg_shape_count(shape)), 0);
     const tg_var chosen = tg_narrow(sources, 0, tg_dim_of(0), total);
-    const tg_var lanes = tg_floor_div(chosen, tg_dim_value(call->trace, shape.dims[2]));
-    const tg_var classes = tg_dim_value(call->trace, shape.dims[1]);
+    const tg_var lanes = tg_floor_div(chosen, tg_dim_to_var(call->trace, shape.dims[2]));
+    const tg_var classes = tg_dim_to_var(call->trace, shape.dims[1]);
     const tg_var columns[] = {tg_floor_div(lanes, classes), tg_mod(lanes, classes),
                               tg_take(tg_flatten(candidates, 0, 2), chosen, 0)};
     return tg_stack(columns, 3, 1);

@@ -131,13 +131,13 @@ tg_shape tgi_onnx_window_shape(const tgi_onnx_window *window, tg_shape shape, bo
 }
 
 static tg_var multiples(tg_trace *trace, tg_dim count, tg_dim step) {
-    return tg_mul(tg_iota(trace, TG_I64, count), tg_dim_value(trace, step));
+    return tg_mul(tg_iota(trace, TG_I64, count), tg_dim_to_var(trace, step));
 }
 
 tg_var tgi_onnx_slide_elements(tg_trace *trace, const tgi_onnx_slide *slide) {
-    return tg_add(
-        tg_expand_dims(multiples(trace, slide->taps, slide->dilation), 1),
-        tg_sub(multiples(trace, slide->places, slide->stride), tg_dim_value(trace, slide->before)));
+    return tg_add(tg_expand_dims(multiples(trace, slide->taps, slide->dilation), 1),
+                  tg_sub(multiples(trace, slide->places, slide->stride),
+                         tg_dim_to_var(trace, slide->before)));
 }
 
 tg_var tgi_onnx_window_elements(const tgi_onnx_window *window) {
@@ -145,11 +145,11 @@ tg_var tgi_onnx_window_elements(const tgi_onnx_window *window) {
     tg_var flat = tg_full(trace, TG_I64, TG_SHAPE(1, 1), 0);
     tg_dim count = tg_dim_of(1);
     for (int i = 0; i < window->count; i++) {
-        const tg_var size = tg_dim_value(trace, window->axes[i].size);
+        const tg_var size = tg_dim_to_var(trace, window->axes[i].size);
         const tg_var own = tg_expand_dims(tgi_onnx_slide_elements(trace, &window->axes[i]), 1);
         const tg_var outer = tg_expand_dims(tg_expand_dims(tg_mul(flat, size), 1), 3);
         count = tg_dim_mul(count, window->axes[i].size);
-        const tg_var end = tg_dim_value(trace, count);
+        const tg_var end = tg_dim_to_var(trace, count);
         flat = tg_where(tg_and(tg_greater_equal(own, tg_number(0)), tg_less(own, size)),
                         tg_minimum(tg_add(outer, own), end), end);
         flat = tg_flatten(tg_flatten(flat, 2, 3), 0, 1);
@@ -174,11 +174,11 @@ tg_var tgi_onnx_slide_node(const tg_op *op, const tgi_onnx_slide *pair, tg_shape
                                          : TG_SHAPE(pair[0].places, pair[1].places)},
         [TGI_WINDOW_GROUPS] = {.dims = last},
     };
-    return tgi_apply(op, attrs, (const tg_var[]){x, weight}, op == &tgi_op_max_pool ? 1 : 2);
+    return tg_apply_var(op, attrs, (const tg_var[]){x, weight}, op == &tgi_op_max_pool ? 1 : 2);
 }
 
 tg_var tgi_onnx_per_channel(tg_var values, tg_var x) {
-    if (tgi_dim_is(tg_shape_count((const tg_shape[]){tg_var_shape(values)}), 1))
+    if (tgi_dim_is(tg_shape_count(tg_var_shape(values)), 1))
         return tg_reshape(values, TG_SCALAR);
     values = tg_reshape(values, TG_SHAPE(tg_var_dim(x, 1)));
     for (int axis = 2; axis < tg_var_rank(x); axis++)

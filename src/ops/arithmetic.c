@@ -16,7 +16,7 @@ static tg_var unary(tgi_elementwise_id id, tg_var x) {
     if (!tgi_operand(op->name, x))
         return tgi_failed_var(x.trace);
     x = tg_cast(x, common_dtype(tgi_elementwise_traits(id), &x, 1));
-    return tgi_apply(op, NULL, &x, 1);
+    return tg_apply_var(op, NULL, &x, 1);
 }
 
 /* With `swaps`, the node takes `b` first, so a mismatch is reported here as the user wrote it. */
@@ -38,7 +38,7 @@ static tg_var binary_as(const char *name, tgi_elementwise_id id, tg_var a, tg_va
         dtype = TG_I64;
     for (int i = 0; i < 2; i++)
         operands[i] = tgi_as_dtype(name, trace, operands[i], dtype);
-    return tgi_apply(tgi_elementwise_op(id), NULL, operands, 2);
+    return tg_apply_var(tgi_elementwise_op(id), NULL, operands, 2);
 }
 
 static tg_var binary(tgi_elementwise_id id, tg_var a, tg_var b) {
@@ -51,7 +51,7 @@ tg_var tg_cast(tg_var x, tg_dtype dtype) {
         return tgi_failed_var(x.trace);
     if (fact->dtype == dtype)
         return x;
-    return tgi_apply(tgi_elementwise_op(TGI_CAST), &(tg_attr){.integer = dtype}, &x, 1);
+    return tg_apply_var(tgi_elementwise_op(TGI_CAST), &(tg_attr){.integer = dtype}, &x, 1);
 }
 
 tg_var tg_where(tg_var condition, tg_var if_true, tg_var if_false) {
@@ -65,7 +65,7 @@ tg_var tg_where(tg_var condition, tg_var if_true, tg_var if_false) {
     operands[0] = tg_cast(condition, TG_BOOL);
     for (int i = 1; i < 3; i++)
         operands[i] = tgi_as_dtype("where", trace, operands[i], dtype);
-    return tgi_apply(tgi_elementwise_op(TGI_WHERE), NULL, operands, 3);
+    return tg_apply_var(tgi_elementwise_op(TGI_WHERE), NULL, operands, 3);
 }
 
 tg_var tg_clip(tg_var x, tg_var low, tg_var high) {

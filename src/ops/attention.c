@@ -277,7 +277,7 @@ tg_var tg_attention(tg_var queries, tg_var keys, tg_var values,
     } else if (scale == 0) {
         scale = 1;
         queries =
-            tg_mul(queries, tg_rsqrt(tg_cast(tg_dim_value(trace, size), tgi_wide(fact->dtype))));
+            tg_mul(queries, tg_rsqrt(tg_cast(tg_dim_to_var(trace, size), tgi_wide(fact->dtype))));
     }
     inputs[QUERIES] = queries;
     inputs[KEYS] = tg_cast(keys, stored);
@@ -299,7 +299,7 @@ tg_var tg_attention(tg_var queries, tg_var keys, tg_var values,
         inputs[count++] = per_score(options->mask, queries, key_count, true);
     if (!tg_is_none(options->bias))
         inputs[count++] = per_score(options->bias, queries, key_count, false);
-    return tg_cast(tgi_apply(&tgi_op_attention, attrs, inputs, count), fact->dtype);
+    return tg_cast(tg_apply_var(&tgi_op_attention, attrs, inputs, count), fact->dtype);
 }
 
 bool tgi_fail_position(int64_t position, int64_t capacity, tg_error *err) {
@@ -363,7 +363,7 @@ tg_var tg_cache_append(tg_var cache, tg_var entries, tg_var positions) {
         return tgi_failed_var(tgi_any_trace(inputs, 3));
     inputs[1] = tg_cast(entries, tg_var_dtype(cache));
     inputs[2] = token_positions(op, entries, positions);
-    const tg_var updated = tgi_apply(&tgi_op_cache_append, NULL, inputs, 3);
+    const tg_var updated = tg_apply_var(&tgi_op_cache_append, NULL, inputs, 3);
     tg_assign(cache, updated);
     return updated;
 }

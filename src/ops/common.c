@@ -176,7 +176,7 @@ void tgi_shape_remove(tg_shape *shape, int axis) {
 
 tg_dim tgi_shape_product(const tg_shape *shape, int first, int end) {
     const tg_shape part = tg_shape_of(end - first, shape->dims + first);
-    return tg_shape_count(&part);
+    return tg_shape_count(part);
 }
 
 int64_t tgi_lane_count(const tg_view *view, int axis) {

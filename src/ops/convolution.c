@@ -98,7 +98,7 @@ static bool infer(const tg_inference *inference, tg_error *err) {
 /* Decomposition. */
 
 static tg_var multiples(tg_trace *trace, tg_dim count, tg_dim step) {
-    return tg_mul(tg_iota(trace, TG_I64, count), tg_dim_value(trace, step));
+    return tg_mul(tg_iota(trace, TG_I64, count), tg_dim_to_var(trace, step));
 }
 
 /* For each tap and place along an axis, its index in x. Padding is one more element there. */
@@ -106,11 +106,11 @@ static tg_var indices_along(tg_trace *trace, const tg_attr *attrs, int axis, con
                             const tg_dim *places, tg_dim size) {
     const tg_var starts =
         tg_sub(multiples(trace, places[axis], attrs[TGI_WINDOW_STRIDE].dims.dims[axis]),
-               tg_dim_value(trace, attrs[TGI_WINDOW_PADDING].dims.dims[axis]));
+               tg_dim_to_var(trace, attrs[TGI_WINDOW_PADDING].dims.dims[axis]));
     const tg_var offsets = multiples(trace, taps[axis], attrs[TGI_WINDOW_DILATION].dims.dims[axis]);
     const tg_var indices = tg_flatten(tg_add(tg_expand_dims(offsets, 1), starts), 0, 1);
     /* -1 counts from the end. */
-    return tg_clip(indices, tg_number(-1), tg_dim_value(trace, size));
+    return tg_clip(indices, tg_number(-1), tg_dim_to_var(trace, size));
 }
 
 /* Views `x` as [batch, channels, a[0], a[1], b[0], b[1]], and swaps the middle two of those. */
@@ -201,7 +201,7 @@ static bool differentiate(const tg_backward *backward) {
         for (int axis = 0; axis < 2; axis++)
             attrs[TGI_WINDOW_SIZE].dims.dims[axis] = tg_var_dim(parts[own], 2 + axis);
         if (backward->wanted[i])
-            backward->gradients[i] = tgi_apply(makers[own], attrs, inputs, 2);
+            backward->gradients[i] = tg_apply_var(makers[own], attrs, inputs, 2);
     }
     return true;
 }
@@ -227,7 +227,7 @@ static bool map_examples(const tg_batching *batching) {
     if (!shares_weight)
         *groups = tg_dim_mul(*groups, batching->size);
     const int axis = !shares_weight && made != WEIGHT;
-    const tg_var joined = tg_expand_dims(tgi_apply(batching->op, attrs, inputs, 2), axis);
+    const tg_var joined = tg_expand_dims(tg_apply_var(batching->op, attrs, inputs, 2), axis);
     tg_shape shape = tg_var_shape(joined);
     shape.dims[axis] = batching->size;
     shape.dims[axis + 1] = each;
@@ -363,5 +363,5 @@ tg_var tg_convolve(tg_var x, tg_var weight, const tg_convolution_options *option
         tgi_window_count_places(&window, taps, false);
     window.attrs[TGI_WINDOW_GROUPS].dims = (tg_shape){1, {{chosen.groups ? chosen.groups : 1}}};
     return tgi_window_end(&window,
-                          tgi_apply(makers[chosen.transposed ? X : Y], window.attrs, inputs, 2));
+                          tg_apply_var(makers[chosen.transposed ? X : Y], window.attrs, inputs, 2));
 }

@@ -34,7 +34,7 @@ tg_var tg_iota(tg_trace *trace, tg_dtype dtype, tg_dim length) {
     return tg_cast(tgi_count_from(trace, tg_dim_of(0), length), dtype);
 }
 
-tg_var tg_dim_value(tg_trace *trace, tg_dim dim) {
+tg_var tg_dim_to_var(tg_trace *trace, tg_dim dim) {
     if (tg_dim_is_known(dim))
         return tg_constant(trace, tg_view_of(&dim.value, TG_I64, 0, NULL));
     return tg_reshape(tgi_count_from(trace, dim, tg_dim_of(1)), TG_SCALAR);

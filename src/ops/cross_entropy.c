@@ -29,7 +29,7 @@ typedef struct labelling {
 /* A negative index would count from the end, so a negative label is moved out of that range. */
 static labelling labelling_of(const tg_var *inputs) {
     const tg_var labels = tg_expand_dims(inputs[LABELS], -1);
-    const tg_var classes = tg_dim_value(labels.trace, tg_var_dim(inputs[LOGITS], -1));
+    const tg_var classes = tg_dim_to_var(labels.trace, tg_var_dim(inputs[LOGITS], -1));
     const tg_var ignored = tg_equal(labels, tg_number(TG_IGNORED_LABEL));
     const tg_var indices = tg_where(tg_less(labels, tg_number(0)), tg_sub(labels, classes), labels);
     return (labelling){ignored, tg_where(ignored, tg_number(0), indices)};
@@ -66,7 +66,7 @@ static void decompose_gradient(const tg_var *inputs, int input_count, const tg_a
 static bool differentiate_loss(const tg_backward *backward) {
     const tg_var inputs[] = {backward->inputs[LOGITS], backward->inputs[LABELS],
                              backward->cotangents[0]};
-    backward->gradients[LOGITS] = tgi_apply(&tgi_op_cross_entropy_gradient, NULL, inputs, 3);
+    backward->gradients[LOGITS] = tg_apply_var(&tgi_op_cross_entropy_gradient, NULL, inputs, 3);
     return true;
 }
 

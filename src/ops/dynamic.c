@@ -12,7 +12,7 @@ bool tgi_fail_window(int64_t start, int64_t length, int64_t size, tg_error *err)
 
 static bool check_window(const tg_inference *inference, tg_dim length, tg_error *err) {
     const tg_dim size = inference->inputs[0]->shape.dims[inference->attrs[0].integer];
-    if (!tgi_dim_is(tg_shape_count(&inference->inputs[1]->shape), 1))
+    if (!tgi_dim_is(tg_shape_count(inference->inputs[1]->shape), 1))
         return tgi_refuse(err, "the start must be a scalar");
     return (tgi_guard_at_most(inference->trace, tg_dim_of(0), length) &&
             tgi_guard_at_most(inference->trace, length, size)) ||
@@ -80,7 +80,7 @@ tg_var tg_dynamic_slice(tg_var x, int axis, tg_var start, tg_dim length) {
         return tgi_failed_var(x.trace);
     const tg_attr attrs[] = {{.integer = axis}, {.dims = TG_SHAPE(length)}};
     const tg_var inputs[] = {x, tgi_as_index("dynamic_slice", x.trace, start)};
-    return tgi_apply(&tgi_op_dynamic_slice, attrs, inputs, 2);
+    return tg_apply_var(&tgi_op_dynamic_slice, attrs, inputs, 2);
 }
 
 static bool infer_dynamic_update(const tg_inference *inference, tg_error *err) {
@@ -141,5 +141,5 @@ tg_var tg_dynamic_update(tg_var x, int axis, tg_var start, tg_var update) {
         return tgi_failed_var(x.trace);
     start = tgi_as_index(op, x.trace, start);
     const tg_var inputs[] = {x, start, tgi_as_dtype(op, x.trace, update, fact->dtype)};
-    return tgi_apply(&tgi_op_dynamic_update, &(tg_attr){.integer = axis}, inputs, 3);
+    return tg_apply_var(&tgi_op_dynamic_update, &(tg_attr){.integer = axis}, inputs, 3);
 }

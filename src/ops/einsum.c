@@ -154,7 +154,7 @@ static void take_diagonal(term *t, int first, int second) {
     tg_trace *trace = t->var.trace;
     const tg_dim size = tg_var_dim(t->var, first);
     const tg_var places =
-        tg_mul(tg_iota(trace, TG_I64, size), tg_dim_value(trace, tg_dim_add(size, tg_dim_of(1))));
+        tg_mul(tg_iota(trace, TG_I64, size), tg_dim_to_var(trace, tg_dim_add(size, tg_dim_of(1))));
     t->var = tg_take(tg_flatten(tg_transpose(t->var, order), first, first + 1), places, first);
     remove_label(t, second);
 }

@@ -21,7 +21,7 @@ const tg_op tgi_op_identity = {.name = "identity",
                                .batch = tgi_batch_first_input};
 
 tg_var tgi_alias(tg_var x) {
-    return tgi_apply(&tgi_op_identity, NULL, &x, 1);
+    return tg_apply_var(&tgi_op_identity, NULL, &x, 1);
 }
 
 const tg_op tgi_op_stop_gradient = {.name = "stop_gradient",
@@ -31,7 +31,7 @@ const tg_op tgi_op_stop_gradient = {.name = "stop_gradient",
                                     .batch = tgi_batch_first_input};
 
 tg_var tg_stop_gradient(tg_var x) {
-    return tgi_apply(&tgi_op_stop_gradient, NULL, &x, 1);
+    return tg_apply_var(&tgi_op_stop_gradient, NULL, &x, 1);
 }
 
 static bool barrier_kernel(const tg_kernel_call *call, tg_error *err) {
@@ -41,7 +41,7 @@ static bool barrier_kernel(const tg_kernel_call *call, tg_error *err) {
 }
 
 static bool batch_barrier(const tg_batching *batching) {
-    const tg_var held = tgi_apply(batching->op, NULL, batching->inputs, batching->input_count);
+    const tg_var held = tg_apply_var(batching->op, NULL, batching->inputs, batching->input_count);
     batching->outputs[0] = tgi_stacked(held, batching->mapped[0], batching->size);
     return true;
 }

@@ -36,7 +36,7 @@ static tg_var read_at(const tg_op *op, tg_var x, tg_var indices, int axis) {
     if (!tgi_operand_axis(op->name, x, &axis))
         return tgi_failed_var(x.trace);
     const tg_var inputs[] = {x, tgi_as_index(op->name, x.trace, indices)};
-    return tgi_apply(op, &(tg_attr){.integer = axis}, inputs, 2);
+    return tg_apply_var(op, &(tg_attr){.integer = axis}, inputs, 2);
 }
 
 /* A row of `plain`, and the elements of `indexed` that its indices pick. Steps are in bytes. */
@@ -221,9 +221,9 @@ tg_var tgi_take_transposed(tg_var values, tg_var indices, int axis, tg_dim size)
     const tg_shape places = tg_var_shape(indices);
     const tg_var inputs[] = {places.rank ? tg_flatten(values, axis, axis + places.rank - 1)
                                          : tg_expand_dims(values, axis),
-                             tg_reshape(indices, TG_SHAPE(tg_shape_count(&places)))};
+                             tg_reshape(indices, TG_SHAPE(tg_shape_count(places)))};
     const tg_attr attrs[] = {{.integer = axis}, {.dims = TG_SHAPE(size)}};
-    return tgi_apply(&tgi_op_take_transposed, attrs, inputs, 2);
+    return tg_apply_var(&tgi_op_take_transposed, attrs, inputs, 2);
 }
 
 static bool infer_gather(const tg_inference *inference, tg_error *err) {
@@ -398,7 +398,7 @@ static tg_var scatter(const tg_op *op, tg_var x, tg_var indices, tg_var updates,
     indices = tgi_fit(op->name, "the indices", indices, shape);
     updates = tgi_as_dtype(op->name, x.trace, updates, fact->dtype);
     const tg_var inputs[] = {x, indices, tgi_fit(op->name, "the updates", updates, shape)};
-    return tgi_apply(op, &(tg_attr){.integer = axis}, inputs, 3);
+    return tg_apply_var(op, &(tg_attr){.integer = axis}, inputs, 3);
 }
 
 tg_var tg_scatter(tg_var x, tg_var indices, tg_var updates, int axis) {

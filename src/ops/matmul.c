@@ -145,5 +145,5 @@ tg_var tg_matmul(tg_var a, tg_var b) {
         tgi_shape_insert(&shape, shape.rank, m);
     if (right.rank > 1)
         tgi_shape_insert(&shape, shape.rank, n);
-    return tg_cast(tg_reshape(tgi_apply(&tgi_op_matmul, NULL, operands, 2), shape), dtype);
+    return tg_cast(tg_reshape(tg_apply_var(&tgi_op_matmul, NULL, operands, 2), shape), dtype);
 }

@@ -47,7 +47,7 @@ tg_var tg_softmax(tg_var x, int axis) {
     if (!fact)
         return tgi_failed_var(x.trace);
     x = tg_swap_axes(tg_cast(x, tgi_wide(fact->dtype)), axis, -1);
-    x = tgi_apply(&tgi_op_softmax, NULL, &x, 1);
+    x = tg_apply_var(&tgi_op_softmax, NULL, &x, 1);
     return tg_cast(tg_swap_axes(x, axis, -1), tgi_fractional(fact->dtype));
 }
 
@@ -178,7 +178,8 @@ static tg_var normalize(const tg_op *op, tg_var x, tg_var weight, tg_var bias, d
     for (int i = 1; i < 3 && i < op->min_inputs; i++)
         inputs[i] = tg_is_none(inputs[i]) ? tg_full(x.trace, wide, row, i == 1)
                                           : tgi_as_dtype(op->name, x.trace, inputs[i], wide);
-    return tg_cast(tgi_apply(op, &(tg_attr){.real = epsilon}, inputs, op->min_inputs), fact->dtype);
+    return tg_cast(tg_apply_var(op, &(tg_attr){.real = epsilon}, inputs, op->min_inputs),
+                   fact->dtype);
 }
 
 tg_var tg_normalize_rms(tg_var x, tg_var weight, double epsilon) {

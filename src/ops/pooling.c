@@ -41,7 +41,7 @@ static void decompose(const tg_var *inputs, int input_count, const tg_attr *attr
 
 static bool differentiate(const tg_backward *backward) {
     const tg_var inputs[] = {backward->inputs[0], backward->cotangents[0]};
-    backward->gradients[0] = tgi_apply(&tgi_op_max_pool_gradient, backward->attrs, inputs, 2);
+    backward->gradients[0] = tg_apply_var(&tgi_op_max_pool_gradient, backward->attrs, inputs, 2);
     return true;
 }
 
@@ -86,7 +86,7 @@ tg_var tg_max_pool(tg_var x, const tg_pool_options *options) {
     tgi_window window;
     if (!begin(&window, "max_pool", x, options))
         return tgi_failed_var(x.trace);
-    return tgi_window_end(&window, tgi_apply(&tgi_op_max_pool, window.attrs, &window.x, 1));
+    return tgi_window_end(&window, tg_apply_var(&tgi_op_max_pool, window.attrs, &window.x, 1));
 }
 
 static tg_var sum_windows(tg_var x, tg_attr *attrs, const tg_dim *taps) {
@@ -94,7 +94,7 @@ static tg_var sum_windows(tg_var x, tg_attr *attrs, const tg_dim *taps) {
     const tg_shape shape = {4, {channels, {1}, taps[0], taps[1]}};
     const tg_var inputs[] = {x, tg_full(x.trace, tg_var_dtype(x), shape, 1)};
     attrs[TGI_WINDOW_GROUPS].dims = (tg_shape){1, {channels}};
-    return tgi_apply(&tgi_op_convolution, attrs, inputs, 2);
+    return tg_apply_var(&tgi_op_convolution, attrs, inputs, 2);
 }
 
 tg_var tg_average_pool(tg_var x, const tg_pool_options *options) {
@@ -106,8 +106,7 @@ tg_var tg_average_pool(tg_var x, const tg_pool_options *options) {
     const tg_shape taps = window.attrs[TGI_WINDOW_TAPS].dims;
     const tg_var sums = sum_windows(window.x, window.attrs, taps.dims);
     if (!options->round_up && !options->exclude_padding)
-        return tgi_window_end(&window,
-                              tg_div(sums, tg_number((double)tg_shape_count(&taps).value)));
+        return tgi_window_end(&window, tg_div(sums, tg_number((double)tg_shape_count(taps).value)));
     /* The divisors are the sums over an image of ones, which covers what counts. */
     tg_shape counted = tg_var_shape(window.x);
     counted.dims[0] = counted.dims[1] = tg_dim_of(1);

@@ -82,7 +82,7 @@ tg_var tg_random_key(tg_trace *trace, uint64_t seed) {
 }
 
 tg_var tg_random_bits(tg_var key, tg_shape shape) {
-    return tgi_apply(&tgi_op_random_bits, &(tg_attr){.dims = shape}, &key, 1);
+    return tg_apply_var(&tgi_op_random_bits, &(tg_attr){.dims = shape}, &key, 1);
 }
 
 void tg_random_split(tg_var key, tg_var *keys, int count) {
@@ -121,7 +121,7 @@ tg_var tg_random_uniform(tg_var key, tg_dtype dtype, tg_shape shape) {
         bits = tg_shift_right(tg_random_bits(key, shape), tg_number(32 - precision));
     } else {
         const tg_var words =
-            tg_cast(tg_random_bits(key, TG_SHAPE(tg_shape_count(&shape), 2)), TG_U64);
+            tg_cast(tg_random_bits(key, TG_SHAPE(tg_shape_count(shape), 2)), TG_U64);
         bits = tg_or(tg_shift_left(tg_index(words, 1, 0), tg_number(32)), tg_index(words, 1, 1));
         bits = tg_reshape(tg_shift_right(bits, tg_number(64 - precision)), shape);
     }
@@ -133,7 +133,7 @@ tg_var tg_random_normal(tg_var key, tg_dtype dtype, tg_shape shape) {
     if (!check_draw("random_normal", key, dtype, &shape))
         return tgi_failed_var(key.trace);
     const tg_var pairs =
-        tg_random_uniform(key, tgi_wide(dtype), TG_SHAPE(tg_shape_count(&shape), 2));
+        tg_random_uniform(key, tgi_wide(dtype), TG_SHAPE(tg_shape_count(shape), 2));
     const tg_var radius = tg_sqrt(tg_mul(tg_log1p(tg_neg(tg_index(pairs, 1, 0))), tg_number(-2)));
     const tg_var angle = tg_mul(tg_index(pairs, 1, 1), tg_number(2 * M_PI));
     return tg_reshape(tg_cast(tg_mul(radius, tg_cos(angle)), dtype), shape);

@@ -138,7 +138,7 @@ static bool infer_arg_extreme(const tg_inference *inference, tg_error *err) {
 }
 
 static tg_var reduce_like(const tg_backward *backward, const tg_op *op, tg_var x) {
-    return tgi_apply(op, backward->attrs, &x, 1);
+    return tg_apply_var(op, backward->attrs, &x, 1);
 }
 
 static tg_var count_like(const tg_backward *backward, tg_var marks) {
@@ -180,7 +180,7 @@ static bool batch_reduction(const tg_batching *batching) {
     tg_attr axes = batching->attrs[0];
     for (int i = 0; i < axes.dims.rank; i++)
         axes.dims.dims[i].value++;
-    batching->outputs[0] = tgi_apply(batching->op, &axes, batching->inputs, 1);
+    batching->outputs[0] = tg_apply_var(batching->op, &axes, batching->inputs, 1);
     return true;
 }
 
@@ -234,7 +234,7 @@ static tg_var reduce_keeping(const tg_op *op, tg_var x, const tg_axes *axes) {
     tg_attr attr = {.dims = {.rank = axes->count}};
     for (int i = 0; i < axes->count; i++)
         attr.dims.dims[i] = tg_dim_of(axes->axes[i]);
-    return axes->count ? tgi_apply(op, &attr, &x, 1) : x;
+    return axes->count ? tg_apply_var(op, &attr, &x, 1) : x;
 }
 
 /* Removes the reduced axes, unless they are to be kept. */
@@ -254,7 +254,7 @@ static tg_var mean_keeping(tg_var x, const tg_axes *axes) {
         count = tg_dim_mul(count, tg_var_dim(x, axes->axes[i]));
     const tg_var sum = reduce_keeping(&tgi_op_sum, x, axes);
     return tg_div(sum, tg_dim_is_known(count) ? tg_number((double)count.value)
-                                              : tg_dim_value(x.trace, count));
+                                              : tg_dim_to_var(x.trace, count));
 }
 
 static tg_var reduce(const char *name, const tg_op *op, tg_var x, tg_dtype dtype, tg_axes axes) {
@@ -329,7 +329,7 @@ tg_var tg_logsumexp(tg_var x, tg_axes axes) {
 static tg_var arg_extreme(const tg_op *op, tg_var x, int axis) {
     if (!tgi_operand_axis(op->name, x, &axis))
         return tgi_failed_var(x.trace);
-    return tg_squeeze(tgi_apply(op, &(tg_attr){.integer = axis}, &x, 1), axis);
+    return tg_squeeze(tg_apply_var(op, &(tg_attr){.integer = axis}, &x, 1), axis);
 }
 
 tg_var tg_argmax(tg_var x, int axis) {
@@ -393,5 +393,5 @@ tg_var tg_cumsum(tg_var x, int axis) {
     if (!fact)
         return tgi_failed_var(x.trace);
     x = tg_cast(x, tgi_summed(fact->dtype));
-    return tgi_apply(&tgi_op_cumsum, &(tg_attr){.integer = axis}, &x, 1);
+    return tg_apply_var(&tgi_op_cumsum, &(tg_attr){.integer = axis}, &x, 1);
 }

@@ -49,7 +49,7 @@ static bool rope_gradient(const tg_backward *backward) {
         return false;
     const tg_var inputs[] = {backward->cotangents[0], backward->inputs[1],
                              tg_neg(backward->inputs[2])};
-    backward->gradients[0] = tgi_apply(backward->op, backward->attrs, inputs, 3);
+    backward->gradients[0] = tg_apply_var(backward->op, backward->attrs, inputs, 3);
     return true;
 }
 
@@ -106,5 +106,5 @@ tg_var tg_rope(tg_var x, tg_var positions, const tg_rope_options *options) {
     const tg_var angles = tg_cast(tg_mul(tg_expand_dims(positions, 2), frequencies), wide);
     const tg_var inputs[] = {tg_cast(x, wide), tg_cos(angles), tg_sin(angles)};
     const tg_attr interleaved = {.integer = options->interleaved};
-    return tg_cast(tgi_apply(&tgi_op_rope, &interleaved, inputs, 3), fact->dtype);
+    return tg_cast(tg_apply_var(&tgi_op_rope, &interleaved, inputs, 3), fact->dtype);
 }

@@ -11,7 +11,7 @@ static tgi_name shape_name(const tg_shape *shape) {
 static bool infer_reshape(const tg_inference *inference, tg_error *err) {
     const tg_fact *x = inference->inputs[0];
     const tg_shape *shape = &inference->attrs[0].dims;
-    if (!tgi_guard_equal(inference->trace, tg_shape_count(&x->shape), tg_shape_count(shape)))
+    if (!tgi_guard_equal(inference->trace, tg_shape_count(x->shape), tg_shape_count(*shape)))
         return tg_fail(err, TG_ERROR_SHAPE, "%s holds another number of elements",
                        shape_name(shape).text);
     return tgi_infer_result(inference, x->dtype, shape);
@@ -64,8 +64,8 @@ tg_var tg_reshape(tg_var x, tg_shape shape) {
             continue;
         tg_shape others = shape;
         tgi_shape_remove(&others, axis);
-        const tg_dim count = tg_shape_count(&fact->shape);
-        const tg_dim rest = tg_shape_count(&others);
+        const tg_dim count = tg_shape_count(fact->shape);
+        const tg_dim rest = tg_shape_count(others);
         bool fits = !tgi_dim_is(rest, 0);
         for (int other = 0; other < others.rank; other++)
             fits = fits && !tgi_dim_is(others.dims[other], -1);
@@ -77,7 +77,7 @@ tg_var tg_reshape(tg_var x, tg_shape shape) {
     }
     if (tgi_shape_equal(&shape, &fact->shape))
         return x;
-    return tgi_apply(&tgi_op_reshape, &(tg_attr){.dims = shape}, &x, 1);
+    return tg_apply_var(&tgi_op_reshape, &(tg_attr){.dims = shape}, &x, 1);
 }
 
 tg_var tg_flatten(tg_var x, int first, int last) {
@@ -164,7 +164,7 @@ tg_var tg_broadcast(tg_var x, tg_shape shape) {
         return tgi_failed_var(x.trace);
     if (tgi_shape_equal(&shape, &fact->shape))
         return x;
-    return tgi_apply(&tgi_op_broadcast, &(tg_attr){.dims = shape}, &x, 1);
+    return tg_apply_var(&tgi_op_broadcast, &(tg_attr){.dims = shape}, &x, 1);
 }
 
 tg_var tgi_fit(const char *op, const char *role, tg_var x, tg_shape shape) {
@@ -259,7 +259,7 @@ tg_var tg_transpose(tg_var x, tg_axes order) {
         attr.dims.dims[axis] = tg_dim_of(from);
         moves = moves || from != axis;
     }
-    return moves ? tgi_apply(&tgi_op_transpose, &attr, &x, 1) : x;
+    return moves ? tg_apply_var(&tgi_op_transpose, &attr, &x, 1) : x;
 }
 
 tg_var tg_swap_axes(tg_var x, int a, int b) {

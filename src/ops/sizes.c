@@ -38,7 +38,7 @@ tg_dim tgi_bind_size(tg_var size) {
     return symbol;
 }
 
-tg_dim tg_dim_from(tg_var size) {
+tg_dim tg_dim_from_var(tg_var size) {
     if (!tgi_operand("dim_from", size))
         return tg_dim_of(0);
     const tg_var scalar = tg_reshape(tgi_as_index("dim_from", size.trace, size), TG_SCALAR);

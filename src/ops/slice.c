@@ -64,9 +64,9 @@ static bool slice_gradient(const tg_backward *backward) {
     tg_var g = backward->cotangents[0];
     if (step != 1 && step != -1) {
         const tg_var offsets =
-            tg_mul(tg_iota(g.trace, TG_I64, length), tg_dim_value(g.trace, tg_dim_of(step)));
+            tg_mul(tg_iota(g.trace, TG_I64, length), tg_dim_to_var(g.trace, tg_dim_of(step)));
         backward->gradients[0] =
-            tgi_take_transposed(g, tg_add(offsets, tg_dim_value(g.trace, start)), axis, size);
+            tgi_take_transposed(g, tg_add(offsets, tg_dim_to_var(g.trace, start)), axis, size);
         return true;
     }
     if (step < 0) {
@@ -99,7 +99,7 @@ tg_var tgi_slice(tg_var x, int axis, tg_dim start, tg_dim length, int64_t step) 
         [TGI_SLICE_RANGE] = {.dims = TG_SHAPE(start, length)},
         [TGI_SLICE_STEP] = {.integer = step},
     };
-    return tgi_apply(&tgi_op_slice, attrs, &x, 1);
+    return tg_apply_var(&tgi_op_slice, attrs, &x, 1);
 }
 
 /* Where Python puts a bound: from 0 to `size` going up, and from -1 to `size` - 1 going down. */
@@ -255,7 +255,7 @@ static tg_var join(const char *op, const tg_var *parts, int count, int axis, boo
     if (!tgi_operand_axis(op, ready[0], &axis))
         return tgi_failed_var(trace);
     return count == 1 ? ready[0]
-                      : tgi_apply(&tgi_op_concat, &(tg_attr){.integer = axis}, ready, count);
+                      : tg_apply_var(&tgi_op_concat, &(tg_attr){.integer = axis}, ready, count);
 }
 
 tg_var tg_concat(const tg_var *parts, int count, int axis) {

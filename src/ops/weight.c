@@ -85,7 +85,7 @@ const tg_op tgi_op_dequantize = {.name = "dequantize",
                                  .kernel = dequantize_kernel};
 
 static tg_var dense_matrix(const tg_var *parts, int count, const tg_attr *attrs) {
-    return attrs[TGI_WEIGHT_BITS].integer ? tgi_apply(&tgi_op_dequantize, attrs, parts, count)
+    return attrs[TGI_WEIGHT_BITS].integer ? tg_apply_var(&tgi_op_dequantize, attrs, parts, count)
                                           : parts[0];
 }
 
@@ -155,8 +155,8 @@ static bool project_gradient(const tg_backward *backward) {
     }
     if (backward->wanted[0])
         backward->gradients[0] =
-            tgi_apply(is_transposed ? &tgi_op_project : &tgi_op_project_transposed, backward->attrs,
-                      operands, backward->input_count);
+            tg_apply_var(is_transposed ? &tgi_op_project : &tgi_op_project_transposed,
+                         backward->attrs, operands, backward->input_count);
     if (backward->wanted[1])
         backward->gradients[1] =
             tg_matmul(tg_transpose(as_rows(is_transposed ? x : g), TG_ALL_AXES),
@@ -209,7 +209,7 @@ static void decompose_project_gathered(const tg_var *inputs, int input_count, co
     tg_var operands[1 + TGI_MAX_PARTS] = {inputs[0]};
     for (int i = 2; i < input_count; i++)
         operands[i - 1] = tg_flatten(inputs[i], 0, 1);
-    const tg_var all = tgi_apply(&tgi_op_project, attrs, operands, input_count - 1);
+    const tg_var all = tg_apply_var(&tgi_op_project, attrs, operands, input_count - 1);
 
     const tg_dim vectors = tg_dim_mul(x.dims[0], x.dims[1]);
     const tg_dim each = tgi_dim_is(x.dims[1], 1) ? chosen : tg_dim_of(1);
@@ -242,7 +242,7 @@ static bool infer_lookup(const tg_inference *inference, tg_error *err) {
 static void decompose_lookup(const tg_var *inputs, int input_count, const tg_attr *attrs,
                              tg_var *outputs) {
     tg_shape shape = tg_var_shape(inputs[0]);
-    const tg_var indices = tg_reshape(inputs[0], TG_SHAPE(tg_shape_count(&shape)));
+    const tg_var indices = tg_reshape(inputs[0], TG_SHAPE(tg_shape_count(shape)));
     tg_var parts[TGI_MAX_PARTS] = {0};
     for (int i = 1; i < input_count; i++)
         parts[i - 1] = tg_take(inputs[i], indices, 0);
@@ -282,7 +282,7 @@ static tg_var apply_to_weight(const tg_op *op, const tg_var *leading, int count,
         attrs[TGI_WEIGHT_BITS].integer = weight.quant.bits;
         attrs[TGI_WEIGHT_GROUP_SIZE].integer = weight.quant.group_size;
     }
-    return tgi_apply(op, attrs, all, count);
+    return tg_apply_var(op, attrs, all, count);
 }
 
 tg_var tg_project(tg_var x, tg_weight weight) {

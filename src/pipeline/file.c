@@ -24,10 +24,10 @@ static bool is_number(const tgi_json *value) {
     return tgi_json_type_of(value) == TGI_JSON_INTEGER || tgi_json_type_of(value) == TGI_JSON_REAL;
 }
 
-static tg_option read_option(tgi_pool *pool, const tgi_json_member *member, tg_error *err) {
+static tg_stage_option read_option(tgi_pool *pool, const tgi_json_member *member, tg_error *err) {
     const tgi_json *value = member->value;
-    tg_option option = {member->key, tgi_json_number(value) + tgi_json_bool(value),
-                        tgi_json_string(value)};
+    tg_stage_option option = {member->key, tgi_json_number(value) + tgi_json_bool(value),
+                              tgi_json_string(value)};
     bool is_valid = option.text || is_number(value) || tgi_json_type_of(value) == TGI_JSON_BOOL;
     if (tgi_json_type_of(value) == TGI_JSON_ARRAY) {
         double *numbers = tgi_pool_alloc(pool, tgi_json_size(value), sizeof *numbers, err);
@@ -44,7 +44,7 @@ static tg_option read_option(tgi_pool *pool, const tgi_json_member *member, tg_e
 
 static bool read_stage(tg_pipeline *pipeline, tgi_pool *pool, const tgi_json *object,
                        tg_error *err) {
-    tg_option options[TGI_MOST_OPTIONS + 2] = {{0}};
+    tg_stage_option options[TGI_MOST_OPTIONS + 2] = {{0}};
     tg_stage stage = {.options = options};
     size_t count = 0;
     for (tgi_json_member member = {0};
@@ -61,7 +61,7 @@ static bool read_stage(tg_pipeline *pipeline, tgi_pool *pool, const tgi_json *ob
     if (!stage.name || !stage.type || (inputs && !stage.inputs))
         tg_fail(err, TG_ERROR_FORMAT,
                 "it needs a \"name\" and a \"type\", and those and its \"inputs\" must be text");
-    return tg_pipeline_add(pipeline, &stage, err);
+    return tg_pipeline_add_stage(pipeline, &stage, err);
 }
 
 static void read_resource(tg_pipeline *pipeline, tgi_pool *pool, const char *path,
@@ -74,7 +74,7 @@ static void read_resource(tg_pipeline *pipeline, tgi_pool *pool, const char *pat
     if (!resource.path && !resource.labels && tgi_json_type_of(member->value) != TGI_JSON_NULL)
         tg_fail(err, TG_ERROR_FORMAT,
                 "the resource \"%s\" must be a path, a list of labels or null", resource.name);
-    tg_pipeline_set(pipeline, &resource, err);
+    tg_pipeline_set_resource(pipeline, &resource, err);
 }
 
 static void read_document(tg_pipeline *pipeline, const char *path, const tgi_json *document,
@@ -98,7 +98,7 @@ static void read_document(tg_pipeline *pipeline, const char *path, const tgi_jso
 }
 
 /* -1 for an option or a type that does not exist. */
-static int kind_of(const tg_stage *stage, const tg_option *option) {
+static int kind_of(const tg_stage *stage, const tg_stage_option *option) {
     tg_error ignored = {0};
     const tgi_stage_type *type = tgi_stage_type_find(stage->type, &ignored);
     const tgi_option_spec *spec = type ? tgi_option_find(type, option->name, &ignored) : NULL;
@@ -108,7 +108,8 @@ static int kind_of(const tg_stage *stage, const tg_option *option) {
 static bool names_resource(const tg_pipeline *pipeline, const char *name) {
     bool found = tgi_resource_index(pipeline, name) >= 0;
     for (size_t i = 0; !found && i < pipeline->stages.count; i++)
-        for (const tg_option *option = pipeline->stages.items[i].options; option->name; option++)
+        for (const tg_stage_option *option = pipeline->stages.items[i].options; option->name;
+             option++)
             found = found || (option->text && !strcmp(option->text, name) &&
                               kind_of(&pipeline->stages.items[i], option) >= TGI_OPTION_GRAPH);
     return found;
@@ -128,7 +129,7 @@ tg_pipeline *tg_pipeline_load(const char *path, const tg_pipeline_options *optio
     for (const tg_resource *given = chosen.resources; pipeline && given && given->name; given++) {
         if (!names_resource(pipeline, given->name))
             tg_fail(err, TG_ERROR_NOT_FOUND, "%s has no resource \"%s\"", path, given->name);
-        tg_pipeline_set(pipeline, given, err);
+        tg_pipeline_set_resource(pipeline, given, err);
     }
     return tgi_pipeline_unless_failed(pipeline, err);
 }
@@ -154,7 +155,7 @@ static void write_number(tgi_json_text *json, const char *before, double number,
     tgi_json_append(json, err, "%s%s", before, digits);
 }
 
-static void write_option(tgi_json_text *json, const tg_stage *stage, const tg_option *option,
+static void write_option(tgi_json_text *json, const tg_stage *stage, const tg_stage_option *option,
                          tg_error *err) {
     write_text(json, ", ", option->name, err);
     if (option->text) {
@@ -200,7 +201,7 @@ static void write_document(tgi_json_text *json, const tg_pipeline *pipeline, con
             write_text(json, ", ", "inputs", err);
             write_names(json, stage->inputs, err);
         }
-        for (const tg_option *option = stage->options; option->name; option++)
+        for (const tg_stage_option *option = stage->options; option->name; option++)
             write_option(json, stage, option, err);
         tgi_json_append(json, err, "}");
     }

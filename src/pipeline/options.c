@@ -84,7 +84,7 @@ static bool read_integer(double number, double least, int64_t *integer) {
     return fits;
 }
 
-static bool read_value(tg_trace *trace, const tgi_option_spec *spec, const tg_option *option,
+static bool read_value(tg_trace *trace, const tgi_option_spec *spec, const tg_stage_option *option,
                        void *value) {
     const double *numbers = option->numbers ? option->numbers : &option->number;
     const int count = option->numbers ? option->count : 1;
@@ -106,7 +106,7 @@ static bool read_value(tg_trace *trace, const tgi_option_spec *spec, const tg_op
         *(bool *)value = number == 1;
         return number == 0 || number == 1;
     case TGI_OPTION_NUMBERS:
-        *(tg_option *)value = (tg_option){.numbers = numbers, .count = count};
+        *(tg_stage_option *)value = (tg_stage_option){.numbers = numbers, .count = count};
         return count > 0;
     case TGI_OPTION_CHOICE:
         return read_choice(spec->choices, option->text, value);
@@ -117,8 +117,8 @@ static bool read_value(tg_trace *trace, const tgi_option_spec *spec, const tg_op
     }
 }
 
-bool tgi_option_read(tgi_stage_call *call, const tgi_option_spec *spec, const tg_option *option,
-                     tg_error *err) {
+bool tgi_option_read(tgi_stage_call *call, const tgi_option_spec *spec,
+                     const tg_stage_option *option, tg_error *err) {
     static const char *const expected[] = {
         [TGI_OPTION_COUNT] = "a whole number above 0",
         [TGI_OPTION_AXIS] = "a whole number",

@@ -52,7 +52,7 @@ tg_var tg_crop(tg_var picture, const tg_crop_options *options) {
 
 /* Of an axis that goes from `length` to `scaled` pixels, `count` are made, from `first` on. */
 typedef struct scaling {
-    tg_filter filter;
+    tg_resize_filter filter;
     bool rounds;
     tg_dim length, scaled, first, count;
     tg_dim radius;  /* the filter's in source pixels, times `scaled` */
@@ -61,7 +61,7 @@ typedef struct scaling {
     tg_dim span;    /* of what one band reads of that second axis */
 } scaling;
 
-static tg_var filter_at(tg_filter filter, tg_var distance) {
+static tg_var filter_at(tg_resize_filter filter, tg_var distance) {
     const tg_var one = tg_number(1), near = tg_sub(one, distance);
     if (filter == TG_BILINEAR)
         return tg_relu(near);
@@ -84,17 +84,17 @@ static void weigh_bands(scaling *self, int64_t band, tg_var *starts, tg_var *wei
     const tg_dim shift =
         tg_dim_sub(tg_dim_mul(self->first, length), tg_dim_mul(self->skipped, scaled));
     const tg_dim origin = tg_dim_add(times(shift, 2), tg_dim_sub(length, scaled));
-    const tg_var pixel = tg_dim_value(trace, times(scaled, 2)), edge = tg_dim_value(trace, reach);
+    const tg_var pixel = tg_dim_to_var(trace, times(scaled, 2)), edge = tg_dim_to_var(trace, reach);
 
     /* Copies of the last new pixel fill up its band. */
     tg_var centres = tg_minimum(tg_iota(trace, TG_I64, times(bands, band)),
-                                tg_dim_value(trace, quotient(self->count, -1, 1)));
-    centres =
-        tg_add(tg_mul(centres, tg_dim_value(trace, times(length, 2))), tg_dim_value(trace, origin));
+                                tg_dim_to_var(trace, quotient(self->count, -1, 1)));
+    centres = tg_add(tg_mul(centres, tg_dim_to_var(trace, times(length, 2))),
+                     tg_dim_to_var(trace, origin));
     centres = tg_reshape(centres, (tg_shape){3, {bands, {band}, {1}}});
     tg_var start =
         tg_add(tg_floor_div(tg_sub(tg_slice(centres, 1, 0, 1, 1), edge), pixel), tg_number(1));
-    start = tg_minimum(tg_relu(start), tg_dim_value(trace, tg_dim_sub(pixels, self->span)));
+    start = tg_minimum(tg_relu(start), tg_dim_to_var(trace, tg_dim_sub(pixels, self->span)));
     const tg_var offsets = tg_add(tg_sub(tg_mul(start, pixel), centres),
                                   tg_mul(tg_iota(trace, TG_F32, self->span), pixel));
     const tg_var shares =

@@ -39,8 +39,8 @@ int tgi_name_count(const char *const *names) {
     return count;
 }
 
-const tg_option *tgi_stage_option(const tg_stage *stage, const char *name) {
-    for (const tg_option *option = stage->options; option->name; option++)
+const tg_stage_option *tgi_stage_option(const tg_stage *stage, const char *name) {
+    for (const tg_stage_option *option = stage->options; option->name; option++)
         if (!strcmp(option->name, name))
             return option;
     return NULL;
@@ -54,15 +54,15 @@ static const char **copy_names(tgi_pool *pool, const char *const *names, tg_erro
     return copy;
 }
 
-static const tg_option *copy_options(tgi_pool *pool, const tg_stage *stage, tg_error *err) {
+static const tg_stage_option *copy_options(tgi_pool *pool, const tg_stage *stage, tg_error *err) {
     size_t count = 0;
     while (stage->options && stage->options[count].name)
         count++;
     if (count > TGI_MOST_OPTIONS)
         tg_fail(err, TG_ERROR_LIMIT, "%s has over %d options", stage->name, TGI_MOST_OPTIONS);
-    tg_option *copy = tgi_pool_alloc(pool, count + 1, sizeof *copy, err);
+    tg_stage_option *copy = tgi_pool_alloc(pool, count + 1, sizeof *copy, err);
     for (size_t i = 0; copy && i < count; i++) {
-        const tg_option *option = &stage->options[i];
+        const tg_stage_option *option = &stage->options[i];
         copy[i].name = tgi_pool_string(pool, option->name, err);
         if (option->text) {
             copy[i].text = tgi_pool_string(pool, option->text, err);
@@ -77,7 +77,7 @@ static const tg_option *copy_options(tgi_pool *pool, const tg_stage *stage, tg_e
     return copy;
 }
 
-bool tg_pipeline_add(tg_pipeline *pipeline, const tg_stage *stage, tg_error *err) {
+bool tg_pipeline_add_stage(tg_pipeline *pipeline, const tg_stage *stage, tg_error *err) {
     TGI_ENTER(err, false);
     if (!TGI_REQUIRE(pipeline, err) || !TGI_REQUIRE(stage, err) || !TGI_REQUIRE(stage->name, err) ||
         !TGI_REQUIRE(stage->type, err))
@@ -95,7 +95,7 @@ bool tg_pipeline_add(tg_pipeline *pipeline, const tg_stage *stage, tg_error *err
     return true;
 }
 
-bool tg_pipeline_set(tg_pipeline *pipeline, const tg_resource *resource, tg_error *err) {
+bool tg_pipeline_set_resource(tg_pipeline *pipeline, const tg_resource *resource, tg_error *err) {
     TGI_ENTER(err, false);
     if (!TGI_REQUIRE(pipeline, err) || !TGI_REQUIRE(resource, err) ||
         !TGI_REQUIRE(resource->name, err))
@@ -150,7 +150,7 @@ tg_pipeline *tg_pipeline_new(const tg_pipeline_options *options, tg_error *err) 
     if (pipeline)
         pipeline->pool.allocator = chosen.allocator;
     for (const tg_resource *resource = chosen.resources; resource && resource->name; resource++)
-        tg_pipeline_set(pipeline, resource, err);
+        tg_pipeline_set_resource(pipeline, resource, err);
     return tgi_pipeline_unless_failed(pipeline, err);
 }
 
@@ -160,18 +160,18 @@ tg_pipeline *tg_pipeline_clone(const tg_pipeline *pipeline, tg_error *err) {
         return NULL;
     tg_pipeline *copy = tg_pipeline_new(&(tg_pipeline_options){pipeline->pool.allocator}, err);
     for (size_t i = 0; i < pipeline->stages.count; i++)
-        tg_pipeline_add(copy, &pipeline->stages.items[i], err);
+        tg_pipeline_add_stage(copy, &pipeline->stages.items[i], err);
     for (size_t i = 0; i < pipeline->resources.count; i++)
-        tg_pipeline_set(copy, &pipeline->resources.items[i], err);
+        tg_pipeline_set_resource(copy, &pipeline->resources.items[i], err);
     return tgi_pipeline_unless_failed(copy, err);
 }
 
-const tg_stage *tg_pipeline_stage(const tg_pipeline *pipeline, int index) {
+const tg_stage *tg_pipeline_stage_at(const tg_pipeline *pipeline, int index) {
     return pipeline && (size_t)index < pipeline->stages.count ? &pipeline->stages.items[index]
                                                               : NULL;
 }
 
-const tg_resource *tg_pipeline_resource(const tg_pipeline *pipeline, int index) {
+const tg_resource *tg_pipeline_resource_at(const tg_pipeline *pipeline, int index) {
     return pipeline && (size_t)index < pipeline->resources.count ? &pipeline->resources.items[index]
                                                                  : NULL;
 }
@@ -187,7 +187,7 @@ static bool same_names(const char *const *a, const char *const *b) {
     return a == b;
 }
 
-static bool same_option(const tg_option *a, const tg_option *b) {
+static bool same_option(const tg_stage_option *a, const tg_stage_option *b) {
     bool same = b && a->number == b->number && same_text(a->text, b->text) && a->count == b->count;
     for (int i = 0; same && i < a->count; i++)
         same = a->numbers[i] == b->numbers[i];
@@ -201,12 +201,12 @@ static bool is_within(const tg_pipeline *a, const tg_pipeline *b) {
         const tg_stage *own = &a->stages.items[i], *other = &b->stages.items[i];
         same = same_text(own->name, other->name) && same_text(own->type, other->type) &&
                same_names(own->inputs, other->inputs);
-        for (const tg_option *option = own->options; same && option->name; option++)
+        for (const tg_stage_option *option = own->options; same && option->name; option++)
             same = same_option(option, tgi_stage_option(other, option->name));
     }
     for (size_t i = 0; same && i < a->resources.count; i++) {
         const tg_resource *own = &a->resources.items[i];
-        const tg_resource *other = tg_pipeline_resource(b, tgi_resource_index(b, own->name));
+        const tg_resource *other = tg_pipeline_resource_at(b, tgi_resource_index(b, own->name));
         same = other && same_text(own->path, other->path) && own->graph == other->graph &&
                same_names(own->labels, other->labels) && own->callback == other->callback &&
                own->context == other->context;

@@ -27,7 +27,7 @@ tg_pipeline *tgi_pipeline_unless_failed(tg_pipeline *pipeline, const tg_error *e
 /* Of a list that ends with NULL, or is NULL. */
 int tgi_name_count(const char *const *names);
 /* NULL if the stage has none of that name. */
-const tg_option *tgi_stage_option(const tg_stage *stage, const char *name);
+const tg_stage_option *tgi_stage_option(const tg_stage *stage, const char *name);
 
 /* NULL unless `list` is an array of strings, or one string. */
 const char **tgi_read_names(tgi_pool *pool, const tgi_json *list, tg_error *err);
@@ -43,7 +43,7 @@ typedef enum tgi_option_kind {
     TGI_OPTION_REAL,
     TGI_OPTION_POSITIVE,
     TGI_OPTION_FLAG,    /* `bool` */
-    TGI_OPTION_NUMBERS, /* `tg_option` */
+    TGI_OPTION_NUMBERS, /* `tg_stage_option` */
     TGI_OPTION_CHOICE,  /* `int` */
     TGI_OPTION_FACTS,   /* `tgi_facts` */
     /* `const tg_resource *` */
@@ -73,7 +73,7 @@ typedef struct tgi_settings {
     tgi_facts outputs;
     int64_t axis, k;
     int choice;
-    tg_option mean, deviation;
+    tg_stage_option mean, deviation;
     tg_picture_options picture;
     tg_resize_options resize;
     tg_mel_options mel;
@@ -102,8 +102,8 @@ typedef struct tgi_stage_type {
 const tgi_stage_type *tgi_stage_type_find(const char *name, tg_error *err);
 const tgi_option_spec *tgi_option_find(const tgi_stage_type *type, const char *name, tg_error *err);
 /* For all kinds but resources, of which it only checks that `option` is text. */
-bool tgi_option_read(tgi_stage_call *call, const tgi_option_spec *spec, const tg_option *option,
-                     tg_error *err);
+bool tgi_option_read(tgi_stage_call *call, const tgi_option_spec *spec,
+                     const tg_stage_option *option, tg_error *err);
 
 /* Has each run call the stage's callback. */
 void tgi_trace_callback(tgi_stage_call *call);

@@ -36,7 +36,7 @@ static void trace_model(tgi_stage_call *call) {
 }
 
 static void trace_resize(tgi_stage_call *call) {
-    call->settings.resize.filter = (tg_filter)call->settings.choice;
+    call->settings.resize.filter = (tg_resize_filter)call->settings.choice;
     *call->outputs = tg_resize(*call->inputs, &call->settings.resize);
 }
 
@@ -45,7 +45,7 @@ static void trace_crop(tgi_stage_call *call) {
 }
 
 static void trace_normalize(tgi_stage_call *call) {
-    const tg_option *mean = &call->settings.mean, *deviation = &call->settings.deviation;
+    const tg_stage_option *mean = &call->settings.mean, *deviation = &call->settings.deviation;
     tg_picture_options *how = &call->settings.picture;
     how->mean = mean->numbers;
     how->deviation = deviation->numbers;
@@ -94,7 +94,7 @@ static void trace_pool(tgi_stage_call *call) {
     const int axis = axis_or(call, 1);
     int mode = call->settings.choice;
     tg_var x = tgi_widen(call->inputs[0]);
-    tg_var count = tg_dim_value(call->trace, tg_var_dim(x, axis));
+    tg_var count = tg_dim_to_var(call->trace, tg_var_dim(x, axis));
     /* A bad axis has failed the count, and must not become a rank. */
     if (call->input_count > 1 && tgi_var_fact(count)) {
         tg_shape shape = tg_var_shape(x);

@@ -93,7 +93,7 @@ static const tg_resource *find_resource(wiring *self, const char *name, int kind
 static void read_options(wiring *self, int index) {
     wired_stage *wired = &self->stages[index];
     tgi_stage_call *call = &wired->call;
-    for (const tg_option *option = call->stage->options; option->name; option++) {
+    for (const tg_stage_option *option = call->stage->options; option->name; option++) {
         const tgi_option_spec *spec = tgi_option_find(wired->type, option->name, &self->problem);
         if (tgi_stage_option(call->stage, option->name) != option) {
             tg_fail(&self->problem, TG_ERROR_ARGUMENT, "\"%s\" is given twice", option->name);
@@ -121,7 +121,7 @@ static void count_ports(wiring *self, int index) {
         const tg_graph *graph = call->settings.graph->graph;
         call->output_count = tg_graph_output_count(graph);
         least = most = tg_graph_input_count(graph);
-        while (least && tg_graph_binding(graph, tg_graph_input(graph, least - 1)->outlet.node))
+        while (least && tg_graph_binding(graph, tg_graph_input_at(graph, least - 1)->outlet.node))
             least--;
     }
     const bool has_too_few = call->input_count < least;

@@ -31,7 +31,7 @@ static tg_graph *graph_of_vars(tg_trace *trace, const tg_leaf *leaves, size_t co
     tg_graph *graph = tgi_trace_extract(trace, &(tgi_extraction){ports, port_count}, err);
     tgi_free(&trace->allocator, ports);
     for (int i = 0; i < tg_graph_node_count(graph); i++) {
-        const tg_node *node = tg_graph_node(graph, i);
+        const tg_node *node = tg_graph_node_at(graph, i);
         if (node->op == &tgi_op_input || node->op == &tgi_op_state)
             tg_fail(err, TG_ERROR_ARGUMENT, "cannot compute a Var that depends on the %s \"%s\"",
                     node->op->name, node->name);

@@ -143,7 +143,7 @@ bool tg_set_device_output(tg_runner *runner, const char *name, tg_view buffer, t
     return set_output(runner, find_output(runner, name, err), buffer, true, err);
 }
 
-bool tg_set_stream(tg_runner *runner, void *stream, tg_error *err) {
+bool tg_set_device_stream(tg_runner *runner, void *stream, tg_error *err) {
     TGI_ENTER(err, false);
     if (!TGI_REQUIRE(runner, err))
         return false;

@@ -105,6 +105,14 @@ tg_runner *tg_runner_new(const tg_plan *plan, const tg_runner_options *options, 
     return NULL;
 }
 
+tg_runner *tg_runner_from_graph(const tg_graph *graph, const tg_compile_options *options,
+                                tg_error *err) {
+    tg_plan *plan = tg_compile(graph, options, err);
+    tg_runner *runner = tg_runner_new(plan, NULL, err);
+    tg_plan_free(plan);
+    return runner;
+}
+
 void tg_runner_free(tg_runner *runner) {
     if (!runner)
         return;

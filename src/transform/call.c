@@ -39,7 +39,7 @@ static tg_shape own_shape(const caller *self, tg_shape shape) {
 }
 
 static tg_fact own_input_fact(const caller *self, int index) {
-    const tg_fact *fact = tg_graph_fact(self->graph, tg_graph_input(self->graph, index)->outlet);
+    const tg_fact *fact = tg_graph_fact(self->graph, tg_graph_input_at(self->graph, index)->outlet);
     return (tg_fact){fact->dtype, own_shape(self, fact->shape)};
 }
 
@@ -67,7 +67,7 @@ static const tg_graph *own_subgraph(const caller *outer, const tg_graph *graph) 
 static bool translate_node(void *context, tg_trace *trace, int index, const tg_var *inputs,
                            tg_var *outputs) {
     const caller *self = context;
-    const tg_node *node = tg_graph_node(self->graph, index);
+    const tg_node *node = tg_graph_node_at(self->graph, index);
     const tg_op *op = node->op;
     if (op == &tgi_op_state) {
         const tg_fact *fact = &node->outputs[0].fact;
@@ -78,7 +78,7 @@ static bool translate_node(void *context, tg_trace *trace, int index, const tg_v
     if (op == &tgi_op_bind_size) {
         const int symbol = tgi_dim_index(node->attrs[0].dims.dims[0]);
         self->is_given[symbol] = true;
-        self->sizes[symbol] = tg_dim_from(inputs[0]);
+        self->sizes[symbol] = tg_dim_from_var(inputs[0]);
         return true;
     }
     tg_attr *attrs = tgi_pool_copy(&trace->pool, node->attrs, (size_t)op->attr_count, sizeof *attrs,
@@ -96,7 +96,7 @@ static bool translate_node(void *context, tg_trace *trace, int index, const tg_v
 }
 
 static tg_var take_input(const caller *self, int index, tg_var given) {
-    const tg_port *port = tg_graph_input(self->graph, index);
+    const tg_port *port = tg_graph_input_at(self->graph, index);
     const tg_tensor *fallback = tg_graph_binding(self->graph, port->outlet.node);
     if (tg_is_none(given) && fallback)
         given = tg_param(self->trace, fallback);
@@ -172,7 +172,7 @@ void tgi_call_fixed(tg_trace *trace, const tg_graph *graph, const tg_symbol_size
     if (!inputs)
         return;
     for (int i = 0; i < tg_graph_input_count(graph); i++)
-        inputs[i] = tgi_declare_input(trace, tg_graph_input(graph, i)->name,
+        inputs[i] = tgi_declare_input(trace, tg_graph_input_at(graph, i)->name,
                                       own_input_fact(&self, i), graph->bindings[i]);
     run_translated(trace, &self, inputs, outputs);
     add_guards(&self);
@@ -204,4 +204,10 @@ void tgi_call_under(tg_trace *trace, const char *prefix, const tg_graph *graph,
 void tg_call(tg_trace *trace, const tg_graph *graph, const tg_var *inputs, int input_count,
              tg_var *outputs, int output_count) {
     tgi_call_under(trace, NULL, graph, inputs, input_count, outputs, output_count);
+}
+
+tg_var tg_call_var(const tg_graph *graph, const tg_var *inputs, int count) {
+    tg_var output = tg_none();
+    tg_call(tgi_any_trace(inputs, count), graph, inputs, count, &output, 1);
+    return output;
 }

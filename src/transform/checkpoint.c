@@ -36,8 +36,8 @@ static bool checkpoint_gradient(const tg_backward *backward) {
             waiting[count++] = backward->cotangents[i];
     for (int i = 0; i < backward->input_count; i++) {
         waiting[0] = backward->inputs[i];
-        inputs[i] =
-            is_weight(waiting[0]) ? waiting[0] : tgi_apply(&tgi_op_barrier, NULL, waiting, count);
+        inputs[i] = is_weight(waiting[0]) ? waiting[0]
+                                          : tg_apply_var(&tgi_op_barrier, NULL, waiting, count);
     }
     tgi_pull_back_through(trace, tgi_graph_on(backward->attrs[0].graph, inputs), backward->wanted,
                           backward->cotangents, backward->gradients);
@@ -74,4 +74,10 @@ void tg_checkpoint(tg_function *function, void *context, const tg_var *inputs, i
     inputs = tgi_with_captures(trace, inputs, &input_count, &body, 1);
     tg_apply(trace, &tgi_op_checkpoint, &(tg_attr){.graph = body.graph}, inputs, input_count,
              outputs, output_count);
+}
+
+tg_var tg_checkpoint_var(tg_function *function, void *context, const tg_var *inputs, int count) {
+    tg_var output;
+    tg_checkpoint(function, context, inputs, count, &output, 1);
+    return output;
 }

@@ -79,7 +79,7 @@ tg_var tgi_loss_cotangent(tg_var loss) {
     const tg_fact *fact = tgi_operand("grad", loss);
     if (!fact)
         return tgi_failed_var(loss.trace);
-    if (!tg_dtype_is_float(fact->dtype) || !tgi_dim_is(tg_shape_count(&fact->shape), 1))
+    if (!tg_dtype_is_float(fact->dtype) || !tgi_dim_is(tg_shape_count(fact->shape), 1))
         return tg_trace_fail(loss.trace, TG_ERROR_SHAPE, "grad",
                              "the loss must be one float, not %s", tgi_fact_name(fact).text);
     return tg_full(loss.trace, fact->dtype, fact->shape, 1);

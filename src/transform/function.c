@@ -14,7 +14,7 @@ void tgi_run_decomposition(tg_trace *trace, void *context, const tg_var *inputs,
 
 bool tgi_is_predicate(tg_trace *trace, const tg_fact *fact) {
     return fact->dtype == TG_BOOL &&
-           tgi_guard_equal(trace, tg_shape_count(&fact->shape), tg_dim_of(1));
+           tgi_guard_equal(trace, tg_shape_count(fact->shape), tg_dim_of(1));
 }
 
 bool tgi_infer_carries(const tg_inference *inference, const tg_graph *step, int count,

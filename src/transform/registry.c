@@ -27,15 +27,15 @@ static const tg_op *const listed[] = {
 };
 /* clang-format on */
 
-const tg_op *tg_op_at(size_t index) {
-    if (index < TGI_COUNT(listed))
+const tg_op *tg_op_at(int index) {
+    if ((size_t)index < TGI_COUNT(listed))
         return listed[index];
-    index -= TGI_COUNT(listed);
-    return index < TGI_ELEMENTWISE_COUNT ? tgi_elementwise_op((tgi_elementwise_id)index) : NULL;
+    const size_t id = (size_t)index - TGI_COUNT(listed);
+    return id < TGI_ELEMENTWISE_COUNT ? tgi_elementwise_op((tgi_elementwise_id)id) : NULL;
 }
 
 const tg_op *tg_op_find(const char *name) {
-    for (size_t index = 0; name && tg_op_at(index); index++)
+    for (int index = 0; name && tg_op_at(index); index++)
         if (!strcmp(tg_op_at(index)->name, name))
             return tg_op_at(index);
     return NULL;

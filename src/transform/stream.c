@@ -23,7 +23,7 @@ static bool survey(tgi_streamer *self, const tg_node *node, bool only_subgraphs)
         const int slot = i - node->op->attr_count;
         const tg_attr_type type = slot < 0 ? node->op->attrs[i].type : TG_ATTR_DIMS;
         for (int j = 0; type == TG_ATTR_GRAPH && j < tg_graph_node_count(node->attrs[i].graph); j++)
-            found |= survey(self, tg_graph_node(node->attrs[i].graph, j), false);
+            found |= survey(self, tg_graph_node_at(node->attrs[i].graph, j), false);
         if (type != TG_ATTR_DIMS || only_subgraphs)
             continue;
         const tg_shape *shape = slot < 0 ? &node->attrs[i].dims : &node->outputs[slot].fact.shape;
@@ -62,7 +62,7 @@ static tg_var start_clock(tgi_streamer *self) {
     tg_scope_end(trace);
     self->run = tg_state(trace, TG_I64, TG_SCALAR, "%s.runs", self->state);
     const tg_var received = tg_state(trace, TG_I64, TG_SCALAR, "%s.length", self->state);
-    self->length = tg_add(received, tg_dim_value(trace, self->symbol));
+    self->length = tg_add(received, tg_dim_to_var(trace, self->symbol));
     tg_assign(self->run, tg_add(self->run, tg_number(1)));
     tg_assign(received, self->length);
     return received;
@@ -70,7 +70,7 @@ static tg_var start_clock(tgi_streamer *self) {
 
 static void add_node(tgi_streamer *self, tgi_flow **flows, int index) {
     tg_trace *trace = self->trace;
-    const tg_node *node = self->node = tg_graph_node(self->graph, index);
+    const tg_node *node = self->node = tg_graph_node_at(self->graph, index);
     self->inputs = tgi_trace_alloc(trace, (size_t)node->input_count, sizeof(tgi_flow *));
     self->outputs = flows[index] =
         tgi_trace_alloc(trace, (size_t)node->output_count + 1, sizeof(tgi_flow));
@@ -131,8 +131,8 @@ const tg_op tgi_op_stream_end = {.name = "stream_end",
                                  .kernel = run_end};
 
 static tg_var checked(tg_var holds, tg_var length, const char *objection) {
-    return tgi_apply(&tgi_op_stream_end, &(tg_attr){.string = objection}, (tg_var[]){holds, length},
-                     2);
+    return tg_apply_var(&tgi_op_stream_end, &(tg_attr){.string = objection},
+                        (tg_var[]){holds, length}, 2);
 }
 
 typedef struct ending {

@@ -286,7 +286,7 @@ static bool is_last_fill(const tgi_streamer *self) {
     if (self->node->op != &tgi_op_broadcast || tgi_stream_operand_shape(self, 0)->rank ||
         output->successor_count != 1)
         return false;
-    const tg_node *reader = tg_graph_node(self->graph, output->successors->node);
+    const tg_node *reader = tg_graph_node_at(self->graph, output->successors->node);
     return reader->op == &tgi_op_concat && output->successors->slot == reader->input_count - 1 &&
            tgi_stream_grows(self, reader->outputs->fact.shape.dims[reader->attrs->integer]);
 }

@@ -77,13 +77,13 @@ void tgi_stream_widen_chunk(tgi_streamer *self, tg_dim dim) {
 }
 
 tg_var tgi_stream_number(const tgi_streamer *self, int64_t value) {
-    return tg_dim_value(self->trace, (tg_dim){value});
+    return tg_dim_to_var(self->trace, (tg_dim){value});
 }
 
 tg_var tgi_stream_value(const tgi_streamer *self, tg_dim dim) {
     const tgi_expression *form = dim.form;
     if (!tgi_stream_mentions(self, dim))
-        return tg_dim_value(self->trace, dim);
+        return tg_dim_to_var(self->trace, dim);
     if (form->kind == TGI_SYMBOL)
         return self->length;
     if (form->kind != TGI_SUM) {

@@ -33,7 +33,7 @@ static tgi_flow *begin_sliding(tgi_streamer *self, int64_t stride, int64_t paddi
 static tg_var shifted(const tgi_streamer *self, tg_var x, int axis, tg_var start, int64_t length) {
     const tg_dim margin = {length};
     start = tg_clip(tg_add(start, tgi_stream_number(self, length)), tg_number(0),
-                    tg_dim_value(self->trace, tg_dim_add(tg_var_dim(x, axis), margin)));
+                    tg_dim_to_var(self->trace, tg_dim_add(tg_var_dim(x, axis), margin)));
     return tg_dynamic_slice(tg_pad(x, axis, margin, margin, tg_number(0)), axis, start, margin);
 }
 
@@ -214,5 +214,5 @@ void tgi_stream_window(tgi_streamer *self) {
     tg_attr *attrs = tgi_stream_attrs(self, tgi_span_of(y).width);
     if (attrs)
         attrs[TGI_WINDOW_PADDING].dims.dims[side] = (tg_dim){padding};
-    y->var = tgi_apply(node->op, attrs, operands, node->input_count);
+    y->var = tg_apply_var(node->op, attrs, operands, node->input_count);
 }

@@ -151,7 +151,7 @@ static void cut(const part *self, const char *name) {
     tg_outlet outlet;
     if (!tg_graph_find(self->graph, name, &outlet, &trace->error))
         return;
-    const tg_node *node = tg_graph_node(self->graph, outlet.node);
+    const tg_node *node = tg_graph_node_at(self->graph, outlet.node);
     const tg_fact *fact = &node->outputs[outlet.slot].fact;
     if (has_var(self, outlet))
         tg_fail(&trace->error, TG_ERROR_ARGUMENT, "\"%s\" is the outlet of an earlier input", name);

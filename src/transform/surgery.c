@@ -109,7 +109,7 @@ static bool rewrite_bodies(const pass *outer, const tg_rewrite_site *site) {
 static bool rewrite_node(void *context, tg_trace *trace, int index, const tg_var *inputs,
                          tg_var *outputs) {
     pass *self = context;
-    const tg_node *node = tg_graph_node(self->graph, index);
+    const tg_node *node = tg_graph_node_at(self->graph, index);
     const tg_rewrite_site site = {
         trace, self->graph, index, node, inputs, outputs, (const tg_var *const *)self->vars};
     if (node->op == &tgi_op_state ||
@@ -169,7 +169,7 @@ static bool replace_node(void *context, const tg_rewrite_site *site) {
 tg_graph *tg_graph_replace(const tg_graph *graph, int node, tg_function *function, void *context,
                            tg_error *err) {
     TGI_ENTER(err, NULL);
-    replacement self = {tg_graph_node(graph, node), function, context};
+    replacement self = {tg_graph_node_at(graph, node), function, context};
     if (!graph || !function)
         tg_fail(err, TG_ERROR_ARGUMENT, "%s: the graph or the function is NULL", __func__);
     else if (!self.node)
@@ -216,6 +216,6 @@ tg_graph *tg_graph_fix_symbols(const tg_graph *graph, const tg_symbol_size *size
     if (outputs)
         tgi_call_fixed(trace, graph, sizes, outputs);
     for (int i = 0; outputs && i < tg_graph_output_count(graph); i++)
-        tg_output(trace, tg_graph_output(graph, i)->name, outputs[i]);
+        tg_output(trace, tg_graph_output_at(graph, i)->name, outputs[i]);
     return tgi_finish_like(trace, graph, err);
 }

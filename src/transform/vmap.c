@@ -69,7 +69,7 @@ static void apply_rule(tg_trace *trace, const tg_node *node, const tg_batching *
 static bool map_node(void *context, tg_trace *trace, int index, const tg_var *inputs,
                      tg_var *outputs) {
     const mapping *self = context;
-    const tg_node *node = tg_graph_node(self->graph, index);
+    const tg_node *node = tg_graph_node_at(self->graph, index);
     bool *mapped = tgi_trace_alloc(trace, (size_t)node->input_count, sizeof *mapped);
     if (!mapped)
         return true;
@@ -152,4 +152,11 @@ void tg_vmap(tg_function *function, void *context, const tg_var *inputs, int inp
             outputs[i] = tgi_move_axis(outputs[i], 0, axis);
     }
     tgi_fail_outputs(trace, outputs, output_count);
+}
+
+tg_var tg_vmap_var(tg_function *function, void *context, const tg_var *inputs, int count,
+                   const tg_vmap_options *options) {
+    tg_var output = tg_none();
+    tg_vmap(function, context, inputs, count, &output, 1, options);
+    return output;
 }

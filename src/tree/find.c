@@ -161,6 +161,17 @@ tg_static tg_tree_static(const tg_tree *tree, const char *path, tg_error *err) {
     return (tg_static){0};
 }
 
+tg_text tg_tree_text(const tg_tree *tree, const char *path, size_t index, tg_error *err) {
+    const tg_static value = tg_tree_static(tree, path, err);
+    if (value.type == TG_STATIC_STRING && !index)
+        return (tg_text){value.string, strlen(value.string)};
+    if (value.type == TG_STATIC_STRINGS && index < value.array.count)
+        return value.array.strings[index];
+    if (value.type && err)
+        fail_at(tree, path, TG_ERROR_NOT_FOUND, "no string has that index", "", err);
+    return (tg_text){"", 0};
+}
+
 typedef struct retracing {
     tgi_writer *writer;
     size_t fields_to_pass;

@@ -118,7 +118,7 @@ tg_view load_array(tg_arena *arena, const char *path) {
 void save_trace(tg_trace *trace, const char *path) {
     tg_error err = {0};
     tg_graph *graph = tg_trace_finish(trace, &err);
-    tg_graph_save(graph, path, NULL, &err);
+    tg_graph_save(graph, path, &err);
     tg_graph_free(graph);
     assert_ok(&err);
 }

@@ -116,7 +116,7 @@ static void test_state_is_zeroed_and_defaults_serve(void **state) {
     tg_graph *plain = tg_trace_finish(t, &err);
     const tg_tensor *ones = tg_tensor_constant(*state, TG_VIEW(((float[]){1, 1}), TG_F32, 2), &err);
     tg_graph *graph = tg_graph_with_default(plain, "x", ones, &err);
-    tg_graph_save(graph, "state.tgraph", NULL, &err);
+    tg_graph_save(graph, "state.tgraph", &err);
     tg_graph_free(graph);
     tg_graph_free(plain);
     assert_ok(&err);

@@ -171,7 +171,7 @@ static bool projects_batches(const tg_graph *graph) {
     verify_graph(graph);
     bool found = false;
     for (int i = 0; i < tg_graph_node_count(graph); i++) {
-        const tg_node *node = tg_graph_node(graph, i);
+        const tg_node *node = tg_graph_node_at(graph, i);
         found = found || (node->op == &tgi_op_project && node->outputs[0].fact.batched);
     }
     return found;

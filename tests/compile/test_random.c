@@ -63,7 +63,7 @@ static tg_flat run_twice(tg_runner *runner, const tg_graph *graph, const tg_symb
         tg_set_state(runner, "state", state, &err);
     for (int turn = 0; turn < 2; turn++) {
         for (int i = 0; i < tg_graph_input_count(graph); i++) {
-            const tg_fact *fact = tg_graph_fact(graph, tg_graph_input(graph, i)->outlet);
+            const tg_fact *fact = tg_graph_fact(graph, tg_graph_input_at(graph, i)->outlet);
             const int rank = fact->shape.rank;
             const int64_t shape[] = {sizes[0].value, sizes[1].value,
                                      fact->shape.dims[rank - 1].value};

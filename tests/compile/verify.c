@@ -28,14 +28,14 @@ static void verify_facts(tg_trace *scratch, const tg_graph *graph, const tg_node
 
 /* Returns how many the node has. */
 static int verify_successors(const tg_graph *graph, int index) {
-    const tg_node *node = tg_graph_node(graph, index);
+    const tg_node *node = tg_graph_node_at(graph, index);
     int count = 0;
     for (int slot = 0; slot < node->output_count; slot++) {
         tg_inlet last = {index, INT32_MAX};
         for (int i = 0; i < node->outputs[slot].successor_count; i++, count++) {
             const tg_inlet next = node->outputs[slot].successors[i];
             assert_true(next.node > last.node || (next.node == last.node && next.slot > last.slot));
-            const tg_node *reader = tg_graph_node(graph, next.node);
+            const tg_node *reader = tg_graph_node_at(graph, next.node);
             assert_in_range(next.slot, 0, reader->input_count - 1);
             assert_true(tgi_outlet_equal(reader->inputs[next.slot], (tg_outlet){index, slot}));
             last = next;

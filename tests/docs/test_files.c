@@ -133,7 +133,6 @@ static void imports(void **state) {
     assert_ok(&err);
     assert_true(tg_view_get(tg_get_output(runner, "y", &err), 127) == -5);
     tg_runner_free(runner);
-    tg_plan_free(plan);
     tg_graph_free(graph);
 }
 
@@ -163,7 +162,7 @@ static void imports_with_samples(void **state) {
                                                   onnx_node("ReduceSum", "x,axes", "y", NOTHING),
                                                   onnx_output("y", TG_F32, NULL))));
     const int64_t axes[] = {0, 1};
-#include "onnx.tg_sample.inc"
+#include "onnx.tg_onnx_sample.inc"
     assert_ok(&err);
     const tg_view inputs[] = {TG_VIEW(((float[]){1, 2, 3, 4}), TG_F32, 2, 1, 2), samples[0].values};
     assert_values(run_graph(*state, keep_graph(*state, graph), inputs, "y"), 0, 4, 6);
@@ -199,11 +198,11 @@ static void classifies_a_photo(void **state) {
 static void adds_a_stage(void **state) {
     tg_error err = {0};
     tg_pipeline *pipeline = tg_pipeline_new(NULL, &err);
-    tg_pipeline_add(
+    tg_pipeline_add_stage(
         pipeline, &(tg_stage){"softmax", "source", NULL, TG_OPTIONS({"outputs", .text = "f32[6]"})},
         &err);
-    tg_pipeline_add(pipeline, &(tg_stage){"classes", "sink", TG_NAMES("best.1")}, &err);
-#include "pipelines.tg_pipeline_add.inc"
+    tg_pipeline_add_stage(pipeline, &(tg_stage){"classes", "sink", TG_NAMES("best.1")}, &err);
+#include "pipelines.tg_pipeline_add_stage.inc"
     tg_graph *graph = tg_pipeline_graph(pipeline, &err);
     assert_ok(&err);
     tg_pipeline_free(pipeline);

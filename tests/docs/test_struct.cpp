@@ -16,3 +16,8 @@ struct stack {
 tg_tree view_of(stack *object) {
     return tg_struct_view(&stack_type, object);
 }
+
+/* No sample has this macro in C++, where it is written differently. */
+tg_var joined(tg_var a, tg_var b) {
+    return tg_concat(TG_VARS(a, b), 0);
+}

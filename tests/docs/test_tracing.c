@@ -122,7 +122,7 @@ static void guards(void **state) {
 static void takes_a_size_from_values(void **state) {
     tg_trace *t = tg_trace_new(NULL);
     const tg_var scores = tg_input(t, "scores", TG_F32, TG_SHAPE(4));
-#include "tracing.tg_dim_from.inc"
+#include "tracing.tg_dim_from_var.inc"
     const tg_view given = FLOATS(0.25f, 0.75f, 0, 1);
     assert_values(run_graph(*state, finish_trace(*state, t), &given, "best"), 0, 1, 0.75);
 }

@@ -184,7 +184,7 @@ static void change_program(buffer *program) {
     const size_t way = pick(program, 12);
     const int64_t number = pick_number(program, (int64_t)(way % 2 ? old : old / 2));
     const uint64_t doubled = (uint64_t)number * 2;
-    const tg_op *op = tg_op_at(pick(program, 160));
+    const tg_op *op = tg_op_at((int)pick(program, 160));
     if (way > 1) {
         replace_by_varint(program, start, end - start,
                           way % 2      ? (uint64_t)number

@@ -131,11 +131,11 @@ static void change_word(buffer *input, const field *own) {
 static bool change_text(buffer *input, const field *own) {
     uint8_t text[MAX_TEXT];
     bytes with = {text, own->integer < MAX_TEXT ? own->integer : MAX_TEXT};
-    size_t operators = 0;
+    int operators = 0;
     if (own->owner == NODE && own->number == NODE_OPERATOR) {
         while (tg_onnx_operator_at(operators))
             operators++;
-        const char *name = tg_onnx_operator_at(operators ? pick(input, operators) : 0);
+        const char *name = tg_onnx_operator_at(operators ? (int)pick(input, (size_t)operators) : 0);
         name = strrchr(name, '.') ? strrchr(name, '.') + 1 : name;
         with = (bytes){(const uint8_t *)name, strlen(name)};
     } else {

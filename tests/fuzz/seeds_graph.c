@@ -4,7 +4,7 @@
 #include "transform/cases.h"
 
 static void write_and_free(tg_graph *graph, tg_error *err) {
-    tg_graph_save(graph, seed_path("graph"), NULL, err);
+    tg_graph_save(graph, seed_path("graph"), err);
     tg_graph_free(graph);
     assert_ok(err);
     end_trace();

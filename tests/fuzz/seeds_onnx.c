@@ -339,7 +339,7 @@ static void write_models_with_odd_tensors(void) {
 
 void write_onnx_seeds(void) {
     bool is_complete = true;
-    for (size_t i = 0; tg_onnx_operator_at(i); i++)
+    for (int i = 0; tg_onnx_operator_at(i); i++)
         is_complete &= write_operator(tg_onnx_operator_at(i));
     tg_error err = {0};
     for (size_t i = 0; i < 2 * COUNT(chains); i++)

@@ -209,7 +209,7 @@ static void write_resources(void) {
     const tg_var x = tg_input(trace, "x", TG_F32, TG_SHAPE(tg_batch(trace), 3, 4, 4));
     tg_output(trace, "y", tg_mean(x, TG_AXES(1, 2)));
     tg_graph *graph = tg_trace_finish(trace, &err);
-    tg_graph_save(graph, scratch_path("model.tgraph"), NULL, &err);
+    tg_graph_save(graph, scratch_path("model.tgraph"), &err);
     tg_graph_free(graph);
     assert_ok(&err);
 }
@@ -217,8 +217,8 @@ static void write_resources(void) {
 /* A pipeline may name any file, and this opens only its own. */
 static bool stays_in_folder(const tg_pipeline *pipeline) {
     const char *folder = scratch_path("");
-    for (int i = 0; tg_pipeline_resource(pipeline, i); i++) {
-        const char *path = tg_pipeline_resource(pipeline, i)->path;
+    for (int i = 0; tg_pipeline_resource_at(pipeline, i); i++) {
+        const char *path = tg_pipeline_resource_at(pipeline, i)->path;
         if (path && (strncmp(path, folder, strlen(folder)) != 0 || strstr(path, "..")))
             return false;
     }

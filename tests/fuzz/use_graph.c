@@ -57,7 +57,7 @@ static tg_view small_view(trial *self, const tg_fact *fact) {
 static bool is_small(trial *self, const tg_graph *graph) {
     bool small = true;
     for (int i = 0; i < tg_graph_node_count(graph); i++) {
-        const tg_node *node = tg_graph_node(graph, i);
+        const tg_node *node = tg_graph_node_at(graph, i);
         for (int j = 0; j < node->output_count; j++)
             small &= small_view(self, &node->outputs[j].fact).dtype != TG_NO_DTYPE;
         for (int j = 0; j < node->op->attr_count; j++)
@@ -84,7 +84,7 @@ static void fill(trial *self, tg_view view) {
 
 static void set_inputs(trial *self, tg_arena *arena, tg_runner *runner, tg_error *err) {
     for (int i = 0; i < tg_graph_input_count(self->graph); i++) {
-        const tg_outlet outlet = tg_graph_input(self->graph, i)->outlet;
+        const tg_outlet outlet = tg_graph_input_at(self->graph, i)->outlet;
         const tg_view info = small_view(self, tg_graph_fact(self->graph, outlet));
         if (tg_graph_binding(self->graph, outlet.node) && !self->has_random_sizes)
             continue;
@@ -110,7 +110,7 @@ static void run_trial(trial *self, tg_runner *runner) {
     succeeded(&err);
     for (int i = 0; has_run && i < tg_graph_output_count(self->graph); i++) {
         const tg_view output = tg_get_output_at(runner, i, &err);
-        const tg_outlet outlet = tg_graph_output(self->graph, i)->outlet;
+        const tg_outlet outlet = tg_graph_output_at(self->graph, i)->outlet;
         if (!must_succeed("an output", &err))
             break;
         if (!tgi_fact_admits(tg_graph_fact(self->graph, outlet), &output))
@@ -145,7 +145,7 @@ static void print(const tg_graph *graph) {
 static void save_and_load(const tg_graph *graph) {
     tg_error err = {0};
     const char *path = scratch_path("saved.tgraph");
-    if (!tg_graph_save(graph, path, NULL, NULL))
+    if (!tg_graph_save(graph, path, NULL))
         return;
     tg_graph *loaded = tg_graph_load(path, &(tg_graph_load_options){capped}, &err);
     if (must_succeed("loading a saved graph", &err) && !tg_graph_equal(graph, loaded))

@@ -604,7 +604,7 @@ static void a_run_waits_for_the_callers_stream(void **state) {
     assert_true(tgi_cuda_enter(driver, &err));
     assert_false(driver->cu.open_stream(&streams[1], TGI_CU_STREAM_NON_BLOCKING));
     for (int turn = 0; turn < 6; turn++) {
-        tg_set_stream(runner, streams[turn % 2], &err);
+        tg_set_device_stream(runner, streams[turn % 2], &err);
         for (int i = 50; i >= 0; i--)
             assert_false(
                 driver->cu.fill(tgi_address_of(busy), turn + i, BUSY_BYTES, streams[turn % 2]));

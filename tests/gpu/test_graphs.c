@@ -18,7 +18,7 @@ static tg_flat run_thrice(tg_arena *arena, tg_runner *runner, const tg_graph *gr
         tg_set_state(runner, "state", state, &err);
     for (int turn = 0; turn < 3; turn++) {
         for (int i = 0; i < tg_graph_input_count(graph); i++) {
-            const tg_fact *fact = tg_graph_fact(graph, tg_graph_input(graph, i)->outlet);
+            const tg_fact *fact = tg_graph_fact(graph, tg_graph_input_at(graph, i)->outlet);
             const int rank = fact->shape.rank;
             const int64_t shape[] = {sizes[0], sizes[1], fact->shape.dims[rank - 1].value};
             const tg_view info = tg_view_of(NULL, fact->dtype, rank, shape + 3 - rank);

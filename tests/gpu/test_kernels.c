@@ -32,7 +32,7 @@ static void iota_counts_to_a_size_that_is_met_at_run_time(void **state) {
     const tg_dim length = tg_symbol(trace, "length");
     tg_input(trace, "x", TG_U8, TG_SHAPE(length));
     tg_output(trace, "counted", tg_iota(trace, TG_I64, length));
-    tg_output(trace, "length", tg_dim_value(trace, length));
+    tg_output(trace, "length", tg_dim_to_var(trace, length));
     tg_runner *runner = runner_on(*state, graph_of(*state, trace, &err), gpu, &err);
     static const uint8_t x[601];
     for (int64_t n = 1; n <= 601; n += 300) {

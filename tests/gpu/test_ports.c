@@ -99,7 +99,7 @@ static void memory_of_the_wrong_kind_is_refused(void **state) {
     assert_same_bits(tg_get_output(runner, "y", &err),
                      TG_VIEW(((float[]){2, 4, 6}), TG_F32, 1, WIDTH));
 
-    tg_set_stream(start_doubling(*state, NULL), host, &err);
+    tg_set_device_stream(start_doubling(*state, NULL), host, &err);
     assert_error(&err, TG_ERROR_UNSUPPORTED, "has no streams");
 }
 

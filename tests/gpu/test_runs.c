@@ -368,7 +368,7 @@ static void sizes_come_from_values_on_the_device(void **state) {
     tg_trace *trace = tg_trace_new(&err);
     const tg_var x = tg_input(trace, "x", TG_F32, TG_SHAPE(2));
     const tg_var doubled = tg_mul(x, tg_number(2));
-    const tg_dim rows = tg_dim_from(tg_cast(tg_sum(doubled, TG_ALL_AXES), TG_I64));
+    const tg_dim rows = tg_dim_from_var(tg_cast(tg_sum(doubled, TG_ALL_AXES), TG_I64));
     const tg_var steps = tg_expand_dims(tg_iota(trace, TG_F32, rows), 1);
     tg_output(trace, "y", tg_add(steps, doubled));
     tg_runner *runner = runner_on(*state, graph_of(*state, trace, &err), gpu, &err);

@@ -176,7 +176,7 @@ static void only_the_branch_taken_needs_its_guards(void **state) {
             tg_require_equal(t, m, n);
         tg_output(t, "y", y);
         tg_graph *graphs[3] = {tg_trace_finish(t, &err)};
-        tg_graph_save(graphs[0], scratch_path("cond"), NULL, &err);
+        tg_graph_save(graphs[0], scratch_path("cond"), &err);
         graphs[1] = tg_graph_load(scratch_path("cond"), NULL, &err);
         graphs[2] = tg_graph_fix_symbols(graphs[0], TG_SIZES({"m", 3}), &err);
         assert_ok(&err);

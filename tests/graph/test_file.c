@@ -166,7 +166,7 @@ static void weights_are_read_when_needed(void **state) {
     tg_output(trace, "y",
               tg_mul(x, tg_param(trace, random_tensor(TG_VIEW(NULL, TG_F32, 512, 512)))));
     const char *path = scratch_path("lazy.tgraph");
-    tg_graph_save(finish(), path, NULL, &err);
+    tg_graph_save(finish(), path, &err);
     const tg_graph *graph = keep_graph(tg_graph_load(path, NULL, &err));
     write_file(path, "changed", 7);
     tg_tensor_view(tg_graph_binding(graph, 1), &err);
@@ -183,7 +183,7 @@ static void floats_keep_their_bits(void **state) {
     tg_output(trace, "z", tg_constant(trace, TG_VIEW(values, TG_F64, COUNT(values))));
     const tg_graph *graph = keep_graph(reloaded(finish(), &with_ops));
     for (size_t i = 0; i < COUNT(values); i++)
-        assert_memory_equal(&tg_graph_node(graph, (int)i + 1)->attrs[0].real, &values[i], 8);
+        assert_memory_equal(&tg_graph_node_at(graph, (int)i + 1)->attrs[0].real, &values[i], 8);
 }
 
 static void custom_ops_are_found_by_name(void **state) {
@@ -193,7 +193,7 @@ static void custom_ops_are_found_by_name(void **state) {
     tg_apply(trace, &holder_op, (tg_attr[]){{.real = 3}, {.graph = held}}, &x, 1, &x, 1);
     tg_output(trace, "y", x);
     assert_is_everything(
-        tg_graph_node(keep_graph(reloaded(finish(), &with_ops)), 1)->attrs[1].graph);
+        tg_graph_node_at(keep_graph(reloaded(finish(), &with_ops)), 1)->attrs[1].graph);
 
     const char *path = scratch_path("saved.tgraph");
     tg_graph_load(path, &(tg_graph_load_options){.ops = custom_ops, .op_count = 1}, &err);
@@ -210,7 +210,7 @@ static void custom_ops_are_found_by_name(void **state) {
     x = scaled(tg_input(trace, "x", TG_F32, TG_SCALAR), 2);
     tg_apply(trace, &twin, (tg_attr[]){{.real = 3}, {.string = ""}}, &x, 1, &x, 1);
     tg_output(trace, "y", x);
-    tg_graph_save(finish(), path, NULL, &err);
+    tg_graph_save(finish(), path, &err);
     assert_error(&err, TG_ERROR_ARGUMENT, "two custom ops are called scale");
     assert_non_null(keep_graph(tg_graph_load(path, &with_ops, &err)));
 }
@@ -265,6 +265,11 @@ static void metadata_is_replaced_and_removed(void **state) {
     assert_string_equal(tg_graph_metadata_at(graph, 1)->values[0], "dog");
     assert_null(tg_graph_metadata_at(graph, 2));
     assert_null(tg_graph_metadata_at(graph, -1));
+    assert_int_equal(tg_graph_metadata_count(graph), 2);
+    assert_string_equal(tg_graph_metadata_value(graph, "labels", 0, &err), "dog");
+    assert_string_equal(tg_graph_metadata_value(graph, "labels", 1, &err), "");
+    assert_error(&err, TG_ERROR_NOT_FOUND, "\"labels\", so none at 1");
+    assert_string_equal(tg_graph_metadata_value(graph, "empty", 0, NULL), "");
     assert_int_equal(tg_graph_metadata(old, "labels")->count, 3);
     tg_graph_with_metadata(old, (tg_metadata[]){changes[0], changes[0]}, 2, &err);
     assert_error(&err, TG_ERROR_ARGUMENT, "\"labels\" is given twice");
@@ -364,7 +369,7 @@ static void save_and_load(tg_allocator allocator, void *context, tg_error *error
     tg_arena *owner = tg_arena_new(&(tg_arena_options){allocator}, error);
     tg_graph *graph = tg_graph_load(SAMPLES "/version1.tgraph", &options, error);
     const char *path = scratch_path("failing.tgraph");
-    tg_graph_save(graph, path, NULL, error);
+    tg_graph_save(graph, path, error);
     tg_load(owner, path, NULL, error);
     tg_graph_free(
         tg_graph_rebind(graph, "model", tg_graph_tree(owner, graph, "model", error), error));
@@ -427,7 +432,7 @@ static void json_has_the_whole_program(void **state) {
 
 static int write_sample(const char *path) {
     workbench_setup(NULL);
-    const bool saved = tg_graph_save(kept_everything(), path, NULL, &err);
+    const bool saved = tg_graph_save(kept_everything(), path, &err);
     workbench_teardown(NULL);
     return !saved;
 }

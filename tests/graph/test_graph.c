@@ -23,22 +23,22 @@ static void facts_and_successors_can_be_read(void **state) {
     tg_output(trace, "sum", tg_add(sorted.values, tg_number(2)));
     const tg_graph *graph = finish();
     assert_int_equal(tg_graph_node_count(graph), 5);
-    const tg_node_output *input = tg_graph_node(graph, 0)->outputs;
+    const tg_node_output *input = tg_graph_node_at(graph, 0)->outputs;
     assert_true(input->fact.batched);
     assert_int_equal(input->successor_count, 2);
     assert_memory_equal(input->successors, ((tg_inlet[]){{1, 0}, {1, 1}}), 2 * sizeof(tg_inlet));
-    const tg_node *sort = tg_graph_node(graph, 2);
+    const tg_node *sort = tg_graph_node_at(graph, 2);
     assert_int_equal(sort->output_count, 2);
     assert_int_equal(sort->outputs[0].successor_count, 1);
     assert_int_equal(sort->outputs[1].successor_count, 0);
     char text[32];
-    tg_fact_format(tg_graph_fact(graph, tg_graph_output(graph, 0)->outlet), text, sizeof text);
+    tg_fact_format(tg_graph_fact(graph, tg_graph_output_at(graph, 0)->outlet), text, sizeof text);
     assert_string_equal(text, "i64[batch,4]");
     assert_values(tg_tensor_view(tg_graph_fact(graph, (tg_outlet){3, 0})->constant, &err), 0, 2);
-    assert_null(tg_graph_node(graph, 5));
+    assert_null(tg_graph_node_at(graph, 5));
     assert_null(tg_graph_fact(graph, (tg_outlet){2, 2}));
-    assert_null(tg_graph_input(graph, -1));
-    assert_null(tg_graph_output(NULL, 0));
+    assert_null(tg_graph_input_at(graph, -1));
+    assert_null(tg_graph_output_at(NULL, 0));
 }
 
 static void guards_are_checked_before_a_run(void **state) {
@@ -259,7 +259,7 @@ static void adding_an_output_renumbers_nothing(void **state) {
     const tg_graph *graph = finish();
     const tg_graph *more = keep_graph(tg_graph_with_output(graph, "y", (tg_outlet){2, 0}, &err));
     for (int i = 0; i < tg_graph_node_count(graph); i++)
-        assert_ptr_equal(tg_graph_node(more, i)->op, tg_graph_node(graph, i)->op);
+        assert_ptr_equal(tg_graph_node_at(more, i)->op, tg_graph_node_at(graph, i)->op);
 }
 
 static void vars_can_be_computed_while_tracing(void **state) {

@@ -68,11 +68,11 @@ static void outlets_are_found_by_name(void **state) {
     tg_outlet outlet = {0};
     assert_true(tg_graph_find(graph, "shift", &outlet, &err) && outlet.node == 1);
     assert_true(tg_graph_find(graph, "y", &outlet, &err));
-    assert_int_equal(outlet.node, tg_graph_output(graph, 0)->outlet.node);
+    assert_int_equal(outlet.node, tg_graph_output_at(graph, 0)->outlet.node);
     assert_true(tg_graph_find(graph, "model.b", &outlet, &err));
     assert_ptr_equal(tg_graph_binding(graph, outlet.node), tg_tree_tensor(model, "b", &err));
     assert_true(tg_graph_find(graph, "middle", &outlet, &err));
-    assert_string_equal(tg_graph_node(graph, outlet.node)->op->name, "mul");
+    assert_string_equal(tg_graph_node_at(graph, outlet.node)->op->name, "mul");
     assert_true(tg_graph_find(graph, "%3.0", &outlet, &err) && outlet.node == 3);
     const char *missing[] = {"", "model", "%", "%3.", "%3.1", "%3x", "%999", "%99999999999", ".0"};
     for (size_t i = 0; i < COUNT(missing); i++) {
@@ -94,7 +94,7 @@ static void a_subgraph_has_what_it_needs(void **state) {
 
     const tg_graph *back = kept(tg_graph_subgraph(graph, NAMES("middle"), NAMES("y"), &err));
     assert_int_equal(tg_graph_input_count(back), 2);
-    assert_string_equal(tg_graph_input(back, 1)->name, "shift");
+    assert_string_equal(tg_graph_input_at(back, 1)->name, "shift");
     assert_values(run_on(runner_for(back), FLOATS(1, 2)), 0, 105, 205);
     assert_keeps_its_surroundings(back, model);
 
@@ -132,8 +132,8 @@ static void an_input_stays_where_only_it_gives_a_size(void **state) {
 static void sizes_that_a_run_binds_are_kept_where_needed(void **state) {
     (void)state;
     const tg_var lengths = tg_input(trace, "lengths", TG_I64, TG_SHAPE(tg_batch(trace)));
-    const tg_dim total = tg_dim_from(tg_sum(lengths, TG_ALL_AXES));
-    const tg_dim longest = tg_dim_from(tg_max(lengths, TG_ALL_AXES));
+    const tg_dim total = tg_dim_from_var(tg_sum(lengths, TG_ALL_AXES));
+    const tg_dim longest = tg_dim_from_var(tg_max(lengths, TG_ALL_AXES));
     tg_require_at_most(trace, total, tg_dim_of(10));
     tg_output(trace, "all", tg_neg(named("steps", tg_iota(trace, TG_F32, total), 2)));
     tg_output(trace, "longest", tg_iota(trace, TG_F32, longest));
@@ -201,7 +201,7 @@ static void a_node_is_replaced(void **state) {
 static bool fuse(void *tensor, const tg_rewrite_site *site) {
     if (site->node->op != tg_op_find("exp"))
         return false;
-    const tg_node *before = tg_graph_node(site->graph, site->node->inputs[0].node);
+    const tg_node *before = tg_graph_node_at(site->graph, site->node->inputs[0].node);
     if (before->op != tg_op_find("neg"))
         return false;
     const tg_outlet x = before->inputs[0];
@@ -390,9 +390,9 @@ static void operate(tg_allocator allocator, void *context, tg_error *error) {
 static void any_allocation_may_fail(void **state) {
     (void)state;
     tg_tree *model = NULL;
-    tg_graph_save(chain(&model), scratch_path("chain.tgraph"), NULL, &err);
-    tg_graph_save(nested(), scratch_path("nested.tgraph"), NULL, &err);
-    tg_graph_save(graph_of(small_model()), scratch_path("model.tgraph"), NULL, &err);
+    tg_graph_save(chain(&model), scratch_path("chain.tgraph"), &err);
+    tg_graph_save(nested(), scratch_path("nested.tgraph"), &err);
+    tg_graph_save(graph_of(small_model()), scratch_path("model.tgraph"), &err);
     assert_true(fail_each_allocation(operate, tg_tensor_constant(arena, FLOATS(2), &err)) > 100);
 }
 

@@ -81,9 +81,9 @@ static void nodes_are_named_by_the_whole_path(void **state) {
     tg_graph *graph = tg_trace_finish(trace, &err);
     trace = NULL;
     assert_ok(&err);
-    assert_string_equal(tg_graph_node(graph, tg_graph_output(graph, 0)->outlet.node)->name,
+    assert_string_equal(tg_graph_node_at(graph, tg_graph_output_at(graph, 0)->outlet.node)->name,
                         "block.full");
-    assert_string_equal(tg_graph_node(graph, tg_graph_output(graph, 1)->outlet.node)->name,
+    assert_string_equal(tg_graph_node_at(graph, tg_graph_output_at(graph, 1)->outlet.node)->name,
                         "outer");
     tg_graph_free(graph);
     end_trace();

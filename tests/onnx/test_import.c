@@ -66,7 +66,7 @@ static void test_takes_a_step_far_past_a_dynamic_axis(void **state) {
 
 /* Imports with samples of "x" and "z", and runs on those. */
 static tg_view run_sampled(tg_arena *arena, proto model, tg_view x, tg_view z, tg_error *err) {
-    const tg_sample samples[] = {{"x", x}, {"z", z}};
+    const tg_onnx_sample samples[] = {{"x", x}, {"z", z}};
     const tg_onnx_options options = {.samples = samples, .sample_count = 2};
     tg_graph *graph = tg_onnx_import_memory(model.bytes, model.size, &options, err);
     tg_plan *plan = tg_compile(graph, NULL, err);

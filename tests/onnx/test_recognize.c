@@ -34,8 +34,8 @@ static tg_var plus(tg_var x, double term) {
 
 static const tg_node *find_op(const tg_graph *graph, const char *name) {
     for (int i = 0; i < tg_graph_node_count(graph); i++)
-        if (!strcmp(tg_graph_node(graph, i)->op->name, name))
-            return tg_graph_node(graph, i);
+        if (!strcmp(tg_graph_node_at(graph, i)->op->name, name))
+            return tg_graph_node_at(graph, i);
     return NULL;
 }
 
@@ -66,7 +66,7 @@ static void compare(const tg_graph *graph, const tg_graph *fused) {
         past_count = sizes[size][1];
         for (int i = 0; i < tg_graph_input_count(graph); i++) {
             const tg_view values =
-                values_for(tg_graph_fact(graph, tg_graph_input(graph, i)->outlet));
+                values_for(tg_graph_fact(graph, tg_graph_input_at(graph, i)->outlet));
             tg_set_input_at(runners[0], i, values, &err);
             tg_set_input_at(runners[1], i, values, &err);
         }
@@ -92,7 +92,7 @@ static void assert_becomes(tg_var y, const char *op) {
     const tg_graph *graph = recognized(y);
     assert_non_null(find_op(graph, op));
     for (int i = 0; i < tg_graph_node_count(graph); i++) {
-        const tg_node *node = tg_graph_node(graph, i);
+        const tg_node *node = tg_graph_node_at(graph, i);
         if (node->input_count && node->op != &tgi_op_broadcast && node->op != &tgi_op_reshape)
             assert_string_equal(node->op->name, op);
     }
@@ -248,7 +248,7 @@ static tg_var mix(heads in, tg_var scores, bool guards) {
 /* The queries' positions as a column, moved by `shift`. */
 static tg_var places(int shift) {
     const tg_dim first = tg_dim_add(tg_symbol(trace, "past"), tg_dim_of(shift));
-    return tg_expand_dims(tg_add(tg_iota(trace, TG_I64, tokens()), tg_dim_value(trace, first)), 1);
+    return tg_expand_dims(tg_add(tg_iota(trace, TG_I64, tokens()), tg_dim_to_var(trace, first)), 1);
 }
 
 static tg_var key_indices(void) {

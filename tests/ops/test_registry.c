@@ -4,7 +4,7 @@
 static void every_op_is_listed_once_and_complete(void **state) {
     (void)state;
     int without_meaning = 0;
-    for (size_t i = 0; tg_op_at(i); i++) {
+    for (int i = 0; tg_op_at(i); i++) {
         const tg_op *op = tg_op_at(i);
         assert_ptr_equal(tg_op_find(op->name), op);
         assert_false(op->kernel && op->decompose);
@@ -17,7 +17,7 @@ static void every_op_is_listed_once_and_complete(void **state) {
     assert_non_null(tg_op_find("attention"));
     assert_null(tg_op_find("einsum"));
     assert_null(tg_op_find(NULL));
-    assert_null(tg_op_at(SIZE_MAX));
+    assert_null(tg_op_at(-1));
 }
 
 static tg_attr random_attr(uint64_t *seed, tg_attr_type type) {
@@ -82,7 +82,7 @@ static void any_node_is_refused_or_runs(void **state) {
     (void)state;
     uint64_t seed = 1;
     int accepted = 0;
-    for (size_t i = 0; tg_op_at(i); i++) {
+    for (int i = 0; tg_op_at(i); i++) {
         const tg_op *op = tg_op_at(i);
         int runs = 0;
         for (int attempt = 0; (op->kernel || op->decompose) && attempt < 3000 && runs < 20;
@@ -116,7 +116,7 @@ static tg_var call_builders(tg_trace *t, tg_var x) {
     x = tg_attention(tg_rope(x, indices, NULL), x, x, &(tg_attention_options){.causal = true});
     tg_random_split(tg_random_key(t, 1), pair, 2);
     x = tg_add(x, tg_random_normal(pair[0], TG_F64, TG_SHAPE(2)));
-    x = tg_add(x, tg_add(tg_iota(t, TG_F32, TG_DIM(2)), tg_dim_value(t, tg_var_dim(x, 0))));
+    x = tg_add(x, tg_add(tg_iota(t, TG_F32, TG_DIM(2)), tg_dim_to_var(t, tg_var_dim(x, 0))));
     return tg_random_categorical(pair[1], x);
 }
 

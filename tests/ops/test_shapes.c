@@ -90,7 +90,7 @@ static void making_values(void) {
     expect(tg_full(trace, TG_F16, TG_SHAPE(1, three), 1.5), "f16[1,3] 1.5 1.5 1.5");
     expect(tg_iota(trace, TG_F32, three), "f32[3] 0 1 2");
     expect(tg_iota(trace, TG_U8, TG_DIM(0)), "u8[0]");
-    expect(tg_dim_value(trace, tg_dim_sub(three, TG_DIM(10))), "i64[] -7");
+    expect(tg_dim_to_var(trace, tg_dim_sub(three, TG_DIM(10))), "i64[] -7");
 }
 
 static void assert_same_var(tg_var a, tg_var b) {

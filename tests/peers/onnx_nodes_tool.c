@@ -26,7 +26,7 @@ static size_t bytes_of(tg_view view) {
     return (size_t)tg_view_count(view) * tg_dtype_size(view.dtype);
 }
 
-static tg_sample read_input(tg_arena *arena, tg_error *err) {
+static tg_onnx_sample read_input(tg_arena *arena, tg_error *err) {
     char *name = read_line(arena, err);
     char *rest = name + strcspn(name, " ");
     *rest++ = '\0';
@@ -41,7 +41,7 @@ static tg_sample read_input(tg_arena *arena, tg_error *err) {
     values.data = tg_arena_alloc(arena, bytes_of(values), err);
     if (!values.data || fread(values.data, 1, bytes_of(values), stdin) != bytes_of(values))
         exit(EXIT_FAILURE);
-    return (tg_sample){rest + 1, values};
+    return (tg_onnx_sample){rest + 1, values};
 }
 
 static void write_output(const char *name, tg_view values) {
@@ -58,7 +58,7 @@ static void serve(tg_arena *arena, tg_device *device) {
     char *path = read_line(arena, &err);
     const bool gives_samples = strtol(path, &path, 10);
     const int count = (int)strtol(path, &path, 10);
-    tg_sample inputs[MAX_INPUTS];
+    tg_onnx_sample inputs[MAX_INPUTS];
     if (count > MAX_INPUTS)
         exit(EXIT_FAILURE);
     for (int i = 0; i < count; i++)
@@ -78,7 +78,7 @@ static void serve(tg_arena *arena, tg_device *device) {
         *end = ' ';
     printf("%d %d %s\n", (int)err.code, output_count, err.code ? err.message : "");
     for (int i = 0; i < output_count; i++)
-        write_output(tg_graph_output(graph, i)->name, tg_get_output_at(runner, i, &err));
+        write_output(tg_graph_output_at(graph, i)->name, tg_get_output_at(runner, i, &err));
     fflush(stdout);
     tg_runner_free(runner);
     tg_plan_free(plan);
@@ -87,7 +87,7 @@ static void serve(tg_arena *arena, tg_device *device) {
 
 int main(int argc, char **argv) {
     (void)argv;
-    for (size_t i = 0; argc > 1 && tg_onnx_operator_at(i); i++)
+    for (int i = 0; argc > 1 && tg_onnx_operator_at(i); i++)
         puts(tg_onnx_operator_at(i));
     tg_error err = {0};
     tg_arena *arena = tg_arena_new(NULL, &err);

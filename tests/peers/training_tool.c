@@ -114,7 +114,7 @@ int main(int argc, char **argv) {
     optimizer->groups = groups;
     int method = 0, decay = 0, warmup = 0, steps = 0, reduction = 0, ignored = -1;
     const option options[] = {
-        {"--method", "N", "a tg_method", .integer = &method, .max = 2},
+        {"--method", "N", "a tg_optimizer_method", .integer = &method, .max = 2},
         {"--rate", "X", "", .number = &optimizer->learning_rate, .max = 1},
         {"--weight-decay", "X", "", .number = &optimizer->weight_decay, .max = 1},
         {"--momentum", "X", "", .number = &optimizer->momentum, .max = 1},
@@ -123,7 +123,7 @@ int main(int argc, char **argv) {
         {"--accumulate", "N", "", .integer = &optimizer->accumulate, .max = 100},
         {"--group", "PATTERN", "what has no weight decay", .text = &groups[0].pattern},
         {"--group-rate", "X", "", .number = &groups[0].learning_rate, .max = 1},
-        {"--decay", "N", "a tg_decay", .integer = &decay, .max = 2},
+        {"--decay", "N", "a tg_schedule_decay", .integer = &decay, .max = 2},
         {"--warmup", "N", "", .integer = &warmup, .max = 1e6},
         {"--steps", "N", "of the schedule", .integer = &steps, .max = 1e6},
         {"--floor", "X", "", .number = &optimizer->schedule.floor, .max = 1},
@@ -140,8 +140,9 @@ int main(int argc, char **argv) {
                              options};
     if (parse_command_line(&program, argc, argv) != 3)
         usage_error(&program, "name a model and two files");
-    optimizer->method = (tg_method)method;
-    optimizer->schedule = (tg_schedule){warmup, (tg_decay)decay, steps, optimizer->schedule.floor};
+    optimizer->method = (tg_optimizer_method)method;
+    optimizer->schedule =
+        (tg_schedule){warmup, (tg_schedule_decay)decay, steps, optimizer->schedule.floor};
     job.loss.reduction = (tg_reduction)reduction;
     job.loss.ignored = ignored < 0 ? tg_none() : tg_number(ignored);
 

@@ -30,7 +30,7 @@ int64_t least_chunk(const tg_graph *graph) {
 
 static tg_view random_input(const tg_graph *graph, int index, int64_t batch, int64_t length,
                             int *time_axis) {
-    const tg_fact *fact = tg_graph_fact(graph, tg_graph_input(graph, index)->outlet);
+    const tg_fact *fact = tg_graph_fact(graph, tg_graph_input_at(graph, index)->outlet);
     tg_view like = {.dtype = fact->dtype, .rank = fact->shape.rank};
     *time_axis = -1;
     for (int axis = 0; axis < like.rank; axis++) {
@@ -45,7 +45,7 @@ static tg_view random_input(const tg_graph *graph, int index, int64_t batch, int
 /* `received` counts the elements that each output has given so far. */
 static void check_pieces(stream_pair pair, int64_t run, bool is_last, int64_t *received) {
     for (int i = 0; i < tg_graph_output_count(pair.graph); i++) {
-        const char *name = tg_graph_output(pair.graph, i)->name;
+        const char *name = tg_graph_output_at(pair.graph, i)->name;
         const tg_stream_layout layout = tg_stream_describe(pair.streamed, name, &err);
         const tg_view piece = tg_stream_output(pair.chunked, name, &err);
         const tg_view whole = output(pair.whole, name);
@@ -100,7 +100,7 @@ bool streams_as_whole(stream_pair pair, int64_t batch, int64_t length) {
     }
     for (int i = 0; i < tg_graph_output_count(pair.graph); i++)
         assert_int_equal(
-            tg_stream_length(pair.streamed, tg_graph_output(pair.graph, i)->name, length, &err),
+            tg_stream_length(pair.streamed, tg_graph_output_at(pair.graph, i)->name, length, &err),
             received[i]);
     return true;
 }

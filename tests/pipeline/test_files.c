@@ -15,7 +15,7 @@ static const float pair[] = {1, 2};
 
 static void write_resources(tg_arena *arena) {
     tg_error err = {0};
-    tg_graph_save(small_model(arena, 1, NULL), scratch_path("net.tgraph"), NULL, &err);
+    tg_graph_save(small_model(arena, 1, NULL), scratch_path("net.tgraph"), &err);
     assert_ok(&err);
     json_file("names.txt", "a\nb\nsum\n");
 }
@@ -24,7 +24,7 @@ static void files_in_and_one_file_out(void **state) {
     tg_error err = {0};
     write_resources(*state);
     tg_graph_save(graph_of(*state, pipeline_of(*state, classifier, NULL)), scratch_path("whole"),
-                  NULL, &err);
+                  &err);
     assert_false(remove(scratch_path("net.tgraph")));
     const tg_graph *whole =
         kept_graph(*state, tg_graph_load(scratch_path("whole"), NULL, &err), &err);
@@ -36,7 +36,7 @@ static void files_in_and_one_file_out(void **state) {
 
 static void resources_are_overridden(void **state) {
     tg_error err = {0};
-    tg_graph_save(small_model(*state, 5, NULL), scratch_path("other.onnx"), NULL, &err);
+    tg_graph_save(small_model(*state, 5, NULL), scratch_path("other.onnx"), &err);
     const tg_graph *graph =
         graph_of(*state, pipeline_of(*state, classifier,
                                      TG_RESOURCES({"net", scratch_path("other.onnx")},
@@ -97,9 +97,9 @@ static void pipelines_clone_compare_and_write_back(void **state) {
         memcpy(strstr(changed, changes[i][0]), changes[i][1], strlen(changes[i][1]));
         assert_false(tg_pipeline_equal(pipeline, pipeline_of(*state, changed, NULL)));
     }
-    tg_pipeline_set(clone, &(tg_resource){"host", .callback = never_called}, &err);
+    tg_pipeline_set_resource(clone, &(tg_resource){"host", .callback = never_called}, &err);
     assert_false(tg_pipeline_equal(pipeline, clone));
-    assert_null(tg_pipeline_resource(pipeline, 2)->callback);
+    assert_null(tg_pipeline_resource_at(pipeline, 2)->callback);
 }
 
 static void broken_pipeline_files_are_named(void **state) {
@@ -179,7 +179,7 @@ static void use_every_call(tg_allocator allocator, void *context, tg_error *err)
     tg_pipeline *pipeline = tg_pipeline_clone(loaded, err);
     tg_pipeline_free(loaded);
     if (context)
-        tg_pipeline_add(pipeline, context, err);
+        tg_pipeline_add_stage(pipeline, context, err);
     tg_pipeline_save(pipeline, scratch_path("again.json"), err);
     tg_arena *arena = tg_arena_new(&(tg_arena_options){allocator}, err);
     const tg_pipeline_report *report = tg_pipeline_check(arena, pipeline, err);

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-static double filter_at(tg_filter filter, double x) {
+static double filter_at(tg_resize_filter filter, double x) {
     x = fabs(x);
     if (filter == TG_BILINEAR)
         return fmax(1 - x, 0);
@@ -12,8 +12,8 @@ static double filter_at(tg_filter filter, double x) {
 }
 
 /* A plain sum over the whole of one axis of [batch, height, width, channels]. */
-static tg_view scale_plainly(tg_arena *arena, tg_view x, int axis, int64_t scaled, tg_filter filter,
-                             bool rounds) {
+static tg_view scale_plainly(tg_arena *arena, tg_view x, int axis, int64_t scaled,
+                             tg_resize_filter filter, bool rounds) {
     const int64_t length = x.shape[axis], inner = x.strides[axis];
     int64_t shape[] = {x.shape[0], x.shape[1], x.shape[2], x.shape[3]};
     shape[axis] = scaled;
@@ -51,7 +51,7 @@ static tg_runner *runner_for(tg_arena *arena, tg_var result) {
 static void resizing_is_the_plain_sum_at_any_size(void **state) {
     uint64_t seed = 3;
     for (int turn = 0; turn < 12; turn++) {
-        tg_resize_options how = {.filter = (tg_filter)(turn % 2)};
+        tg_resize_options how = {.filter = (tg_resize_filter)(turn % 2)};
         if (turn / 2 % 2)
             how.shorter = random_between(&seed, 1, 20);
         for (int axis = 0; !how.shorter && axis < 2; axis++)

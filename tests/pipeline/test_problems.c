@@ -122,7 +122,7 @@ static void bad_values_are_named(void **state) {
                  "{'name': 'b', 'type': %s}, {'name': 'y', 'type': 'sink', 'inputs': 'b'}]}",
                  cases[i][0]);
         tg_pipeline *pipeline = pipeline_of(*state, text, NULL);
-        tg_pipeline_set(pipeline, &(tg_resource){"host", .callback = never_called}, NULL);
+        tg_pipeline_set_resource(pipeline, &(tg_resource){"host", .callback = never_called}, NULL);
         check_problems(report_of(*state, pipeline), TG_NAMES("b", cases[i][1]));
     }
     check_problems(report_of(*state, pipeline_of(*state, "{'stages': []}", NULL)),
@@ -135,19 +135,19 @@ enum { MANY = 10000 };
 static tg_pipeline *long_chain(tg_arena *arena, const char *end, const char *also) {
     tg_error err = {0};
     tg_pipeline *pipeline = tg_pipeline_new(NULL, &err);
-    tg_pipeline_add(pipeline, &(tg_stage){"y", "sink", TG_NAMES("s0")}, &err);
+    tg_pipeline_add_stage(pipeline, &(tg_stage){"y", "sink", TG_NAMES("s0")}, &err);
     for (int i = 0; i < MANY; i++) {
         char name[16], next[16];
         snprintf(name, sizeof name, "s%d", i);
         snprintf(next, sizeof next, "s%d", i + 1);
-        tg_pipeline_add(
+        tg_pipeline_add_stage(
             pipeline,
             &(tg_stage){name, also ? "pool" : "softmax", TG_NAMES(i + 1 < MANY ? next : end, also)},
             &err);
     }
-    tg_pipeline_add(pipeline,
-                    &(tg_stage){"x", "source", NULL, TG_OPTIONS({"outputs", .text = "f32[2]"})},
-                    &err);
+    tg_pipeline_add_stage(
+        pipeline, &(tg_stage){"x", "source", NULL, TG_OPTIONS({"outputs", .text = "f32[2]"})},
+        &err);
     return kept_pipeline(arena, pipeline, &err);
 }
 
@@ -170,7 +170,7 @@ static void tables_that_would_take_gigabytes_are_refused(void **state) {
     tg_pipeline *pipeline = pipeline_of(
         *state, "{'stages': [{'name': 'x', 'type': 'source', 'outputs': 'f32[samples]'}]}", NULL);
     for (char name[] = "a"; *name < 'x'; ++*name)
-        tg_pipeline_add(
+        tg_pipeline_add_stage(
             pipeline,
             &(tg_stage){name, "stft", TG_NAMES("x"), TG_OPTIONS({"size", 6400}, {"window", 2})},
             &err);
@@ -181,18 +181,18 @@ static void tables_that_would_take_gigabytes_are_refused(void **state) {
 static void missing_arguments_are_refused(void **state) {
     tg_error err = {0};
     tg_pipeline *pipeline = kept_pipeline(*state, tg_pipeline_new(NULL, &err), &err);
-    assert_false(tg_pipeline_add(pipeline, &(tg_stage){"x"}, &err));
+    assert_false(tg_pipeline_add_stage(pipeline, &(tg_stage){"x"}, &err));
     assert_error(&err, TG_ERROR_ARGUMENT, "type is NULL");
-    assert_false(
-        tg_pipeline_set(pipeline, &(tg_resource){"x", "path", .labels = TG_NAMES("a")}, &err));
+    assert_false(tg_pipeline_set_resource(
+        pipeline, &(tg_resource){"x", "path", .labels = TG_NAMES("a")}, &err));
     assert_error(&err, TG_ERROR_ARGUMENT, "several things");
     assert_null(tg_pipeline_check(NULL, pipeline, &err));
     assert_error(&err, TG_ERROR_ARGUMENT, "arena is NULL");
     assert_false(tg_pipeline_graph(NULL, NULL) || tg_pipeline_clone(NULL, NULL) ||
                  tg_pipeline_load(NULL, NULL, NULL) || tg_pipeline_save(NULL, "x", NULL) ||
-                 tg_pipeline_stage(pipeline, -1) || tg_pipeline_resource(NULL, 0));
-    tg_pipeline_add(pipeline,
-                    &(tg_stage){"y", "sink", NULL, TG_OPTIONS({"labels", 1}, {"labels", 1})}, &err);
+                 tg_pipeline_stage_at(pipeline, -1) || tg_pipeline_resource_at(NULL, 0));
+    tg_pipeline_add_stage(
+        pipeline, &(tg_stage){"y", "sink", NULL, TG_OPTIONS({"labels", 1}, {"labels", 1})}, &err);
     check_problems(report_of(*state, pipeline),
                    TG_NAMES("y", "the name of a resource", "y", "given twice", "y", "at least 1"));
     assert_false(tg_pipeline_save(pipeline, scratch_path("twice.json"), &err));

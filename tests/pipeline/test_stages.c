@@ -22,7 +22,7 @@ static void stages_in_any_order_become_one_graph(void **state) {
         {"x", "source", NULL, TG_OPTIONS({"outputs", .text = "f32[rows, 2]"})},
     };
     for (size_t i = 0; i < COUNT(stages); i++)
-        tg_pipeline_add(pipeline, &stages[i], &err);
+        tg_pipeline_add_stage(pipeline, &stages[i], &err);
     const tg_pipeline_report *report = tg_pipeline_check(*state, pipeline, &err);
     assert_ok(&err);
     assert_int_equal(report->problem_count, 0);
@@ -56,9 +56,9 @@ static void sources_and_sinks_keep_their_order(void **state) {
                             NULL));
     const char *const inputs[] = {"a", "b.0", "b.1"};
     for (int i = 0; i < 3; i++)
-        assert_string_equal(tg_graph_input(graph, i)->name, inputs[i]);
-    assert_string_equal(tg_graph_output(graph, 0)->name, "z");
-    assert_int_equal(tg_graph_fact(graph, tg_graph_output(graph, 0)->outlet)->dtype, TG_BF16);
+        assert_string_equal(tg_graph_input_at(graph, i)->name, inputs[i]);
+    assert_string_equal(tg_graph_output_at(graph, 0)->name, "z");
+    assert_int_equal(tg_graph_fact(graph, tg_graph_output_at(graph, 0)->outlet)->dtype, TG_BF16);
 }
 
 static tg_view run_block(tg_arena *arena, const char *block, const char *source, tg_view x,
@@ -218,7 +218,7 @@ static tg_graph *counting_model(tg_arena *arena) {
     const tg_var step = tg_input(t, "step", TG_F32, TG_SCALAR);
     const tg_var runs = tg_state(t, TG_F32, TG_SHAPE(tg_symbol(t, "slots")), "memory.runs");
     tg_assign(runs, tg_add(runs, step));
-    const tg_dim kept = tg_dim_from(tg_cast(tg_max(x, TG_ALL_AXES), TG_I64));
+    const tg_dim kept = tg_dim_from_var(tg_cast(tg_max(x, TG_ALL_AXES), TG_I64));
     const tg_var flat = tg_narrow(tg_flatten(x, 0, 1), 0, TG_DIM(0), kept);
     tg_output(t, "y", tg_add(flat, tg_sum(runs, TG_ALL_AXES)));
     const tg_graph *graph = kept_graph(arena, tg_trace_finish(t, &err), &err);
@@ -310,7 +310,7 @@ static void callbacks_run_each_time_and_sinks_in_order(void **state) {
 static void a_graph_with_a_callback_is_not_saved(void **state) {
     tg_error err = {0};
     host self = {0};
-    assert_false(tg_graph_save(hosted_graph(*state, &self), scratch_path("hosted"), NULL, &err));
+    assert_false(tg_graph_save(hosted_graph(*state, &self), scratch_path("hosted"), &err));
     assert_error(&err, TG_ERROR_UNSUPPORTED, "callback in x");
     assert_false(tg_is_graph_file(scratch_path("hosted")));
 }

@@ -121,7 +121,7 @@ static void layers_stream_and_their_weights_can_be_replaced(void **state) {
     x = tg_merge_heads(tg_rope(tg_split_heads(x, 2), tg_iota(trace, TG_I64, time_of(trace)), NULL));
     const tg_recurrence result = tg_lstm(tg_rms_norm(x, model, "norm", 1e-5), model, "lstm", NULL);
     tg_output(trace, "classes", tg_linear(result.cell, model, "linear"));
-    tg_output(trace, "last", tg_div(tg_index(x, 1, -1), tg_dim_value(trace, time_of(trace))));
+    tg_output(trace, "last", tg_div(tg_index(x, 1, -1), tg_dim_to_var(trace, time_of(trace))));
     tg_output(trace, "best", tg_top_k(tg_log_softmax(x, -1), 2, -1).values);
     x = tg_batch_norm(tg_swap_axes(result.outputs, 1, 2), model, "batch_norm", NULL);
     const tg_graph *graph = giving(x);
@@ -139,7 +139,7 @@ static void assert_refused(tg_var y, const char *text) {
 
 static void use_length(tg_trace *t, void *context, const tg_var *inputs, tg_var *outputs) {
     (void)context;
-    outputs[0] = tg_div(inputs[0], tg_dim_value(t, time_of(t)));
+    outputs[0] = tg_div(inputs[0], tg_dim_to_var(t, time_of(t)));
 }
 
 static void what_needs_the_whole_sequence_is_named(void **state) {
@@ -161,7 +161,7 @@ static void what_needs_the_whole_sequence_is_named(void **state) {
     assert_refused(tg_concat((tg_var[]){x, x}, 2, 2), "concat: cannot");
     x = sequence();
     assert_refused(tg_sub(x, tg_narrow(x, 2, TG_DIM(-1), TG_DIM(1))), "known only at the end");
-    assert_refused(tg_div(sequence(), tg_dim_value(trace, time_of(trace))),
+    assert_refused(tg_div(sequence(), tg_dim_to_var(trace, time_of(trace))),
                    "known only at the end");
     assert_refused(tg_reshape(sequence(), TG_SHAPE(tg_batch(trace), time_of(trace), 4)),
                    "reshape: cannot");
@@ -343,7 +343,7 @@ static void a_saved_stream_is_the_same(void **state) {
         graph, &(tg_metadata){"labels", (const char *[]){"speech"}, 1}, 1, &err));
     const tg_graph *streamed = keep_graph(tg_stream(graph, "time", 8, NULL, &err));
     const char *path = scratch_path("stream.tgraph");
-    tg_graph_save(streamed, path, NULL, &err);
+    tg_graph_save(streamed, path, &err);
     const tg_graph *loaded = keep_graph(tg_graph_load(path, NULL, &err));
     assert_true(streams_as_whole(pair_with(graph, loaded, 8), 2, 61));
     assert_true(tg_graph_equal(streamed, loaded));

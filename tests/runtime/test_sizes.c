@@ -11,18 +11,19 @@ static void shape_arithmetic_folds(void **state) {
     (void)state;
     tg_error err = {0};
     tg_trace *t = tg_trace_new(&err);
-    const tg_var n = tg_dim_value(t, tg_symbol(t, "n"));
+    const tg_var n = tg_dim_to_var(t, tg_symbol(t, "n"));
     const tg_var late = tg_input(t, "late", TG_I64, TG_SCALAR);
     const tg_var sizes = tg_stack((tg_var[]){n, tg_scalar(t, TG_I64, 6), late}, 3, 0);
-    assert_dim(tg_dim_from(tg_product(tg_slice(sizes, 0, 0, 2, 1), TG_ALL_AXES)), "6*n");
-    assert_dim(tg_dim_from(tg_take(sizes, tg_scalar(t, TG_I32, -2), 0)), "6");
-    assert_dim(tg_dim_from(tg_where(tg_equal(n, tg_number(-1)), late, tg_cast(n, TG_I32))), "n");
-    assert_dim(tg_dim_from(tg_cast(tg_sqrt(tg_scalar(t, TG_F32, 64)), TG_I64)), "8");
-    assert_dim(tg_dim_from(late), "?0");
-    assert_dim(tg_dim_from(tg_add(late, tg_number(1))), "?0+1");
-    assert_dim(tg_dim_from(tg_cast(tg_sqrt(n), TG_I64)), "?1");
+    assert_dim(tg_dim_from_var(tg_product(tg_slice(sizes, 0, 0, 2, 1), TG_ALL_AXES)), "6*n");
+    assert_dim(tg_dim_from_var(tg_take(sizes, tg_scalar(t, TG_I32, -2), 0)), "6");
+    assert_dim(tg_dim_from_var(tg_where(tg_equal(n, tg_number(-1)), late, tg_cast(n, TG_I32))),
+               "n");
+    assert_dim(tg_dim_from_var(tg_cast(tg_sqrt(tg_scalar(t, TG_F32, 64)), TG_I64)), "8");
+    assert_dim(tg_dim_from_var(late), "?0");
+    assert_dim(tg_dim_from_var(tg_add(late, tg_number(1))), "?0+1");
+    assert_dim(tg_dim_from_var(tg_cast(tg_sqrt(n), TG_I64)), "?1");
     assert_ok(tg_trace_error(t));
-    tg_dim_from(tg_sqrt(n));
+    tg_dim_from_var(tg_sqrt(n));
     assert_null(tg_trace_finish(t, &err));
     assert_int_not_equal(err.code, TG_OK);
 }
@@ -54,19 +55,19 @@ static void a_size_equals_the_value_that_it_came_from(void **state) {
         tg_trace *t = tg_trace_new(&err);
         const tg_dim m = tg_symbol(t, "m"), n = tg_symbol(t, "n");
         tg_input(t, "x", TG_U8, TG_SHAPE(m, n));
-        tg_var pool[8] = {tg_dim_value(t, m), tg_dim_value(t, n), tg_scalar(t, TG_I64, 3),
+        tg_var pool[8] = {tg_dim_to_var(t, m), tg_dim_to_var(t, n), tg_scalar(t, TG_I64, 3),
                           tg_scalar(t, TG_I64, -2)};
         for (int i = 4; i < 8; i++) {
             const tg_var a = pool[i - 1], b = pool[random_between(&seed, 0, i - 1)];
             pool[i] = random_arithmetic(&seed, a, b, pool[random_between(&seed, 0, 3)]);
         }
         const tg_var value = tg_abs(pool[7]);
-        const tg_dim size = tg_dim_from(value);
+        const tg_dim size = tg_dim_from_var(value);
         char text[2];
         tg_dim_format(size, text, sizeof text);
         symbolic += *text != '?';
         tg_output(t, "value", value);
-        tg_output(t, "size", tg_dim_value(t, size));
+        tg_output(t, "size", tg_dim_to_var(t, size));
         tg_graph *graph = tg_trace_finish(t, &err);
         tg_plan *plan = tg_compile(graph, NULL, &err);
         tg_runner *runner = tg_runner_new(plan, NULL, &err);
@@ -87,9 +88,9 @@ static void a_size_equals_the_value_that_it_came_from(void **state) {
 /* Repeats x as often as its first element says, and then keeps as many as their sum says. */
 static tg_var stretch(tg_var x) {
     const tg_var kept = tg_mul(x, tg_number(2));
-    const tg_dim repeats = tg_dim_from(tg_index(x, 0, 0));
+    const tg_dim repeats = tg_dim_from_var(tg_index(x, 0, 0));
     const tg_var wide = tg_flatten(tg_broadcast(kept, TG_SHAPE(repeats, tg_var_dim(x, 0))), 0, 1);
-    const tg_dim length = tg_dim_from(tg_floor_div(tg_sum(wide, TG_ALL_AXES), tg_number(4)));
+    const tg_dim length = tg_dim_from_var(tg_floor_div(tg_sum(wide, TG_ALL_AXES), tg_number(4)));
     return tg_add(tg_cumsum(tg_narrow(wide, 0, TG_DIM(0), length), 0), tg_max(kept, TG_ALL_AXES));
 }
 
@@ -174,7 +175,7 @@ static void each_call_binds_its_own_sizes_and_has_a_gradient(void **state) {
     tg_error err = {0};
     tg_trace *t = tg_trace_new(&err);
     const tg_var values = tg_input(t, "values", TG_F32, TG_SHAPE(4));
-    const tg_dim length = tg_dim_from(tg_input(t, "length", TG_I32, TG_SCALAR));
+    const tg_dim length = tg_dim_from_var(tg_input(t, "length", TG_I32, TG_SCALAR));
     tg_output(t, "sum", tg_sum(tg_square(tg_narrow(values, 0, TG_DIM(0), length)), TG_ALL_AXES));
     tg_graph *inner = tg_trace_finish(t, &err);
 

@@ -114,11 +114,11 @@ static void run_graph(scale_job *job, const tg_graph *graph, bool has_state, dou
                      err);
     const float one = 1;
     for (int i = 0; i < tg_graph_input_count(graph); i++)
-        tg_set_input(runner, tg_graph_input(graph, i)->name, TG_VIEW(&one, TG_F32, 1), err);
+        tg_set_input(runner, tg_graph_input_at(graph, i)->name, TG_VIEW(&one, TG_F32, 1), err);
     const int buffers = tg_graph_output_count(graph) - 2;
     float *results = items(job, sizeof *results);
     for (int i = 0; i < buffers; i++)
-        tg_set_output(runner, tg_graph_output(graph, i)->name,
+        tg_set_output(runner, tg_graph_output_at(graph, i)->name,
                       TG_VIEW(&results[buffers - 1 - i], TG_F32, 1), err);
     tg_run(runner, err);
     end_phase(job, "run");
@@ -138,7 +138,7 @@ static void write_graph(scale_job *job, const tg_graph *graph) {
     end_phase(job, "print");
     if (file)
         fclose(file);
-    const bool saved = tg_graph_save(graph, path, NULL, err);
+    const bool saved = tg_graph_save(graph, path, err);
     end_phase(job, "save");
     if (!saved)
         return;
@@ -211,7 +211,7 @@ static void bound_sizes(scale_job *job) {
     const tg_var x = begin(job);
     tg_var y = x;
     for (int i = 0; i < job->size; i++) {
-        const tg_dim one = tg_dim_from(tg_cast(tg_greater(y, tg_number(0)), TG_I64));
+        const tg_dim one = tg_dim_from_var(tg_cast(tg_greater(y, tg_number(0)), TG_I64));
         y = tg_add(y, tg_sum(tg_broadcast(x, TG_SHAPE(one)), TG_ALL_AXES));
     }
     use_graph(job, x, y, job->size + 1);

@@ -71,7 +71,7 @@ static void run_twice(tg_runner *runner, outcome *result) {
     } while (0)
 
 static tg_graph *through_a_file(tg_graph *graph, tg_allocator allocator) {
-    RETRIED(tg_graph_save(graph, saved(), NULL, &err));
+    RETRIED(tg_graph_save(graph, saved(), &err));
     REPLACE(graph, tg_graph_load(saved(), &(tg_graph_load_options){allocator}, &err));
     return graph;
 }
@@ -136,9 +136,9 @@ static void wire_a_pipeline(tg_allocator allocator, outcome *result) {
     RETRIED(pipeline = tg_pipeline_load(scratch_path("pipeline.json"),
                                         &(tg_pipeline_options){allocator}, &err));
     for (size_t i = 0; i < COUNT(stages); i++)
-        RETRIED(tg_pipeline_add(pipeline, &stages[i], &err));
-    RETRIED(
-        tg_pipeline_set(pipeline, &(tg_resource){"names", .labels = TG_NAMES("cat", "dog")}, &err));
+        RETRIED(tg_pipeline_add_stage(pipeline, &stages[i], &err));
+    RETRIED(tg_pipeline_set_resource(
+        pipeline, &(tg_resource){"names", .labels = TG_NAMES("cat", "dog")}, &err));
     RETRIED(graph = tg_pipeline_graph(pipeline, &err));
     RETRIED(tg_pipeline_save(pipeline, saved(), &err));
     tg_pipeline_free(pipeline);
@@ -178,7 +178,7 @@ static tg_graph *many_outputs(tg_allocator allocator) {
     tg_trace *t = tg_trace_new_with(&(tg_trace_options){allocator}, &err);
     const tg_var rows = tg_input(t, "x", TG_F32, TG_SHAPE(tg_batch(t), WIDTH));
     const tg_dim positive =
-        tg_dim_from(tg_sum(tg_cast(tg_greater(rows, tg_number(0)), TG_I64), TG_ALL_AXES));
+        tg_dim_from_var(tg_sum(tg_cast(tg_greater(rows, tg_number(0)), TG_I64), TG_ALL_AXES));
     const tg_var y = tg_add(rows, tg_sum(tg_iota(t, TG_F32, positive), TG_ALL_AXES));
     for (char name[] = "a"; *name <= 't'; ++*name)
         tg_output(t, name, y);

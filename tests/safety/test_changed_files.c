@@ -57,8 +57,7 @@ static tg_graph *open_gguf(void) {
 }
 
 static tg_graph *open_graph_file(void) {
-    tg_graph_save(keep_graph(small_graph(small_weights(), (tg_allocator){0}, &err)), model(), NULL,
-                  &err);
+    tg_graph_save(keep_graph(small_graph(small_weights(), (tg_allocator){0}, &err)), model(), &err);
     age();
     return tg_graph_load(model(), NULL, &err);
 }
@@ -97,7 +96,7 @@ static void unread_weights_are_refused(void **state) {
         assert_error(&err, TG_ERROR_IO, "model has changed");
         assert_null(tg_graph_quantize(graph, NULL, (tg_quant){0}, NULL, &err));
         assert_error(&err, TG_ERROR_IO, "model has changed");
-        assert_false(tg_graph_save(graph, scratch_path("copy"), NULL, &err));
+        assert_false(tg_graph_save(graph, scratch_path("copy"), &err));
         assert_error(&err, TG_ERROR_IO, "model has changed");
     }
 }
@@ -112,7 +111,7 @@ static void compiled_weights_need_their_file_no_more(void **state) {
         damage((int)(i % DAMAGES));
         assert_same_bits(run_on(runner, x), expected);
         assert_same_bits(run_on(runner_for(graph), x), expected);
-        assert_true(tg_graph_save(graph, scratch_path("copy"), NULL, &err));
+        assert_true(tg_graph_save(graph, scratch_path("copy"), &err));
         const tg_graph *copy = keep_graph(tg_graph_load(scratch_path("copy"), NULL, &err));
         assert_same_bits(run_on(runner_for(copy), x), expected);
     }

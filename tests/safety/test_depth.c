@@ -78,7 +78,7 @@ static void use_graph(tg_graph *graph) {
     tg_graph_print_json(graph, file, &err);
     if (file)
         fclose(file);
-    tg_graph_save(graph, path, NULL, &err);
+    tg_graph_save(graph, path, &err);
     tg_graph *loaded = tg_graph_load(path, NULL, &err);
     tg_graph *rewritten = tg_graph_rewrite(loaded, keep, NULL, &err);
     float y = 0, reference = 0;

@@ -97,7 +97,7 @@ static void trees(void **state) {
 
 static void save_and_load_graph(tg_error *error) {
     const tg_graph *graph = keep_graph(small_graph(small_weights(), (tg_allocator){0}, &err));
-    tg_graph_save(graph, scratch_path("graph"), NULL, error);
+    tg_graph_save(graph, scratch_path("graph"), error);
     tg_graph *loaded = tg_graph_load(scratch_path("graph"), NULL, error);
     assert_true(error->code || tg_graph_equal(graph, loaded));
     tg_graph_free(loaded);

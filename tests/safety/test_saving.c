@@ -18,7 +18,7 @@ static void save_tree(int version, const char *path, tg_error *error) {
 }
 
 static void save_graph(int version, const char *path, tg_error *error) {
-    tg_graph_save(graphs[version], path, NULL, error);
+    tg_graph_save(graphs[version], path, error);
 }
 
 static void save_array(int version, const char *path, tg_error *error) {
@@ -32,7 +32,8 @@ static void save_config(int version, const char *path, tg_error *error) {
 
 static void save_pipeline(int version, const char *path, tg_error *error) {
     tg_pipeline *pipeline = tg_pipeline_new(NULL, error);
-    tg_pipeline_add(pipeline, &(tg_stage){version ? "new" : "old", "sink", TG_NAMES("x")}, error);
+    tg_pipeline_add_stage(pipeline, &(tg_stage){version ? "new" : "old", "sink", TG_NAMES("x")},
+                          error);
     tg_pipeline_save(pipeline, path, error);
     tg_pipeline_free(pipeline);
 }

@@ -8,7 +8,8 @@ enum { LONGEST = 48 };
 static tg_graph *counting_graph(tg_allocator allocator, tg_tensor *runs) {
     tg_trace *t = tg_trace_new_with(&(tg_trace_options){allocator}, &err);
     const tg_var x = tg_input(t, "x", TG_F32, TG_SHAPE(tg_batch(t), tg_symbol(t, "length")));
-    const tg_dim n = tg_dim_from(tg_sum(tg_cast(tg_greater(x, tg_number(0)), TG_I64), TG_ALL_AXES));
+    const tg_dim n =
+        tg_dim_from_var(tg_sum(tg_cast(tg_greater(x, tg_number(0)), TG_I64), TG_ALL_AXES));
     tg_output(t, "y", tg_sum(tg_iota(t, TG_I64, n), TG_ALL_AXES));
     tg_assign(tg_param(t, runs), tg_add(tg_param(t, runs), tg_number(1)));
     return tg_trace_finish(t, &err);

@@ -131,7 +131,7 @@ static void use_the_graph(worker *self) {
             made = tg_graph_fix_symbols(shared.graph, TG_SIZES({"batch", ROWS}), error);
             break;
         case 1:
-            tg_graph_save(shared.graph, shared.path, NULL, error);
+            tg_graph_save(shared.graph, shared.path, error);
             made = tg_graph_load(shared.path, NULL, error);
             break;
         case 2:

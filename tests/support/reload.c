@@ -7,7 +7,7 @@
 char *saved_bytes(tg_arena *owner, const tg_graph *graph, size_t *size) {
     tg_error error = {0};
     const char *path = scratch_path("saved.tgraph");
-    tg_graph_save(graph, path, NULL, &error);
+    tg_graph_save(graph, path, &error);
     char *bytes = tgi_file_read_all(&(tg_allocator){0}, path, SIZE_MAX / 2, size, &error);
     assert_ok(&error);
     const tg_view kept = tg_tensor_view(
@@ -26,7 +26,7 @@ tg_graph *reloaded(const tg_graph *graph, const tg_graph_load_options *options) 
     assert_ok(&error);
     assert_true(tg_graph_equal(graph, loaded));
     for (int i = 0; i < tg_graph_node_count(graph); i++) {
-        assert_string_equal(tg_graph_node(loaded, i)->name, tg_graph_node(graph, i)->name);
+        assert_string_equal(tg_graph_node_at(loaded, i)->name, tg_graph_node_at(graph, i)->name);
         assert_int_equal(!tg_graph_binding(loaded, i), !tg_graph_binding(graph, i));
     }
     const char *second = saved_bytes(scratch, loaded, &sizes[1]);

@@ -39,18 +39,18 @@ CASE(window, tg_dynamic_slice(x[0], 1, x[1], TG_DIM(2)))
 CASE(update, tg_dynamic_update(x[0], 1, x[1], x[2]))
 CASE(matmul, tg_matmul(x[0], x[1]))
 CASE(project, tg_project(x[0], (tg_weight){x[1]}))
-CASE(project_transposed, tgi_apply(&tgi_op_project_transposed, (tg_attr[3]){0}, x, 2))
+CASE(project_transposed, tg_apply_var(&tgi_op_project_transposed, (tg_attr[3]){0}, x, 2))
 CASE(gathered, tg_project_gathered(x[0], (tg_weight){x[1]}, x[2]))
 CASE(lookup, tg_lookup((tg_weight){x[0]}, x[1]))
 CASE(softmax, tg_add(tg_softmax(x[0], 0), tg_log_softmax(x[0], 1)))
 CASE(rms_norm, tg_normalize_rms(x[0], x[1], 1e-3))
 CASE(layer_norm, tg_normalize_layer(x[0], x[1], x[2], 1e-3))
 CASE(rope, tg_rope(x[0], x[1], &(tg_rope_options){.dims = 4, .interleaved = true}))
-CASE(rope_angles, tgi_apply(&tgi_op_rope, &(tg_attr){.integer = false}, x, 3))
+CASE(rope_angles, tg_apply_var(&tgi_op_rope, &(tg_attr){.integer = false}, x, 3))
 CASE(attention, tg_attention(x[0], x[1], x[2], NULL))
 CASE(masked, tg_attention(x[0], x[1], x[2], &(tg_attention_options){.causal = true, .mask = x[3], .bias = x[4]}))
 CASE(self_attention, tg_attention(x[0], x[0], x[0], &(tg_attention_options){.causal = true}))
-CASE(append, tgi_apply(&tgi_op_cache_append, NULL, x, 3))
+CASE(append, tg_apply_var(&tgi_op_cache_append, NULL, x, 3))
 CASE(cross_entropy, tg_cross_entropy(x[0], x[1], NULL))
 CASE(convolve, tg_convolve(x[0], x[1], &(tg_convolution_options){{2, 1}, {1, 0}, {1, 2}, 2}))
 CASE(convolve_back, tg_convolve(x[0], x[1], &(tg_convolution_options){{2}, {1}, .groups = 2, .transposed = true}))
@@ -58,7 +58,7 @@ CASE(max_pool, tg_max_pool(x[0], &(tg_pool_options){{3, 2}, {2, 1}, {1, 0}, .rou
 CASE(average_pool, tg_average_pool(x[0], &(tg_pool_options){{3}, {2}, {1}, .exclude_padding = true}))
 CASE(random_values, tg_mul(x[1], tg_random_uniform(x[0], TG_F64, TG_SHAPE(3))))
 CASE(fresh_key, tg_add(x[0], tg_and(tgi_fresh_key(trace), tg_number(0))))
-CASE(identities, tgi_apply(&tgi_op_barrier, NULL, (tg_var[]){tgi_alias(x[0]), x[1]}, 2))
+CASE(identities, tg_apply_var(&tgi_op_barrier, NULL, (tg_var[]){tgi_alias(x[0]), x[1]}, 2))
 /* clang-format on */
 
 static tg_weight quantized(const tg_var *parts) {
@@ -241,5 +241,5 @@ tg_var operand_var(const op_case *own, int index, tg_view values) {
 }
 
 tg_var build_case(const op_case *own, const tg_var *x) {
-    return own->op ? tgi_apply(own->op, NULL, x, operand_count(own)) : own->build(x);
+    return own->op ? tg_apply_var(own->op, NULL, x, operand_count(own)) : own->build(x);
 }

@@ -22,8 +22,8 @@ static tg_device *device;
 
 static bool is_small(const tg_graph *graph) {
     for (int i = 0; i < tg_graph_output_count(graph); i++) {
-        const tg_shape *shape = &tg_graph_fact(graph, tg_graph_output(graph, i)->outlet)->shape;
-        const tg_dim count = tg_shape_count(shape);
+        const tg_shape *shape = &tg_graph_fact(graph, tg_graph_output_at(graph, i)->outlet)->shape;
+        const tg_dim count = tg_shape_count(*shape);
         if (!tg_dim_is_known(count) || count.value > MOST_ELEMENTS)
             return false;
     }
@@ -150,7 +150,7 @@ static void vary_case(const op_case *own, tg_dtype dtype) {
     trace = NULL;
     assert_true(graph || dtype != TG_F64);
     for (int i = 0; i < tg_graph_node_count(graph); i++) {
-        const tg_node *node = tg_graph_node(graph, i);
+        const tg_node *node = tg_graph_node_at(graph, i);
         if (node->op->attr_count && node->output_count && tgi_attrs_are_known(node) &&
             node->op->attrs[0].type != TG_ATTR_GRAPH && is_new_kind(node))
             for (int j = 0; j < node->op->attr_count; j++)

@@ -10,7 +10,7 @@ enum { EXAMPLES = 3 };
 /* Fixed numbers of no pattern, in the shape of `like`. */
 static tg_var pattern(tg_var like, double phase) {
     const tg_shape shape = tg_var_shape(like);
-    const tg_var steps = tg_iota(trace, TG_F64, tg_shape_count(&shape));
+    const tg_var steps = tg_iota(trace, TG_F64, tg_shape_count(shape));
     return tg_reshape(tg_sin(tg_add(tg_square(steps), tg_number(phase))), shape);
 }
 
@@ -223,8 +223,8 @@ static void mapping_any_operands_equals_a_loop(void **state) {
 
 static void mark_ops(const tg_graph *graph, bool *seen) {
     for (int node = 0; node < tg_graph_node_count(graph); node++)
-        for (size_t i = 0; tg_op_at(i); i++)
-            seen[i] = seen[i] || tg_op_at(i) == tg_graph_node(graph, node)->op;
+        for (int i = 0; tg_op_at(i); i++)
+            seen[i] = seen[i] || tg_op_at(i) == tg_graph_node_at(graph, node)->op;
 }
 
 /* An op that only gradients emit is differentiated and mapped as part of those. */
@@ -243,7 +243,7 @@ static void the_cases_use_every_op(void **state) {
         tg_graph_free(graph);
         end_trace();
     }
-    for (size_t i = 0; tg_op_at(i); i++)
+    for (int i = 0; tg_op_at(i); i++)
         if (tg_op_at(i)->infer && !(tg_op_at(i)->flags & TG_OP_EFFECT) && !seen[i] &&
             tg_op_at(i) != tg_op_find("stream_end")) /* no builder makes that */
             fail_msg("no case uses %s", tg_op_at(i)->name);

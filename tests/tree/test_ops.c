@@ -236,7 +236,11 @@ static void static_arrays_are_copied_and_compared_whole(void **state) {
     assert_false(tg_tree_hash(copy, &err) == tg_tree_hash(words(*state, "e\0g", &err), &err));
     assert_ptr_equal(tg_tree_static(tg_tree_copy(*state, copy, &err), NULL, &err).array.strings,
                      tg_tree_static(copy, NULL, &err).array.strings);
+    assert_memory_equal(tg_tree_text(copy, NULL, 4, &err).bytes, "e\0f", 4);
     assert_ok(&err);
+    assert_string_equal(tg_tree_text(copy, NULL, 5, &err).bytes, "");
+    assert_error(&err, TG_ERROR_NOT_FOUND, "no string");
+    assert_string_equal(tg_tree_text(copy, "missing", 0, NULL).bytes, "");
     assert_null(tg_static_field(*state, (tg_static){TG_STATIC_INTS, .array = {1}}, &err));
     assert_error(&err, TG_ERROR_ARGUMENT, "the array");
 }

@@ -126,7 +126,7 @@ static const tgi_kernel projections_kernel = {
     .name = "cuda dense project", .prepare = prepare_projections, .run = run_projections};
 
 static bool is_large(const tgi_value *matrix) {
-    return tgi_may_exceed(tg_shape_count(&matrix->shape), LARGE_WEIGHT - 1);
+    return tgi_may_exceed(tg_shape_count(matrix->shape), LARGE_WEIGHT - 1);
 }
 
 static bool is_trained(const tgi_schedule *schedule, const tgi_value *weight) {
@@ -160,7 +160,7 @@ static void adopt_sequel(tgi_merger *self, tgi_step *map) {
     if (self->uses[x->buffer].writes != 1 || project->kernel != &projections_kernel ||
         project < self->schedule->steps.items + self->first || project->result_count != 1 ||
         y->dtype != TG_F32 || !tgi_dim_is(x->offset, 0) || !tgi_value_has_layout(x, TGI_DENSE) ||
-        !tg_dim_equal(tg_shape_count(&x->shape), tg_shape_count(&project->results[0]->shape)))
+        !tg_dim_equal(tg_shape_count(x->shape), tg_shape_count(project->results[0]->shape)))
         return;
     const tgi_value *both[] = {project->results[0], y};
     const tgi_value **results =
@@ -285,7 +285,7 @@ static bool is_sum_of_rows(const tgi_step *step, tgi_value *rows) {
     tg_shape leading = rows->shape;
     leading.rank = axes->rank;
     const tg_shape matrix =
-        TG_SHAPE(tg_shape_count(&leading), tg_shape_count(&step->results[0]->shape));
+        TG_SHAPE(tg_shape_count(leading), tg_shape_count(step->results[0]->shape));
     return axes->rank && axes->dims[axes->rank - 1].value == axes->rank - 1 &&
            matrix.dims[1].value >= TGI_WARP && tgi_value_reshape(rows, &matrix) &&
            tgi_dim_is(rows->strides[1], 1);
@@ -294,7 +294,7 @@ static bool is_sum_of_rows(const tgi_step *step, tgi_value *rows) {
 static bool has_small_result(const tgi_step *step) {
     return step->kernel && !tgi_runs_on_host(step) && step->result_count == 1 &&
            step->results[0]->dtype == TG_F32 && !is_large(step->results[0]) &&
-           tg_shape_count(&step->results[0]->shape).value &&
+           tg_shape_count(step->results[0]->shape).value &&
            tgi_value_has_layout(step->results[0], TGI_DENSE);
 }
 

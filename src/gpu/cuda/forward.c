@@ -52,7 +52,7 @@ static void skip_copy(tgi_merger *self, const tgi_value **result) {
     if (is_swapped)
         tgi_value_transpose(&stored, &by_token);
     if (!tgi_value_has_layout(&stored, TGI_DENSE) || !tgi_value_has_layout(from, TGI_DENSE) ||
-        !tg_dim_equal(tg_shape_count(&from->shape), tg_shape_count(&stored.shape)) ||
+        !tg_dim_equal(tg_shape_count(from->shape), tg_shape_count(stored.shape)) ||
         !tgi_value_reshape(&to, &stored.shape) || !tgi_value_has_layout(&to, TGI_ROWS))
         return;
     if (is_swapped)

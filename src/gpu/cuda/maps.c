@@ -133,8 +133,8 @@ static bool shares_an_array(const tgi_step *a, const tgi_step *b) {
 }
 
 static bool can_follow(const tgi_step *first, int count, const tgi_step *step) {
-    if (!tg_dim_equal(tg_shape_count(&first->results[0]->shape),
-                      tg_shape_count(&step->results[0]->shape)))
+    if (!tg_dim_equal(tg_shape_count(first->results[0]->shape),
+                      tg_shape_count(step->results[0]->shape)))
         return false;
     bool shares = false;
     for (const tgi_step *link = first; link < first + count; link++) {

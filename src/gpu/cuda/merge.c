@@ -88,7 +88,7 @@ static bool is_whole_matrix(const tgi_value *view, const tgi_value *rows) {
     return tgi_dim_is(view->offset, 0) && tgi_value_has_layout(view, TGI_DENSE) &&
            tgi_value_has_layout(rows, TGI_DENSE) &&
            tg_dim_equal(view->shape.dims[1], rows->shape.dims[rows->shape.rank - 1]) &&
-           tg_dim_equal(tg_shape_count(&view->shape), tg_shape_count(&rows->shape));
+           tg_dim_equal(tg_shape_count(view->shape), tg_shape_count(rows->shape));
 }
 
 static void merge_norm(tgi_merger *self, tgi_step *norm) {

@@ -100,7 +100,7 @@ static line add_lines(line a, line b, bool subtracts) {
 }
 
 static line level_line(const tgi_matcher *in, int slope, tg_dim value) {
-    return (line){slope, tg_dim_value(in->trace, value), value, value, true};
+    return (line){slope, tg_dim_to_var(in->trace, value), value, value, true};
 }
 
 /* A reshape that adds or drops axes of size 1 may move the last axis, but not for this. */
@@ -109,7 +109,7 @@ static bool keeps_lines(const tgi_matcher *in, tg_outlet x) {
     const tg_dim size = tgi_size_from_end(in, x, 1);
     return only_repeats(in, x) ||
            (operand && tg_dim_equal(size, tgi_size_from_end(in, *operand, 1)) &&
-            tg_dim_equal(size, tg_shape_count(tgi_old_shape(in, x))));
+            tg_dim_equal(size, tg_shape_count(*tgi_old_shape(in, x))));
 }
 
 /* f32 holds every index of up to 16 million keys. */
@@ -227,7 +227,7 @@ static tg_var find_blind_rows(const sight *seen) {
     if (tg_is_none(seen->positions))
         return tg_not(tg_any(seen->mask, TG_KEEP_AXES(-1)));
     tg_trace *trace = seen->mask.trace;
-    const tg_var never = tg_dim_value(trace, tg_dim_of(INT64_MAX));
+    const tg_var never = tg_dim_to_var(trace, tg_dim_of(INT64_MAX));
     const tg_var indices = tg_where(seen->mask, tg_iota(trace, TG_I64, seen->scores->keys), never);
     const tg_var padded = tg_pad(indices, -1, tg_dim_of(0), tg_dim_of(1), never);
     return tg_less(seen->positions, tg_min(padded, TG_KEEP_AXES(-1)));
@@ -244,7 +244,8 @@ static void open_blind_rows(sight *seen, double score, tg_attention_options *opt
     if (!tg_is_none(seen->mask))
         seen->mask = tg_or(seen->mask, blind);
     if (!tg_is_none(seen->positions))
-        seen->positions = tg_where(blind, tg_dim_value(trace, seen->scores->keys), seen->positions);
+        seen->positions =
+            tg_where(blind, tg_dim_to_var(trace, seen->scores->keys), seen->positions);
 }
 
 /* Expresses a lone change that hides keys by a condition. */

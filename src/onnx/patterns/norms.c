@@ -62,7 +62,7 @@ static bool is_scale(const tgi_matcher *in, tg_outlet factor, bool divides, tg_o
 static bool is_like_row(const tgi_matcher *in, tg_outlet vector, tg_outlet x) {
     const tg_dim size = tgi_size_from_end(in, x, 1);
     return tg_dim_equal(tgi_size_from_end(in, vector, 1), size) &&
-           tg_dim_equal(tg_shape_count(tgi_old_shape(in, vector)), size);
+           tg_dim_equal(tg_shape_count(*tgi_old_shape(in, vector)), size);
 }
 
 /* Whether the factors other than `scale` are the rows that were `squared`, and perhaps a weight. */

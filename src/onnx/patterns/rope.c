@@ -87,7 +87,7 @@ tg_var tgi_fuse_rope(const tgi_matcher *in, tg_outlet last) {
                            first_half(in, sines, dims)};
         for (size_t i = 0; i < TGI_COUNT(inputs); i++)
             inputs[i] = tg_cast(inputs[i], tgi_wide(fact->dtype));
-        return tg_cast(tgi_apply(&tgi_op_rope, &(tg_attr){.integer = false}, inputs, 3),
+        return tg_cast(tg_apply_var(&tgi_op_rope, &(tg_attr){.integer = false}, inputs, 3),
                        fact->dtype);
     }
     return tg_none();
