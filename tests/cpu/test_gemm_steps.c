@@ -424,6 +424,35 @@ static void an_outlier_does_not_coarsen_its_group(void **state) {
                      expected_product(*state, x, &w, unrounded), TOLERANCE);
 }
 
+/* Rounded once, their groups would be off by a third of what the ordinary values give. */
+static void a_few_huge_activations_do_not_drown_the_rest(void **state) {
+    enum { ROWS = 550, K = 768, N = 70 };
+    static const int huge[] = {36, 430, 496, 498};
+    uint64_t seed = 12;
+    const tg_view x = random_matrix(*state, &seed, TG_F32, ROWS, K);
+    for (int64_t row = 0; row < ROWS; row++)
+        for (size_t i = 0; i < COUNT(huge) && (row % 5 || row < 30); i++)
+            ((float *)x.data)[row * K + huge[i]] = (float)random_between(&seed, 150, 300);
+    for (size_t f = 3; f < COUNT(formats); f++) {
+        const weight w = frozen(*state, random_weight(*state, &seed, formats[f], N, K));
+        const tg_view some = narrow_view(x, 0, 0, f == 3 ? ROWS : 53);
+        const tg_view exact = expected_product(*state, some, &w, unrounded);
+        double squares = 0;
+        for (int64_t i = 0; i < (int64_t)N * K; i++)
+            squares += w.values[i] * (double)w.values[i];
+        const double ordinary = sqrt(squares / N / 3);
+        for (int tier = 0; tier_at(tier); tier++) {
+            tg_device *device = open_device(*state, tier_at(tier), 1 + tier);
+            const tg_view all = multiply(*state, some, &w, device, 0);
+            for (int64_t i = 0; i < tgi_view_count(&all); i++)
+                assert_true(fabs(tg_view_get(all, i) - tg_view_get(exact, i)) < 0.04 * ordinary);
+            for (int64_t row = 0; row < some.shape[0]; row += 13)
+                assert_same_bits(multiply(*state, narrow_view(x, 0, row, 1), &w, device, 0),
+                                 narrow_view(all, 0, row, 1));
+        }
+    }
+}
+
 static void large_small_and_zero_activations_stay_finite(void **state) {
     static const float levels[] = {4096, 1e30F, 1e-37F, 0};
     uint64_t seed = 5;
@@ -582,6 +611,7 @@ int main(void) {
         arena_test(extreme_codes_do_not_saturate),
         arena_test(float_codes_take_the_largest_and_smallest_scales),
         arena_test(an_outlier_does_not_coarsen_its_group),
+        arena_test(a_few_huge_activations_do_not_drown_the_rest),
         arena_test(large_small_and_zero_activations_stay_finite),
         arena_test(nan_and_infinity_reach_their_own_rows_as_in_exact_products),
         arena_test(projections_of_mixed_formats_share_a_step),

@@ -55,8 +55,8 @@ def perplexity_ratio(logits):
     The tokens that really follow measure the same, with more noise than 0.5% on a short text.
     """
 
-    def ratio(worse, better):
-        folder = download(SMOL)
+    def ratio(worse, better, name=SMOL):
+        folder = download(name)
         encode = hf.AutoTokenizer.from_pretrained(folder).encode
         texts = STORY, topics["objects"], topics["execmodel"]
         ids = torch.tensor([encode(" ".join(text.split()))[:160] for text in texts])
@@ -77,6 +77,11 @@ def perplexity_ratio(logits):
 )
 def test_default_precision_costs_little_perplexity(words, perplexity_ratio):
     assert perplexity_ratio(words, [*words, "--exact"]) <= 1.005
+
+
+@pytest.mark.parametrize("words", [["--bits=4"], ["--bits=8"]])
+def test_huge_features_cost_little_perplexity(words, perplexity_ratio):
+    assert perplexity_ratio(words, [*words, "--exact"], GPT2) <= 1.005
 
 
 @pytest.mark.parametrize(("bits", "limit"), [(4, 1.5), (8, 1.02)])

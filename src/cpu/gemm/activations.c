@@ -11,10 +11,9 @@ typedef struct batch {
     int count, code_bits;
     int64_t size, run_stride;
     const float *values[VEC_LANES];
-    group_header *headers[VEC_LANES];
+    tgi_group_header *headers[VEC_LANES];
     char *bytes[VEC_LANES];
-    outlier *outliers[VEC_LANES];
-    vec checks; /* zeros, while all values are finite */
+    tgi_outlier *outliers[VEC_LANES];
 } batch;
 
 /* Lane i of each is about all the lanes of one vector. */
@@ -96,7 +95,7 @@ VEC_INLINE vec within_limit(vec shifted) {
 }
 
 /* Fills in the excess, and returns its part of the row term. */
-VEC_INLINE vec round_excess(const float *x, vec inverse, outlier *peak) {
+VEC_INLINE vec round_excess(const float *x, vec inverse, tgi_outlier *peak) {
     const vec shift = vec_broadcast(shifter);
     const vec steps = vec_fma(vec_load_part(x + (int64_t)peak->quad * 4, 4), inverse, shift);
     const vec excess = steps - within_limit(steps);
@@ -172,8 +171,7 @@ VEC_INLINE void round_sized(batch *groups, int64_t size) {
     const vec_uint winograd_starts =
         starts + negated_row_terms(terms, count, size, groups->code_bits);
     for (int i = 0; i < count; i++)
-        *groups->headers[i] = (group_header){scales[i], sums[i], starts[i], winograd_starts[i]};
-    groups->checks += totals * 0.0F;
+        *groups->headers[i] = (tgi_group_header){scales[i], sums[i], starts[i], winograd_starts[i]};
 }
 
 static void round_batch(batch *groups) {
@@ -190,14 +188,13 @@ static void round_batch(batch *groups) {
     groups->count = 0;
 }
 
-bool TGI_TIERED(tgi_gemm_round_int8)(const tgi_rows *x, int64_t first, int64_t rows, int64_t k,
+void TGI_TIERED(tgi_gemm_round_int8)(const tgi_rows *x, int64_t first, int64_t rows, int64_t k,
                                      tgi_rounding rounding, char *to, int64_t stride) {
     const int64_t size = rounding.group_size;
     batch groups;
     groups.count = 0;
     groups.code_bits = rounding.code_bits;
     groups.size = size;
-    groups.checks = vec_zero();
     for (int64_t top = 0; top < rows; top += TILE_ROWS) {
         const int64_t height = tgi_min(TILE_ROWS, rows - top);
         if (height < TILE_ROWS)
@@ -208,12 +205,12 @@ bool TGI_TIERED(tgi_gemm_round_int8)(const tgi_rows *x, int64_t first, int64_t r
             char *group = to + top * stride;
             for (int64_t done = 0; done < k; done += size) {
                 groups.values[groups.count] = row + done;
-                groups.headers[groups.count] = (group_header *)group + r;
+                groups.headers[groups.count] = (tgi_group_header *)group + r;
                 group += height * TGI_GROUP_HEADER;
                 groups.bytes[groups.count] = group + r * TGI_RUN;
                 group += height * size;
                 if (tgi_has_outlier(size)) {
-                    groups.outliers[groups.count] = (outlier *)group + r;
+                    groups.outliers[groups.count] = (tgi_outlier *)group + r;
                     group += height * TGI_OUTLIER;
                 }
                 if (++groups.count == VEC_LANES)
@@ -222,5 +219,4 @@ bool TGI_TIERED(tgi_gemm_round_int8)(const tgi_rows *x, int64_t first, int64_t r
         }
     }
     round_batch(&groups);
-    return vec_sum_lanes(groups.checks) == 0;
 }

@@ -25,21 +25,6 @@ enum { TILE_ROWS = 2 };
 /* The first quads of each two runs take Winograd's inner product; see integer_tiles.c. */
 enum { WINOGRAD_QUADS = TGI_RUN_QUADS - 1 };
 
-typedef struct group_header {
-    float scale; /* NaN unless the values are finite */
-    float sum;   /* of the rounded values, so that their errors cancel against the bias */
-    uint32_t start;
-    uint32_t winograd_start; /* less the row's own term */
-} group_header;
-
-typedef struct outlier {
-    uint32_t quad;
-    int8_t excess[4];
-} outlier;
-
-_Static_assert(sizeof(group_header) == TGI_GROUP_HEADER && sizeof(outlier) == TGI_OUTLIER,
-               "the driver sizes rows by these");
-
 tgi_gemm_round TGI_TIERED(tgi_gemm_round_int8);
 
 #endif

@@ -3,18 +3,15 @@
  * the batch. A task takes a run of that list, in spans whose sums stay in cache for the formula.
  * With routes, a block also ends wherever the rows go on to another matrix.
  */
-#include "cpu/gemm/driver.h"
-
-#include <math.h>
+#include "cpu/gemm/forms.h"
 
 enum {
     STRIP_PANELS = TGI_BLOCK_PANELS,
     BLOCK_ROWS = 22 * TGI_ROW_MULTIPLE,
     SHORTEST_BLOCK = 2 * TGI_ROW_MULTIPLE,
-    PASS_ROWS = 4 * BLOCK_ROWS, /* that are rounded at once */
+    PASS_ROWS = 2 * BLOCK_ROWS, /* that are rounded at once */
     SPAN_SUMS = 2048,           /* a span of few rows has this many sums, or else one strip */
-    MAX_FORMS = TGI_MAX_PROJECTIONS * TGI_MAX_PRODUCTS,
-    IN_PLACE_ROWS = 12, /* for more, it pays to pack a weight that has lines already */
+    IN_PLACE_ROWS = 12,         /* for more, it pays to pack a weight that has lines already */
 
     /* Estimates in nanoseconds. They decide how work is shared, and so change no result. */
     SHORTEST_TASK = 2000,
@@ -33,21 +30,10 @@ typedef struct workspace {
     int64_t size;
 } workspace;
 
-/* A copy of x that some weights read. */
-typedef struct form {
-    tgi_rounding rounding;
-    int64_t stride;
-    char *rows;
-} form;
-
 typedef struct pass {
     const tgi_gemm *gemm;
     int64_t top, rows;
-    int form_count;
-    form forms[MAX_FORMS];
-    /* A bit for each row with an infinity, which int8 cannot hold. */
-    _Atomic uint64_t infinite_rows[PASS_ROWS / 64 + 1];
-    atomic_bool has_infinite_rows;
+    tgi_forms forms;
     workspace workspace;
     char *workspaces;
 
@@ -73,73 +59,20 @@ typedef struct span {
 
 const tgi_formula tgi_gemm_copy = {.input_count = 1, .input_dtypes = {TG_F32}};
 
-/* Of half a group's products, and those of half its outlier, with centred codes. */
-static int64_t largest_half_sum(int64_t group_size, int bits) {
-    return (group_size + (tgi_has_outlier(group_size) ? 4 : 0)) / 2 * TGI_INT8_LIMIT << (bits - 1);
-}
-
-tgi_rounding tgi_gemm_rounding(const tgi_cpu *cpu, const tgi_weight_format *format,
-                               tg_precision precision) {
-    if (precision == TG_PRECISION_EXACT || tgi_has_float_codes(format))
-        return (tgi_rounding){TGI_ROUND_NONE};
-    if (!format->quant.bits) {
-        const bool may_round =
-            format->dtype == TG_BF16 || (format->dtype == TG_F32 && precision == TG_PRECISION_FAST);
-        return (tgi_rounding){may_round && cpu->gemm->bf16 ? TGI_ROUND_BF16 : TGI_ROUND_NONE};
-    }
-    const int bits = tgi_integer_bits(format);
-    int64_t size = tgi_min(format->quant.group_size, TGI_WIDEST_GROUP);
-    while (cpu->gemm->int8->sums_in_16_bits && bits < 8 && largest_half_sum(size, bits) > INT16_MAX)
-        size /= 2;
-    return (tgi_rounding){TGI_ROUND_INT8, (int16_t)size, (int16_t)bits};
-}
-
-/* The spare cache line keeps the rows of a float tile out of each other's cache sets. */
-static int64_t rounded_stride(tgi_rounding rounding, int64_t k) {
-    if (rounding.kind == TGI_ROUND_INT8)
-        return tgi_int8_bytes(rounding, k);
-    return tgi_round_up(k * (rounding.kind == TGI_ROUND_BF16 ? 2 : 4), TGI_ALIGNMENT) |
-           TGI_ALIGNMENT;
-}
-
-static int64_t form_bytes(const tgi_gemm *gemm, const form *copy) {
-    return tgi_round_up(tgi_min(gemm->rows, PASS_ROWS) * copy->stride, TGI_ALIGNMENT);
-}
-
-static const form *find_form(const form *forms, int count, tgi_rounding rounding) {
-    for (int i = 0; i < count; i++)
-        if (!memcmp(&forms[i].rounding, &rounding, sizeof rounding))
-            return &forms[i];
-    return NULL;
-}
-
-/* Returns how many there are. Routed rows are copied even where they are not rounded. */
-static int list_forms(const tgi_gemm *gemm, form *forms) {
-    int count = 0;
-    for (int i = 0; i < gemm->output_count; i++) {
-        for (int j = 0; j < gemm->outputs[i].weight_count; j++) {
-            const tgi_rounding rounding = gemm->outputs[i].weights[j].rounding;
-            if ((rounding.kind || gemm->routes) && !find_form(forms, count, rounding))
-                forms[count++] = (form){rounding, rounded_stride(rounding, gemm->k)};
-        }
-    }
-    return count;
-}
-
-static workspace workspace_of(const tgi_gemm *gemm) {
+static workspace workspace_of(const tgi_gemm *gemm, const tgi_forms *forms) {
     const int64_t sums =
         tgi_max(SPAN_SUMS, tgi_min(gemm->rows, BLOCK_ROWS) * STRIP_PANELS * TGI_PANEL);
     const int64_t strip =
         tgi_min(TGI_BLOCK_LINES, tgi_round_up(gemm->k, 2) * TGI_BLOCK_PANELS) * TGI_LINE;
-    return (workspace){sums * 4, strip, sums * 4 * TGI_MAX_PRODUCTS + 2 * strip};
+    return (workspace){sums * 4, strip,
+                       tgi_max(sums * 4 * TGI_MAX_PRODUCTS + 2 * strip, forms->spare_size)};
 }
 
 size_t tgi_gemm_scratch_size(const tgi_gemm *gemm) {
-    int64_t size = workspace_of(gemm).size * tgi_threads_count(gemm->cpu->device.threads);
-    form forms[MAX_FORMS];
-    for (int i = list_forms(gemm, forms); i > 0; i--)
-        size += form_bytes(gemm, &forms[i - 1]);
-    return (size_t)size;
+    tgi_forms forms;
+    tgi_forms_place(gemm, tgi_min(gemm->rows, PASS_ROWS), NULL, &forms);
+    return (size_t)(forms.size +
+                    workspace_of(gemm, &forms).size * tgi_threads_count(gemm->cpu->device.threads));
 }
 
 static tgi_tile tile_at(tgi_tile tile, tg_dtype dtype, int64_t offset, int64_t row,
@@ -150,13 +83,6 @@ static tgi_tile tile_at(tgi_tile tile, tg_dtype dtype, int64_t offset, int64_t r
 }
 
 /* Multiplying one weight. */
-
-static const tgi_gemm_method *method_of(const tgi_gemm *gemm, tgi_rounding rounding) {
-    const tgi_gemm_kernels *kernels = gemm->cpu->gemm;
-    if (rounding.kind == TGI_ROUND_INT8)
-        return kernels->int8;
-    return rounding.kind == TGI_ROUND_BF16 ? kernels->bf16 : kernels->f32;
-}
 
 static bool should_expand(const tgi_gemm_method *method, const tgi_gemm_block *block) {
     const tgi_weight_format *format = &block->format;
@@ -178,20 +104,15 @@ static int64_t block_depth(const tgi_gemm_method *method, const tgi_weight_forma
     return tgi_round_up(tgi_ceil_div(k, tgi_ceil_div(k, method->depth)), TGI_PANEL);
 }
 
-static tgi_rows rows_of(const tgi_gemm *gemm) {
-    return (tgi_rows){gemm->x.data, gemm->x.row_stride,
-                      gemm->routes ? gemm->routes->x_offsets : NULL};
-}
-
-static void point_at_x(const span *at, tgi_gemm_block *block) {
+static void point_at_x(const span *at, const tgi_form *copy, tgi_gemm_block *block) {
     const pass *work = at->pass;
-    const form *copy = find_form(work->forms, work->form_count, block->rounding);
+    block->rounding = copy ? copy->rounding : (tgi_rounding){TGI_ROUND_NONE};
     if (copy) {
         block->x_step = 4;
         block->x_stride = copy->stride;
         block->x = copy->rows + (at->top - work->top) * copy->stride;
     } else {
-        const tgi_rows x = rows_of(work->gemm);
+        const tgi_rows x = tgi_rows_of(work->gemm);
         block->x_step = work->gemm->x.step * 4;
         block->x_stride = x.stride * 4;
         block->x = (const char *)(tgi_row_at(&x, at->top) + at->offsets[0]);
@@ -266,19 +187,18 @@ static void multiply_expanded(const tgi_gemm_method *method, tgi_gemm_block *blo
     method->multiply_expanded(block);
 }
 
-static void multiply_as(const span *at, const tgi_gemm_weight *weight, tgi_rounding rounding,
+static void multiply_as(const span *at, const tgi_gemm_weight *weight, const tgi_form *copy,
                         int64_t n, const tgi_tile *sums) {
     const tgi_gemm *gemm = at->pass->gemm;
     const workspace *room = &at->pass->workspace;
     char *spare = at->workspace + TGI_MAX_PRODUCTS * room->sums;
     tgi_gemm_block block;
-    block.rounding = rounding;
     block.format = weight->format;
     block.rows = at->rows;
     block.sums_stride = sums->row_stride;
     block.spare = spare + room->strip;
-    point_at_x(at, &block);
-    const tgi_gemm_method *method = method_of(gemm, rounding);
+    point_at_x(at, copy, &block);
+    const tgi_gemm_method *method = tgi_method_of(gemm, block.rounding);
     const bool expands = should_expand(method, &block);
     const bool is_direct = weight->panels && !expands;
     const bool is_narrow = is_direct && weight->format.dtype == TG_F32 &&
@@ -310,20 +230,45 @@ static void multiply_as(const span *at, const tgi_gemm_weight *weight, tgi_round
         memset((float *)sums->data + row * sums->row_stride, 0, at->panels * TGI_LINE);
 }
 
-/* A row with an infinity is done again without rounding, which gives each sum its sign. */
+/* For a span of up to TGI_ROW_MULTIPLE rows. */
+static void repair_rows(const span *at, const tgi_gemm_weight *weight, const tgi_form *copy,
+                        int64_t n, const tgi_tile *sums) {
+    const uint8_t *repairs = copy->repairs + (at->top - at->pass->top);
+    const int64_t width = at->panels * TGI_PANEL;
+    float *coarse[TGI_ROW_MULTIPLE];
+    int64_t count = 0;
+    span some = *at;
+    some.rows = 1;
+    for (int64_t row = 0; row < at->rows; row++, some.top++) {
+        const tgi_tile own = tile_at(*sums, TG_F32, 0, row, 0);
+        if (repairs[row] == TGI_REPAIR_COARSE)
+            coarse[count++] = own.data;
+        else if (repairs[row])
+            multiply_as(&some, weight, NULL, n, &own);
+    }
+    if (!count)
+        return;
+    _Alignas(TGI_ALIGNMENT) float rest[SPAN_SUMS];
+    some.top = at->top;
+    some.rows = count;
+    multiply_as(&some, weight, &(tgi_form){copy->rounding, copy->stride, copy->remainders}, n,
+                &(tgi_tile){rest, width, 1});
+    for (int64_t i = 0; i < count; i++)
+        for (int64_t j = 0; j < at->panels * TGI_PANEL; j++)
+            coarse[i][j] += rest[i * width + j];
+}
+
 static void multiply_span(const span *at, const tgi_gemm_weight *weight, int64_t n,
                           const tgi_tile *sums) {
-    const pass *work = at->pass;
-    multiply_as(at, weight, weight->rounding, n, sums);
-    if (weight->rounding.kind != TGI_ROUND_INT8 || !work->has_infinite_rows)
-        return;
-    span one = *at;
-    one.rows = 1;
-    for (; one.top < at->top + at->rows; one.top++) {
-        const int64_t row = one.top - work->top;
-        const tgi_tile own = tile_at(*sums, TG_F32, 0, one.top - at->top, 0);
-        if (work->infinite_rows[row / 64] >> row % 64 & 1)
-            multiply_as(&one, weight, (tgi_rounding){TGI_ROUND_NONE}, n, &own);
+    const tgi_form *copy = tgi_forms_find(&at->pass->forms, weight->rounding);
+    multiply_as(at, weight, copy, n, sums);
+    for (int64_t row = 0; copy && copy->has_repairs && row < at->rows; row += TGI_ROW_MULTIPLE) {
+        span some = *at;
+        some.top += row;
+        some.rows = tgi_min(TGI_ROW_MULTIPLE, at->rows - row);
+        some.upcoming_count = 0;
+        const tgi_tile own = tile_at(*sums, TG_F32, 0, row, 0);
+        repair_rows(&some, weight, copy, n, &own);
     }
 }
 
@@ -434,35 +379,9 @@ static void multiply_task(void *context, int64_t task, int worker) {
     }
 }
 
-/* With a NaN as well, a row's results are all NaN anyway. */
-static void mark_infinite_rows(pass *work, int64_t first, int64_t end) {
-    const tgi_rows x = rows_of(work->gemm);
-    for (int64_t row = first; row < end; row++) {
-        const float *values = tgi_row_at(&x, work->top + row);
-        uint32_t largest = 0;
-        for (int64_t i = 0; i < work->gemm->k; i++) {
-            const uint32_t magnitude = tgi_f32_bits(values[i]) & INT32_MAX;
-            largest = magnitude > largest ? magnitude : largest;
-        }
-        if (largest == tgi_f32_bits(INFINITY)) {
-            work->infinite_rows[row / 64] |= UINT64_C(1) << row % 64;
-            work->has_infinite_rows = true;
-        }
-    }
-}
-
-/* `first` starts a tile. */
-static void round_rows(pass *work, int64_t first, int64_t end) {
-    const tgi_gemm *gemm = work->gemm;
-    const tgi_rows x = rows_of(gemm);
-    for (const form *copy = work->forms; copy < work->forms + work->form_count; copy++) {
-        tgi_gemm_round *round = method_of(gemm, copy->rounding)->round;
-        for (int64_t row = first; !round && row < end; row++)
-            memcpy(copy->rows + row * copy->stride, tgi_row_at(&x, work->top + row), gemm->k * 4);
-        if (round && !round(&x, work->top + first, end - first, gemm->k, copy->rounding,
-                            copy->rows + first * copy->stride, copy->stride))
-            mark_infinite_rows(work, first, end);
-    }
+static void round_rows(pass *work, int64_t first, int64_t end, int worker) {
+    tgi_forms_fill(work->gemm, &work->forms, work->top, first, end,
+                   (float *)(work->workspaces + worker * work->workspace.size));
 }
 
 /* The pieces that can be rounded apart. */
@@ -471,14 +390,14 @@ static int64_t rounding_units(const pass *work) {
 }
 
 static void round_task(void *context, int64_t task, int worker) {
-    (void)worker;
     pass *work = context;
     const int64_t first = share(rounding_units(work), work->tasks, task);
     const int64_t end = share(rounding_units(work), work->tasks, task + 1);
     if (!work->gemm->routes)
-        round_rows(work, first * TGI_ROW_MULTIPLE, tgi_min(work->rows, end * TGI_ROW_MULTIPLE));
+        round_rows(work, first * TGI_ROW_MULTIPLE, tgi_min(work->rows, end * TGI_ROW_MULTIPLE),
+                   worker);
     for (int64_t block = first; work->gemm->routes && block < end; block++)
-        round_rows(work, block_top(work, block), block_top(work, block + 1));
+        round_rows(work, block_top(work, block), block_top(work, block + 1), worker);
 }
 
 /* As many for each thread, unless there is too little to share. */
@@ -525,7 +444,8 @@ static void cut_at_routes(pass *work) {
 
 /* Whether the first weight has tiles that are slower on half a strip, and rows enough to notice. */
 static bool needs_strips(const pass *work) {
-    const tgi_gemm_method *method = method_of(work->gemm, work->gemm->outputs->weights->rounding);
+    const tgi_gemm_method *method =
+        tgi_method_of(work->gemm, work->gemm->outputs->weights->rounding);
     return method->panels == STRIP_PANELS && work->rows > method->stream_rows;
 }
 
@@ -550,13 +470,12 @@ static void cut_work(pass *work, int64_t threads) {
 }
 
 static void round_pass(pass *work, tgi_threads *threads) {
-    atomic_init(&work->has_infinite_rows, false);
-    for (int64_t i = 0; i <= work->rows / 64; i++)
-        atomic_init(&work->infinite_rows[i], 0);
+    for (int i = 0; i < work->forms.count; i++)
+        atomic_init(&work->forms.items[i].has_repairs, false);
     const double time = (double)(work->rows * work->gemm->k) / ROUNDINGS_PER_NANOSECOND;
     work->tasks = tgi_min(task_count(time, tgi_threads_count(threads)), rounding_units(work));
     if (work->tasks == 1 && !work->gemm->routes)
-        round_rows(work, 0, work->rows);
+        round_rows(work, 0, work->rows, 0);
     else
         tgi_parallel(threads, work->tasks, round_task, work);
 }
@@ -567,7 +486,7 @@ static void run_pass(pass *work) {
     const int thread_count = tgi_threads_count(threads);
     if (gemm->routes)
         cut_at_routes(work);
-    if (work->form_count)
+    if (work->forms.count)
         round_pass(work, threads);
     work->tasks = thread_count > 1 ? task_count(estimate_time(work), thread_count) : 1;
     if (work->tasks == 1 && work->batches == 1 && work->rows <= BLOCK_ROWS && !gemm->routes) {
@@ -582,13 +501,9 @@ static void run_pass(pass *work) {
 void tgi_gemm_run(const tgi_gemm *gemm, void *scratch) {
     pass work;
     work.gemm = gemm;
-    work.form_count = list_forms(gemm, work.forms);
-    work.workspace = workspace_of(gemm);
-    work.workspaces = scratch;
-    for (int i = 0; i < work.form_count; i++) {
-        work.forms[i].rows = work.workspaces;
-        work.workspaces += form_bytes(gemm, &work.forms[i]);
-    }
+    tgi_forms_place(gemm, tgi_min(gemm->rows, PASS_ROWS), scratch, &work.forms);
+    work.workspace = workspace_of(gemm, &work.forms);
+    work.workspaces = (char *)scratch + work.forms.size;
     work.batches = 1;
     for (int axis = 0; axis < gemm->batch_rank; axis++)
         work.batches *= gemm->batch_views[2]->shape[axis];
@@ -598,7 +513,7 @@ void tgi_gemm_run(const tgi_gemm *gemm, void *scratch) {
     if (!work.panels || !work.batches)
         return;
     for (work.top = 0; work.top < gemm->rows; work.top += work.rows) {
-        work.rows = tgi_min(work.form_count ? PASS_ROWS : gemm->rows, gemm->rows - work.top);
+        work.rows = tgi_min(work.forms.count ? PASS_ROWS : gemm->rows, gemm->rows - work.top);
         run_pass(&work);
     }
 }

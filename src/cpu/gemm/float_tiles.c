@@ -258,7 +258,7 @@ static void multiply_as_bf16(const tgi_gemm_block *block) {
 }
 
 /* Rows are padded with zeros to whole lines of 32. */
-static bool round_bf16(const tgi_rows *x, int64_t first, int64_t rows, int64_t k,
+static void round_bf16(const tgi_rows *x, int64_t first, int64_t rows, int64_t k,
                        tgi_rounding rounding, char *to, int64_t stride) {
     (void)rounding;
     for (int64_t r = 0; r < rows; r++) {
@@ -270,7 +270,6 @@ static bool round_bf16(const tgi_rows *x, int64_t first, int64_t rows, int64_t k
                                       vec_load_up_to(row + second, k - second)));
         }
     }
-    return true;
 }
 
 /* From f32 weights, under TG_PRECISION_FAST. */

@@ -103,8 +103,8 @@ VEC_INLINE void add_runs(tile_kind kind, const char *x, const char *codes, int64
         add_quad(kind, x, codes, run, quad, dots);
 }
 
-VEC_INLINE void start_group(tile_kind kind, const group_header *headers, const char *column_terms,
-                            tile_dots dots) {
+VEC_INLINE void start_group(tile_kind kind, const tgi_group_header *headers,
+                            const char *column_terms, tile_dots dots) {
     VEC_UNROLL
     for (int64_t r = 0; r < kind.rows; r++) {
         const vec_uint start =
@@ -118,7 +118,7 @@ VEC_INLINE void start_group(tile_kind kind, const group_header *headers, const c
 }
 
 /* It comes last, since reading ahead in the codes would upset the hardware's prefetching. */
-VEC_INLINE void add_excess(tile_kind kind, const outlier *peaks, const char *codes,
+VEC_INLINE void add_excess(tile_kind kind, const tgi_outlier *peaks, const char *codes,
                            tile_dots dots) {
     VEC_UNROLL
     for (int64_t r = 0; r < kind.rows; r++) {
@@ -137,7 +137,7 @@ VEC_INLINE void add_excess(tile_kind kind, const outlier *peaks, const char *cod
     }
 }
 
-VEC_INLINE void add_biases(tile_kind kind, const group_header *headers, const float *biases,
+VEC_INLINE void add_biases(tile_kind kind, const tgi_group_header *headers, const float *biases,
                            vec sums[][MAX_VECTORS]) {
     VEC_UNROLL
     for (int64_t r = 0; r < kind.rows; r++) {
@@ -148,7 +148,7 @@ VEC_INLINE void add_biases(tile_kind kind, const group_header *headers, const fl
     }
 }
 
-VEC_INLINE void add_dots(tile_kind kind, const group_header *headers, const float *factors,
+VEC_INLINE void add_dots(tile_kind kind, const tgi_group_header *headers, const float *factors,
                          bool with_biases, tile_dots dots, vec sums[][MAX_VECTORS]) {
     vec scales[MAX_VECTORS], biases[MAX_VECTORS];
     VEC_UNROLL
@@ -203,7 +203,7 @@ VEC_INLINE void multiply_tile(tile_kind kind, const stretch *part, const char *x
     load_sums(block, to, kind.rows, kind.vectors, sums);
     int64_t run = 0;
     do {
-        const group_header *headers = (const group_header *)x;
+        const tgi_group_header *headers = (const tgi_group_header *)x;
         const char *group = codes + (kind.bits % 2 ? run / 2 * kind.bits * TGI_LINE : 0);
         tile_dots dots;
         if (spills)
@@ -226,7 +226,7 @@ VEC_INLINE void multiply_tile(tile_kind kind, const stretch *part, const char *x
             codes += kind.bits % 2 ? 0 : step * kind.bits / 2 * TGI_LINE;
         } while ((run += step) & (runs - 1));
         if (tgi_has_outlier(runs * TGI_RUN)) {
-            add_excess(kind, (const outlier *)x, group, dots);
+            add_excess(kind, (const tgi_outlier *)x, group, dots);
             x += (int64_t)kind.rows * TGI_OUTLIER;
         }
         if (spills && has_biases) {
@@ -447,8 +447,8 @@ static void multiply(const tgi_gemm_block *block) {
 #define INT8_METHOD(multiplication)                                                                \
     {                                                                                              \
         .round = TGI_TIERED(tgi_gemm_round_int8), .multiply = (multiplication),                    \
-        .sums_in_16_bits = DOT_HAS_PARTIALS, .stream_rows = TGI_ROW_MULTIPLE, .panels = 1,         \
-        .depth = DEPTH                                                                             \
+        .sums_in_16_bits = DOT_HAS_PARTIALS, .tile_rows = TILE_ROWS,                               \
+        .stream_rows = TGI_ROW_MULTIPLE, .panels = 1, .depth = DEPTH                               \
     }
 
 const tgi_gemm_method TGI_TIERED(tgi_gemm_int8) = INT8_METHOD(multiply);

@@ -12,9 +12,6 @@ enum { TGI_MAX_UPCOMING = 2 };
 enum {
     TGI_INT8_LIMIT = 112,  /* which leaves room to add a 4-bit code to an activation */
     TGI_WIDEST_GROUP = 64, /* the most int8 activations that share a scale */
-    /* The bytes that come with each group of them, and with each that has an outlier. */
-    TGI_GROUP_HEADER = 16,
-    TGI_OUTLIER = 8,
 };
 
 typedef enum tgi_rounding_kind { TGI_ROUND_NONE, TGI_ROUND_BF16, TGI_ROUND_INT8 } tgi_rounding_kind;
@@ -30,6 +27,21 @@ typedef struct tgi_rounding {
 static inline bool tgi_has_outlier(int64_t group_size) {
     return group_size > TGI_RUN;
 }
+
+/* What comes with each group of a row in int8, and with each that has an outlier. */
+typedef struct tgi_group_header {
+    float scale; /* NaN unless the values are finite */
+    float sum;   /* of the rounded values, so that their errors cancel against the bias */
+    uint32_t start;
+    uint32_t winograd_start; /* less the row's own term */
+} tgi_group_header;
+
+typedef struct tgi_outlier {
+    uint32_t quad;
+    int8_t excess[4];
+} tgi_outlier;
+
+enum { TGI_GROUP_HEADER = sizeof(tgi_group_header), TGI_OUTLIER = sizeof(tgi_outlier) };
 
 /* What `k` values of one row take in int8. */
 static inline int64_t tgi_int8_bytes(tgi_rounding rounding, int64_t k) {
@@ -78,11 +90,8 @@ typedef void tgi_gemm_multiply(const tgi_gemm_block *block);
 /* Rewrites `depth` values of k of one panel in the format of x. */
 typedef void tgi_gemm_expand(const tgi_weight_format *format, const char *from, char *to,
                              int64_t depth);
-/*
- * Rounds `rows` of x, from `first` on, to rows that take `stride` bytes each. False if it met a
- * value that is not finite, and that the form cannot hold.
- */
-typedef bool tgi_gemm_round(const tgi_rows *x, int64_t first, int64_t rows, int64_t k,
+/* Rounds `rows` of x, from `first` on, to rows that take `stride` bytes each. */
+typedef void tgi_gemm_round(const tgi_rows *x, int64_t first, int64_t rows, int64_t k,
                             tgi_rounding rounding, char *to, int64_t stride);
 
 /* How to multiply x in one form. */
@@ -95,6 +104,7 @@ typedef struct tgi_gemm_method {
     void (*multiply_tiny)(const tgi_tile *a, const tgi_tile *b, float *result, int64_t m, int64_t n,
                           int64_t k);
     bool sums_in_16_bits; /* only for int8: a group of codes below 8 bits must then fit them */
+    int64_t tile_rows;    /* only for int8: that are interleaved */
     int64_t stream_rows;  /* up to this many rows read each line once, and need no blocks */
     int64_t direct_rows;  /* for more than this, it pays to expand dense weights of another dtype */
     int64_t narrow_rows;  /* up to this many rows take packed f32 weights one panel at a time */
