@@ -17,5 +17,7 @@ if get_option('examples')
     endif
   endforeach
   executable('bench_scale', 'scale.c', dependencies: [bench_deps, scale_dep])
-  alias_target('bench-programs', bench_programs)
+  sweep = shared_module('bench_sweep', 'sweep.c', dependencies: tgraph_dep)
+  alias_target('bench-programs', bench_programs, sweep)
+  alias_target('bench-sweep', sweep)
 endif

@@ -1,7 +1,6 @@
 """Times libtgraph beside its peers and the machine's limits. See docs/performance.md."""
 
 import argparse
-import os
 import signal
 import sys
 import time
@@ -17,6 +16,7 @@ import stream_rows
 import training_rows
 import vision_rows
 from bench import Bench, Task, progress
+from options import add_shared_options
 from processes import ProgramFailed
 from report import write_docs
 from tables import machine_table, rows_table
@@ -50,12 +50,6 @@ def existing_file(text: str) -> Path:
     return Path(text).absolute()
 
 
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("it must be 1 or more")
-    return int(text)
-
-
 def selection(text: str) -> list[Task]:
     def picks(word: str, task: Task) -> bool:
         return word == task.row.group or f"{task.row.key}/".lower().startswith(f"{word}/".lower())
@@ -75,14 +69,9 @@ def parse_options() -> argparse.Namespace:
         add(option, dest=option, type=existing_file, metavar="PATH", help=meaning)
     groups = "main (the default), formats, shapes, onnx, stream, or rows such as 9,formats/mxfp4"
     add("--only", type=selection, default="main", metavar="ROWS", help=groups)
-    add("--threads", type=positive, default=len(os.sched_getaffinity(0)), metavar="N")
-    add("--rounds", type=positive, metavar="N", help="timings of each program (default: 3 to 11)")
-    add("--json", action="store_true", help="print the rows as JSON")
-    add("--save", type=Path, metavar="FILE", help="merge each row into this JSON file")
     meaning = "measure nothing, and write these saved rows into docs/"
     add("--report", type=existing_file, nargs="+", metavar="FILE", help=meaning)
-    for option in ("--root", "--build", "--cache"):
-        add(option, type=Path, required=True, help=argparse.SUPPRESS)
+    add_shared_options(parser)
     return parser.parse_args()
 
 
@@ -105,6 +94,7 @@ def main() -> int:
     if options.report:
         saved = results.merged(row for path in options.report for row in results.load(path))
         rows = [saved[task.row.key] for task in TASKS if task.row.key in saved]
+        rows += [row for row in saved.values() if row.group == "sweep"]
         write_docs(rows, options.root / "docs")
         return 0
 
@@ -118,7 +108,7 @@ def main() -> int:
     for task in options.only:
         failures += not measure(bench, task)
         if options.save:
-            results.save_into(options.save, task.row)
+            results.save_into(options.save, [task.row])
 
     rows = [task.row for task in options.only]
     if options.json:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from chart import chart
 from results import Row
+from sweep.summary import summary
 from tables import machine_table, rows_table
 
 
@@ -13,6 +14,8 @@ def write_docs(rows: Sequence[Row], docs: Path) -> None:
     """The table of a group that has no rows here stays as it is."""
     groups = {row.group: [each for each in rows if each.group == row.group] for row in rows}
     tables = {group: rows_table(members) for group, members in groups.items()}
+    if "sweep" in groups:
+        tables["sweep"] = summary(groups["sweep"])
     if "main" in groups:
         tables["machine"] = machine_table(groups["main"])
         (docs / "performance.svg").write_text(chart(groups["main"]))

@@ -44,7 +44,7 @@ class Row:
     @property
     def group(self) -> str:
         first = self.key.partition("/")[0]
-        return first if first in ("formats", "shapes", "onnx", "stream") else "main"
+        return first if first in ("formats", "shapes", "onnx", "stream", "sweep") else "main"
 
 
 def load(path: Path) -> list[Row]:
@@ -69,8 +69,8 @@ def merged(rows: Iterable[Row]) -> dict[str, Row]:
     return by_key
 
 
-def save_into(path: Path, row: Row) -> None:
+def save_into(path: Path, rows: Iterable[Row]) -> None:
     earlier = load(path) if path.exists() else []
     partial = path.with_name(path.name + ".partial")
-    partial.write_text(as_json(merged([*earlier, row]).values()) + "\n")
+    partial.write_text(as_json(merged([*earlier, *rows]).values()) + "\n")
     partial.replace(path)

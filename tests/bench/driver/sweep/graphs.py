@@ -1,0 +1,223 @@
+"""Makes the contenders of a case that is one function, written for libtgraph and for PyTorch."""
+
+import io
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+import torch
+
+from sweep.contest import OURS, PAUSE_SECONDS, Case, Contender, Entries, Setting, compare, repeated
+from sweep.library import Var, ffi, tg
+from sweep.operands import Operand, Sizes, draw_operand, draw_sizes
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Op:
+    """
+    `peer` gets every operand. `ours` gets the inputs, and then a tree if there are weights.
+    If `ours` gives no Vars, its results are the weights after a run, and `peer` makes the step.
+    """
+
+    name: str
+    operands: str
+    ours: Function
+    peer: Function
+    dtypes: str = "f32"
+    grad: str = ""  # the dtypes in which the gradient is a case too
+    sizes: Sizes | None = None
+    state: str = ""  # the name of the state that `ours` declares
+    check: Callable[[Sequence[Any], Sequence[Any]], None] = compare
+
+
+def listed(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def traced(op: Op, operands: Sequence[Operand], cotangent: Any, mutable: bool) -> tuple[Any, Any]:
+    """The graph and its tree of weights. With a cotangent, the gradients are outputs too."""
+    model, inputs, variables = tg.record(), [], []
+    tg.trace = tg.trace_new()
+    for index, operand in enumerate(operands):
+        values = operand.values
+        if operand.name:
+            tensor = tg.tensor_mutable(values) if mutable else tg.tensor_constant(values)
+            leaf = tg.buffer if operand.name.startswith("running") else tg.parameter
+            tg.tree_set(model, operand.name, leaf(tensor))
+            variables.append(tg.param(tensor))
+        else:
+            variables.append(tg.input(f"x{index}", str(operand).partition("[")[0], values.shape))
+            inputs.append(variables[-1])
+    outputs = listed(op.ours(*inputs, model) if len(inputs) < len(operands) else op.ours(*inputs))
+    if cotangent is not None:
+        pulled = tg.input("cotangent", outputs[0].dtype, outputs[0].shape)
+        pairs = zip(variables, operands, strict=True)
+        wanted = [variable for variable, operand in pairs if operand.values.requires_grad]
+        vjp = partial(tg.vjp, outputs[:1], [pulled], 1, wanted)
+        outputs[1:] = tg.vars(len(wanted), lambda gradients: vjp(gradients, len(wanted)))
+    for index, output in enumerate(outputs):
+        if isinstance(output, Var):
+            tg.output(f"y{index}", output)
+    return tg.trace_finish(), model
+
+
+def enter_ours(
+    stack: ExitStack, op: Op, operands: Sequence[Operand], cotangent: Any, steps: bool
+) -> Contender:
+    graph, model = traced(op, operands, cotangent, steps or cotangent is not None)
+    stack.callback(tg.graph_free, graph)
+    stack.callback(tg.plan_free, plan := tg.compile(graph, device=tg.device))
+    stack.callback(tg.runner_free, runner := tg.runner_new(plan))
+    if op.state:
+        tg.set_state(runner, op.state, tg.graph_make_state(graph, op.state, None))
+    inputs = [each.values for each in operands if not each.name]
+    inputs += [] if cotangent is None else [cotangent]
+    views = tg.converted(ffi.typeof("tg_view *"), inputs)
+    count = tg.graph_output_count(graph)
+
+    def repeat(calls: int) -> None:
+        run(runner, views, len(inputs), count, calls, tg.err)
+
+    run = tg.c.sweep_run
+    repeat(1)
+    tg.check()
+    stack.callback(tg.check)
+    results = [tg.get_output_at(runner, index) for index in range(count)] or [
+        tg.tensor_view(tg.tree_tensor(model, each.name)) for each in operands if each.name
+    ]
+    return Contender([tg.tensor_of(view) for view in results], repeat)
+
+
+def row_major(function: Function, values: Sequence[Any]) -> Function:
+    """Ours gives row-major results, so PyTorch's views and other layouts are copied."""
+    if all(result.is_contiguous() for result in listed(function(*values))):
+        return function
+    return lambda *values: [result.contiguous() for result in listed(function(*values))]
+
+
+def enter_pytorch(function: Function, values: Sequence[Any]) -> Contender:
+    function = row_major(function, values)
+    results = [each.detach() for each in listed(function(*values))]
+    return Contender(results, repeated(function, *values))
+
+
+def with_gradients(function: Function, cotangent: Any, *values: Any) -> list[Any]:
+    result = listed(function(*values))[0]
+    wanted = [each for each in values if each.requires_grad]
+    return [result, *torch.autograd.grad(result, wanted, cotangent)]
+
+
+def enter_gradients(function: Function, cotangent: Any, values: Sequence[Any]) -> Contender:
+    """PyTorch sums some bf16 gradients in bf16, so the results to check against come from f32."""
+    timed = enter_pytorch(partial(with_gradients, function, cotangent), values)
+    if cotangent.dtype != torch.bfloat16:
+        return timed
+    wide = [each.float() if each.is_floating_point() else each for each in values]
+    results = with_gradients(function, cotangent.float(), *wide)
+    return replace(timed, results=[each.detach().bfloat16() for each in results])
+
+
+def session_options(threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    spin = str(round(PAUSE_SECONDS / 2 * 1e6))
+    options.add_session_config_entry("session.intra_op.spin_duration_us", spin)
+    return options
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """The exporter's C++ prints each graph that it cannot convert."""
+    with os.fdopen(os.dup(1)) as output, Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            os.dup2(output.fileno(), 1)
+
+
+def exported(peer: Function, operands: Sequence[Operand]) -> bytes:
+    def forward(*inputs: Any) -> Any:
+        given = iter(inputs)
+        return tuple(listed(peer(*(x.values if x.name else next(given) for x in operands))))
+
+    module, file = torch.nn.Module(), io.BytesIO()
+    module.forward = forward
+    inputs = tuple(each.values for each in operands if not each.name)
+    names = [f"x{index}" for index in range(len(inputs))]
+    with muted():
+        torch.onnx.export(module, inputs, file, input_names=names, opset_version=20, dynamo=False)
+    return file.getvalue()
+
+
+def enter_onnxruntime(op: Op, operands: Sequence[Operand], threads: int) -> Contender:
+    """Inputs and outputs are bound beforehand, which is its fastest way to run."""
+    inputs = [each.values.numpy() for each in operands if not each.name]
+    session = onnxruntime.InferenceSession(exported(op.peer, operands), session_options(threads))
+    feed = {each.name: inputs[int(each.name[1:])] for each in session.get_inputs()}
+    if not feed:
+        raise ValueError("the export folded the whole case into a constant")
+    outputs = session.run(None, feed)
+    binding = session.io_binding()
+    for name, values in feed.items():
+        binding.bind_cpu_input(name, values)
+    for port, values in zip(session.get_outputs(), outputs, strict=True):
+        binding.bind_ortvalue_output(port.name, onnxruntime.OrtValue.ortvalue_from_numpy(values))
+    results = [torch.from_numpy(each).clone() for each in outputs]
+    return Contender(results, partial(run_bound, session, binding, outputs))
+
+
+def run_bound(session: Any, binding: Any, _outputs: object, calls: int) -> None:
+    """Calls its extension directly, as the wrapper's checks would double a tiny case's time."""
+    repeated(session._sess.run_with_iobinding, binding._iobinding, None)(calls)
+
+
+@contextmanager
+def enter(op: Op, dtype: str, kind: str, setting: Setting) -> Iterator[Entries]:
+    def check(contender: Contender) -> Contender:
+        op.check(contender.results, pytorch.results)
+        return contender
+
+    sizes = draw_sizes(op.sizes or {}, setting)
+    operands = [draw_operand(text, dtype, sizes) for text in op.operands.split()]
+    values, cotangent = [each.values for each in operands], None
+    if kind == "grad":
+        for each in operands:
+            trained = each.values.is_floating_point() and not each.name.startswith("running")
+            each.values.requires_grad_(trained)
+        result = listed(op.peer(*values))[0]
+        cotangent = torch.randn(result.shape).to(result.dtype)
+    with tg.scope(), ExitStack() as stack:
+        ours = enter_ours(stack, op, operands, cotangent, kind == "step")
+        if kind == "step":
+            (step := op.peer(*values))()
+            pytorch = Contender([x.values.clone() for x in operands if x.name], repeated(step))
+        elif kind == "grad":
+            pytorch = enter_gradients(op.peer, cotangent, values)
+        else:
+            stack.enter_context(torch.no_grad())
+            pytorch = enter_pytorch(op.peer, values)
+        contenders = {OURS: check(ours), "PyTorch": pytorch}
+        if kind == "forward":
+            # It lacks many ops and dtypes, and says so in as many ways.
+            with suppress(Exception):
+                contenders["ONNX Runtime"] = check(enter_onnxruntime(op, operands, setting.threads))
+        yield Entries(" ".join(map(str, operands)), contenders)
+
+
+def family(name: str, sizes: Sizes, ops: Sequence[Op], kind: str = "forward") -> list[Case]:
+    cases = []
+    for op in ops:
+        op = replace(op, sizes={**sizes, **(op.sizes or {})})
+        for dtype in op.dtypes.split():
+            cases.append(Case(f"{name}/{op.name}/{dtype}", partial(enter, op, dtype, kind)))
+        for dtype in op.grad.split():
+            cases.append(Case(f"{name}/{op.name}/grad/{dtype}", partial(enter, op, dtype, "grad")))
+    return cases
