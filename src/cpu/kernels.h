@@ -23,6 +23,12 @@ typedef void tgi_range_task(void *context, int64_t begin, int64_t end);
 void tgi_cpu_split(const tgi_cpu *cpu, int64_t count, int64_t cost, tgi_range_task *task,
                    void *context);
 
+/* Between views of one dtype and shape, on several threads if that pays. */
+void tgi_cpu_copy(const tgi_cpu *cpu, const tg_view *to, const tg_view *from);
+/* A tier's `copy`, but for the transposes that its wider vectors do faster. */
+void tgi_copy_any_tile(const tgi_tile *to, const tgi_tile *from, size_t size, int64_t rows,
+                       int64_t columns);
+
 typedef enum tgi_reduction { TGI_REDUCE_SUM, TGI_REDUCE_MAX, TGI_REDUCE_MIN } tgi_reduction;
 
 typedef struct tgi_vector_kernels {

@@ -94,15 +94,20 @@ static void map(const tgi_cpu *cpu, const tgi_formula *formula, const tg_view *c
     for (int i = 0; i < formula->input_count; i++)
         job.views[1 + i] = *inputs[i];
     order_axes(&job);
-    const int64_t widest = align_with_transposed_input(&job) ? TRANSPOSED_SIDE : BLOCK_ELEMENTS;
+    const int64_t tallest = align_with_transposed_input(&job) ? TRANSPOSED_SIDE : 1;
 
     const int64_t *shape = job.views[0].shape + job.views[0].rank - 2;
-    job.block_columns = tgi_min(shape[1], widest);
+    job.block_columns =
+        tgi_min(shape[1], BLOCK_ELEMENTS / tgi_min(shape[0], tallest) & -TRANSPOSED_SIDE);
     job.block_rows = tgi_min(shape[0], BLOCK_ELEMENTS / job.block_columns);
     job.row_blocks = tgi_ceil_div(shape[0], job.block_rows);
     job.column_blocks = tgi_ceil_div(shape[1], job.block_columns);
     const int64_t blocks = count / (shape[0] * shape[1]) * job.row_blocks * job.column_blocks;
     tgi_cpu_split(cpu, blocks, count / blocks * tgi_max(formula->term_count, 1), map_blocks, &job);
+}
+
+void tgi_cpu_copy(const tgi_cpu *cpu, const tg_view *to, const tg_view *from) {
+    map(cpu, &(tgi_formula){.input_count = 1, .input_dtypes = {from->dtype}}, &from, to);
 }
 
 static bool run_map(const tgi_call *call, tg_error *err) {

@@ -1,5 +1,5 @@
 core_sources += files('attention.c', 'cpu.c', 'map.c', 'reduce.c', 'rows.c', 'take.c')
-core_sources += files('attention_backward.c', 'backward.c', 'update.c')
+core_sources += files('attention_backward.c', 'backward.c', 'copy.c', 'update.c')
 
 # `tier_sources` are compiled once for each tier; see vector/vector.h.
 tier_sources = files(

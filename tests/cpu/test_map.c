@@ -215,10 +215,13 @@ static void build_copies(tg_trace *trace, const tg_var *inputs, const void *cont
     outputs[3] = tg_slice(x, 2, -1, TG_END, -2);
     outputs[4] = tg_concat((tg_var[]){x, tg_flip(x, 1)}, 2, 2);
     outputs[5] = tg_broadcast(tg_slice(x, 2, 0, 1, 1), tg_var_shape(x));
+    outputs[6] = tg_flip(x, 2);
+    outputs[7] = tg_pad(x, 2, TG_DIM(3), TG_DIM(300), tg_number(0));
 }
 
 static void copies_move_elements_of_every_size(void **state) {
-    static const int64_t shapes[][3] = {{2, 3, 4}, {3, 64, 32}, {17, 67, 83}, {1, 1001, 3}};
+    static const int64_t shapes[][3] = {{2, 3, 4},    {3, 64, 32}, {17, 67, 83},
+                                        {1, 1001, 3}, {5, 9, 7},   {2, 5, 301}};
     static const tg_dtype dtypes[] = {TG_U8, TG_BF16, TG_I32, TG_F32, TG_I64};
     uint64_t seed = 4;
     for (size_t i = 0; i < COUNT(shapes) * COUNT(dtypes); i++) {

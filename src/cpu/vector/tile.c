@@ -1,25 +1,6 @@
 /* Copying, transposing and converting tiles. */
 #include "cpu/vector/tier.h"
 
-VEC_INLINE void copy_elements(tgi_tile to, tgi_tile from, int64_t size, int64_t rows,
-                              int64_t columns) {
-    for (int64_t row = 0; row < rows; row++) {
-        char *target = (char *)to.data + row * to.row_stride * size;
-        const char *source = (const char *)from.data + row * from.row_stride * size;
-        if (to.step == 1 && from.step == 1) {
-            memcpy(target, source, (size_t)(columns * size));
-        } else if (to.step == 1 && from.step == 0) {
-            char element[sizeof(uint64_t)];
-            memcpy(element, source, (size_t)size);
-            for (int64_t i = 0; i < columns; i++)
-                memcpy(target + i * size, element, (size_t)size);
-        } else {
-            for (int64_t i = 0; i < columns; i++)
-                memcpy(target + i * to.step * size, source + i * from.step * size, (size_t)size);
-        }
-    }
-}
-
 /* Both sizes are whole vectors. */
 static void transpose_words(tgi_tile to, tgi_tile from, int64_t rows, int64_t columns) {
     for (int64_t row = 0; row < rows; row += VEC_LANES) {
@@ -43,9 +24,11 @@ static tgi_tile words_from(const tgi_tile *tile, int64_t row, int64_t column) {
                       tile->row_stride, tile->step};
 }
 
-static void copy_words(const tgi_tile *to, const tgi_tile *from, int64_t rows, int64_t columns) {
-    if (to->step != 1 || from->row_stride != 1 || rows < VEC_LANES || columns < VEC_LANES) {
-        copy_elements(*to, *from, 4, rows, columns);
+void tgi_copy_tile(const tgi_tile *to, const tgi_tile *from, size_t size, int64_t rows,
+                   int64_t columns) {
+    if (VEC_LANES == 4 || size != 4 || to->step != 1 || from->row_stride != 1 || from->step <= 1 ||
+        rows < VEC_LANES || columns < VEC_LANES) {
+        tgi_copy_any_tile(to, from, size, rows, columns);
         return;
     }
     /* The last square of a ragged edge overlaps the one before it. */
@@ -56,18 +39,6 @@ static void copy_words(const tgi_tile *to, const tgi_tile *from, int64_t rows, i
         transpose_words(words_from(to, row, column), words_from(from, row, column), heights[i / 2],
                         widths[i % 2]);
     }
-}
-
-void tgi_copy_tile(const tgi_tile *to, const tgi_tile *from, size_t size, int64_t rows,
-                   int64_t columns) {
-    if (size == 4)
-        copy_words(to, from, rows, columns);
-    else if (size == 2)
-        copy_elements(*to, *from, 2, rows, columns);
-    else if (size == 1)
-        copy_elements(*to, *from, 1, rows, columns);
-    else
-        copy_elements(*to, *from, 8, rows, columns);
 }
 
 VEC_INLINE vec load_bools(const uint8_t *from, int64_t count) {
