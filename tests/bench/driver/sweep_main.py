@@ -1,6 +1,7 @@
 """Times each op, layer and gradient beside PyTorch and ONNX Runtime. See docs/performance.md."""
 
 import argparse
+import ctypes
 import gc
 import os
 import random
@@ -37,6 +38,13 @@ def parse_options() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def keep_freed_memory() -> None:
+    """Otherwise PyTorch would pay for the page faults of a large result in each call."""
+    trim_threshold, mmap_threshold = -1, -3
+    ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+    ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+
+
 def measure(case: Case, size: str, options: argparse.Namespace) -> Row:
     """A case's shapes and values depend only on the seed and its name."""
     row = Row(f"sweep/{case.key}/{size}", "", f"{LEAST_RATIO}x", "us", target_ratio=LEAST_RATIO)
@@ -68,6 +76,7 @@ def main() -> int:
     warnings.simplefilter("ignore")
     torch.set_num_threads(options.threads)
     tg.open(options.root, options.build, options.threads)
+    keep_freed_memory()
     gc.freeze()
     progress(f"seed {options.seed}, {len(chosen)} cases")
     rows = [measure(case, size, options) for case, size in chosen]

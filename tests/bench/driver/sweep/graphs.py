@@ -96,10 +96,18 @@ def enter_ours(
 
 
 def row_major(function: Function, values: Sequence[Any]) -> Function:
-    """Ours gives row-major results, so PyTorch's views and other layouts are copied."""
-    if all(result.is_contiguous() for result in listed(function(*values))):
-        return function
-    return lambda *values: [result.contiguous() for result in listed(function(*values))]
+    """Ours writes row-major results, so PyTorch's views and other layouts are copied."""
+    given = {each.untyped_storage().data_ptr() for each in values}
+    copied = [
+        each.untyped_storage().data_ptr() in given or not each.is_contiguous()
+        for each in listed(function(*values))
+    ]
+
+    def copying(*values: Any) -> list[Any]:
+        pairs = zip(listed(function(*values)), copied, strict=True)
+        return [x.clone(memory_format=torch.contiguous_format) if copy else x for x, copy in pairs]
+
+    return copying if any(copied) else function
 
 
 def enter_pytorch(function: Function, values: Sequence[Any]) -> Contender:
@@ -116,7 +124,7 @@ def with_gradients(function: Function, cotangent: Any, *values: Any) -> list[Any
 
 def enter_gradients(function: Function, cotangent: Any, values: Sequence[Any]) -> Contender:
     """PyTorch sums some bf16 gradients in bf16, so the results to check against come from f32."""
-    timed = enter_pytorch(partial(with_gradients, function, cotangent), values)
+    timed = enter_pytorch(partial(with_gradients, function), [cotangent, *values])
     if cotangent.dtype != torch.bfloat16:
         return timed
     wide = [each.float() if each.is_floating_point() else each for each in values]

@@ -23,7 +23,7 @@ def permuted(name: str, order: tuple[int, ...], dtypes: str = "f32", **sizes: An
 
 def stepped(name: str, axis: int, start: int, step: int, dtypes: str, grad: str = "") -> Op:
     part = (slice(None),) * axis + (slice(start, None, step),)
-    ours, peer = lambda x: tg.slice(x, axis, start, 2**63 - 1, step), lambda x: x[part].clone()
+    ours, peer = lambda x: tg.slice(x, axis, start, 2**63 - 1, step), lambda x: x[part]
     return Op(f"slice/{name}", "m,n", ours, peer, dtypes, grad)
 
 
@@ -36,12 +36,12 @@ def joined(name: str, axis: int, dtypes: str = "f32", grad: str = "") -> Op:
 
 # fmt: off
 SHAPES = [
-    Op("reshape", "m,n", lambda x: tg.reshape(x, (-1,)), lambda x: x.reshape(-1).clone(),
+    Op("reshape", "m,n", lambda x: tg.reshape(x, (-1,)), lambda x: x.reshape(-1),
        grad="f32"),
-    Op("flatten", "b,c,h,w", lambda x: tg.flatten(x, 1, 3), lambda x: x.flatten(1).clone(),
+    Op("flatten", "b,c,h,w", lambda x: tg.flatten(x, 1, 3), lambda x: x.flatten(1),
        sizes=BLOCK),
-    Op("expand_dims", "m,n", lambda x: tg.expand_dims(x, 1), lambda x: x[:, None].clone()),
-    Op("squeeze", "m,1,n", lambda x: tg.squeeze(x, 1), lambda x: x.squeeze(1).clone()),
+    Op("expand_dims", "m,n", lambda x: tg.expand_dims(x, 1), lambda x: x[:, None]),
+    Op("squeeze", "m,1,n", lambda x: tg.squeeze(x, 1), lambda x: x.squeeze(1)),
     Op("transpose/matrix", "m,n", lambda x: x.mT, lambda x: x.mT, WIDTHS, "f32"),
     permuted("channels_last", (0, 2, 3, 1), "f32 bf16"), permuted("channels_first", (0, 3, 1, 2)),
     permuted("reversed", (3, 2, 1, 0)),
