@@ -106,7 +106,8 @@ const char *tgi_describe_impostor(const void *bytes, size_t size) {
         {"<?xml", "an XML page"},
     };
     const char *text = bytes;
-    for (; size && *text && strchr(" \t\r\n", *text); size--)
+    /* White space, and the bytes of a byte order mark. */
+    for (; size && *text && strchr(" \t\r\n\xEF\xBB\xBF", *text); size--)
         text++;
     for (size_t i = 0; i < TGI_COUNT(impostors); i++) {
         const size_t length = strlen(impostors[i].start);

@@ -2,6 +2,7 @@
 #include "base/json.h"
 
 #include "base/file.h"
+#include "base/os.h"
 
 #include <errno.h>
 #include <jansson.h>
@@ -63,7 +64,7 @@ static size_t read_padded(void *buffer, size_t room, void *context) {
 }
 
 /* If it fails for want of memory, `errno` says so: jansson blames the text. */
-static json_t *parse_padded(const char *text, size_t size) {
+static json_t *parse_padded(const char *text, size_t size, size_t flags) {
     /* The buffer doubles, so just over half of a size is enough to reach it. */
     size_t half = 16;
     for (const size_t needed = longest_run(text, size) + 8; 2 * half < needed;)
@@ -71,7 +72,7 @@ static json_t *parse_padded(const char *text, size_t size) {
     padded_text input = {
         {{"[\"", 2}, {NULL, half + 1}, {NULL, 1}, {"\",", 2}, {text, size}, {"]", 1}}};
     errno = 0;
-    json_t *pair = json_load_callback(read_padded, &input, PARSE_FLAGS, NULL);
+    json_t *pair = json_load_callback(read_padded, &input, flags, NULL);
     if (!pair)
         return NULL;
     const bool is_whole = json_string_length(json_array_get(pair, 0)) == half + 2;
@@ -82,18 +83,23 @@ static json_t *parse_padded(const char *text, size_t size) {
     return document;
 }
 
-tgi_json *tgi_json_parse(const char *text, size_t size, const char *what, tg_error *err) {
+static json_t *parse(const char *text, size_t size, size_t flags, const char *what, tg_error *err) {
     if (err->code)
         return NULL;
+    /* jansson aborts on a fraction if the locale's decimal point has several bytes. */
+    const tgi_os_locale hosts = tgi_os_narrow_decimal_point();
     json_error_t problem = {0};
-    json_t *document = parse_padded(text, size);
+    json_t *document = parse_padded(text, size, flags);
     /* A mistake is described as it stands in the text itself. */
     if (!document && errno != ENOMEM)
-        document = json_loadb(text, size, PARSE_FLAGS, &problem);
+        document = json_loadb(text, size, flags, &problem);
+    tgi_os_restore_locale(hosts);
     if (document)
         return document;
     const char *impostor = tgi_describe_impostor(text, size);
-    if (impostor)
+    if (!size)
+        tg_fail(err, TG_ERROR_FORMAT, "%s is empty", what);
+    else if (impostor)
         tg_fail(err, TG_ERROR_FORMAT, "%s is %s, not JSON", what, impostor);
     else if (!problem.text[0] || json_error_code(&problem) == json_error_out_of_memory)
         tg_fail(err, TG_ERROR_MEMORY, "out of memory while reading %s", what);
@@ -104,6 +110,10 @@ tgi_json *tgi_json_parse(const char *text, size_t size, const char *what, tg_err
         tg_fail(err, TG_ERROR_FORMAT, "%s is not valid JSON: %s (line %d, column %d)", what,
                 problem.text, problem.line, problem.column);
     return NULL;
+}
+
+tgi_json *tgi_json_parse(const char *text, size_t size, const char *what, tg_error *err) {
+    return parse(text, size, PARSE_FLAGS, what, err);
 }
 
 static bool check_values(const char *text, size_t size, size_t most, const char *what,

@@ -12,6 +12,8 @@
  *   tgi_os_yield, tgi_os_nap  offer the core to others, and for a little longer
  *   tgi_os_process            a number that changes in a forked child
  *   tgi_os_prefer_huge_pages  a hint
+ *   tgi_os_locale, with tgi_os_narrow_decimal_point, which gives this thread a decimal point of one
+ *     byte until tgi_os_restore_locale
  */
 #ifdef _WIN32
 #include "base/windows/os.h"

@@ -31,8 +31,10 @@ static void errors_name_the_cause(void **state) {
     tg_error err = {0};
     assert_null(tgi_json_parse("{\"a\":1,\"a\":2}", 13, "it", &err));
     assert_error(&err, TG_ERROR_FORMAT, "duplicate");
-    assert_null(tgi_json_parse("\n<!DOCTYPE html>", 16, "it", &err));
+    assert_null(tgi_json_parse("\xEF\xBB\xBF\n<!DOCTYPE html>", 19, "it", &err));
     assert_error(&err, TG_ERROR_FORMAT, "it is an HTML page");
+    assert_null(tgi_json_parse("", 0, "it", &err));
+    assert_error(&err, TG_ERROR_FORMAT, "it is empty");
     assert_null(tgi_json_parse("\xFF\xFE{\0}\0", 6, "it", &err));
     assert_error(&err, TG_ERROR_FORMAT, "UTF-16");
 }

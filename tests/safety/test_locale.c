@@ -1,4 +1,5 @@
-/* A host whose locale has a decimal comma reads and writes the same pipelines and listings. */
+/* A host whose locale has another decimal point reads and writes the same pipelines and listings.
+ */
 #include "safety/models.h"
 
 #include <locale.h>
@@ -33,21 +34,31 @@ static void write_everything(tg_text texts[TEXTS]) {
     assert_non_null(strstr(texts[3].bytes, "1.5"));
 }
 
-static void a_decimal_comma_changes_nothing(void **state) {
-    (void)state;
+static void assert_no_change(const char *locale, const char *point) {
     tg_text plain[TEXTS], local[TEXTS];
     write_everything(plain);
     setenv("LOCPATH", LOCALES, 1);
-    if (!setlocale(LC_NUMERIC, "de_DE.UTF-8"))
+    if (!setlocale(LC_NUMERIC, locale))
         skip(); /* this machine has no definition of that locale */
     write_everything(local);
-    assert_string_equal(localeconv()->decimal_point, ",");
+    assert_string_equal(localeconv()->decimal_point, point);
     setlocale(LC_NUMERIC, "C");
     for (int i = 0; i < TEXTS; i++)
         assert_string_equal(local[i].bytes, plain[i].bytes);
 }
 
+static void a_decimal_comma_changes_nothing(void **state) {
+    (void)state;
+    assert_no_change("de_DE.UTF-8", ",");
+}
+
+static void nor_does_a_point_of_two_bytes(void **state) {
+    (void)state;
+    assert_no_change("ps_AF.UTF-8", "\u066B");
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {workbench_test(a_decimal_comma_changes_nothing)};
+    const struct CMUnitTest tests[] = {workbench_test(a_decimal_comma_changes_nothing),
+                                       workbench_test(nor_does_a_point_of_two_bytes)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,10 +4,15 @@
 
 #include "base/system.h"
 
+#include <locale.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#ifdef __APPLE__
+#include <xlocale.h>
+#endif
 
 typedef pthread_t tgi_os_thread;
 #define TGI_OS_THREAD_MAIN void *
@@ -54,6 +59,22 @@ static inline size_t tgi_os_transfer_size(size_t size) {
 
 static inline int tgi_os_process(void) {
     return getpid();
+}
+
+typedef locale_t tgi_os_locale;
+
+/*
+ * Any other locale is left alone, since threads share the result of `localeconv`, and would spoil
+ * it for each other if their locales differed.
+ */
+static inline tgi_os_locale tgi_os_narrow_decimal_point(void) {
+    const bool is_narrow = snprintf(NULL, 0, "%.1f", 0.0) == 3;
+    const tgi_os_locale plain = is_narrow ? NULL : newlocale(LC_ALL_MASK, "C", NULL);
+    return plain ? uselocale(plain) : NULL;
+}
+static inline void tgi_os_restore_locale(tgi_os_locale saved) {
+    if (saved)
+        freelocale(uselocale(saved));
 }
 
 static inline void tgi_os_prefer_huge_pages(void *block, size_t size) {

@@ -48,6 +48,16 @@ static inline int tgi_os_process(void) {
     return 0;
 }
 
+typedef int tgi_os_locale;
+
+/* The C runtime's narrow functions know only decimal points of one byte. */
+static inline tgi_os_locale tgi_os_narrow_decimal_point(void) {
+    return 0;
+}
+static inline void tgi_os_restore_locale(tgi_os_locale saved) {
+    (void)saved;
+}
+
 /* Large pages need a privilege, and cannot be had for memory that is already allocated. */
 static inline void tgi_os_prefer_huge_pages(void *block, size_t size) {
     (void)block, (void)size;
