@@ -154,30 +154,58 @@ static void blank_python_constants(char *text, size_t size) {
     }
 }
 
-static tgi_json *load(const tg_allocator *allocator, const char *path, size_t limit, bool bounded,
+/* jansson refuses a NUL in a key, so two noncharacters stand in for its escape. */
+static const char escaped_nul[] = "\\u0000", hidden_nul[] = "\xEF\xBF\xBF\xEF\xBF\xBE";
+enum { NUL_SIZE = sizeof escaped_nul - 1 };
+
+/* `text` ends in a NUL. */
+static void hide_nuls_in_keys(char *text, size_t size) {
+    for (size_t at = 0; at < size; at++) {
+        const size_t end = text[at] == '"' ? string_end(text, size, at) : at;
+        if (at < end && end < size && text[end + 1 + strspn(text + end + 1, " \t\r\n")] == ':')
+            for (; at < end; at += text[at] == '\\' ? 2 : 1)
+                if (text[at] == '\\' && !strncmp(text + at, escaped_nul, NUL_SIZE))
+                    memcpy(text + at, hidden_nul, NUL_SIZE);
+        at = end;
+    }
+}
+
+size_t tgi_json_copy_key(char *to, const char *key) {
+    size_t length = 0;
+    while (*key) {
+        const bool is_nul = *key == *hidden_nul && !strncmp(key, hidden_nul, NUL_SIZE);
+        to[length++] = (char)(is_nul ? '\0' : *key);
+        key += is_nul ? NUL_SIZE : 1;
+    }
+    to[length] = '\0';
+    return length;
+}
+
+static tgi_json *load(const tg_allocator *allocator, const char *path, size_t limit,
+                      size_t most_values, void (*prepare)(char *text, size_t size), size_t flags,
                       tg_error *err) {
     size_t size = 0;
     char *text = tgi_file_read_all(allocator, path, limit, &size, err);
     if (!text)
         return NULL;
-    if (check_values(text, size, bounded ? TGI_JSON_MAX_VALUES : TGI_JSON_MAX_LARGE_VALUES, path,
-                     err) &&
-        bounded)
-        blank_python_constants(text, size);
+    if (check_values(text, size, most_values, path, err))
+        prepare(text, size);
     const size_t mark = strncmp(text, "\xEF\xBB\xBF", 3) ? 0 : 3;
-    tgi_json *document = tgi_json_parse(text + mark, size - mark, path, err);
+    tgi_json *document = parse(text + mark, size - mark, flags, path, err);
     tgi_free(allocator, text);
     return document;
 }
 
 tgi_json *tgi_json_load(const tg_allocator *allocator, const char *path, size_t limit,
                         tg_error *err) {
-    return load(allocator, path, limit, false, err);
+    return load(allocator, path, limit, TGI_JSON_MAX_LARGE_VALUES, hide_nuls_in_keys,
+                PARSE_FLAGS | JSON_ALLOW_NUL, err);
 }
 
 tgi_json *tgi_json_load_bounded(const tg_allocator *allocator, const char *path, size_t limit,
                                 tg_error *err) {
-    return load(allocator, path, limit, true, err);
+    return load(allocator, path, limit, TGI_JSON_MAX_VALUES, blank_python_constants, PARSE_FLAGS,
+                err);
 }
 
 void tgi_json_free(tgi_json *document) {

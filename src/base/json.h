@@ -19,9 +19,14 @@ typedef enum tgi_json_type {
 
 /* Refuses duplicate keys. `what` names the text in messages. The caller limits `size`. */
 tgi_json *tgi_json_parse(const char *text, size_t size, const char *what, tg_error *err);
-/* Reads a file of at most `limit` bytes, which may start with a UTF-8 byte order mark. */
+/*
+ * Reads a file of at most `limit` bytes, which may start with a UTF-8 byte order mark. Only this
+ * reader takes strings and keys that hold a NUL, as a vocabulary's may.
+ */
 tgi_json *tgi_json_load(const tg_allocator *allocator, const char *path, size_t limit,
                         tg_error *err);
+/* Copies a key with its NULs, into at most `strlen(key) + 1` bytes, and gives its length. */
+size_t tgi_json_copy_key(char *to, const char *key);
 
 /*
  * A parsed value takes up to 250 bytes, however short its text, so a limit on bytes alone is either

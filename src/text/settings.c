@@ -18,9 +18,12 @@ const tgi_json *tgi_field(const tgi_json *json, const char *key, tgi_json_type t
         [TGI_JSON_OBJECT] = "an object",
     };
     const tgi_json *value = tgi_json_get(json, key);
-    if (tgi_json_type_of(value) == type)
+    const char *string = tgi_json_string(value);
+    if (string && strlen(string) != tgi_json_size(value))
+        tg_fail(err, TG_ERROR_UNSUPPORTED, "a NUL in \"%s\" is not implemented", key);
+    else if (tgi_json_type_of(value) == type)
         return value;
-    if (value)
+    else if (value)
         tg_fail(err, TG_ERROR_FORMAT, "\"%s\" must be %s", key, names[type]);
     else
         tg_fail(err, TG_ERROR_FORMAT, "\"%s\" is missing", key);

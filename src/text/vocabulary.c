@@ -78,8 +78,7 @@ bool tgi_load_vocabulary(tgi_loader *loader, const tgi_json *model) {
         if (tgi_json_type_of(entry.value) != TGI_JSON_INTEGER)
             return tg_fail(loader->err, TG_ERROR_FORMAT, "the id of \"%s\" must be an integer",
                            entry.key);
-        const size_t length = strlen(entry.key);
-        memcpy(spellings, entry.key, length + 1);
+        const size_t length = tgi_json_copy_key(spellings, entry.key);
         if (!tgi_add_token(loader, (tg_text){spellings, length}, tgi_json_integer(entry.value)))
             return false;
         spellings += length + 1;

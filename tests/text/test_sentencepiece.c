@@ -54,6 +54,26 @@ static void a_token_may_span_words(void **state) {
     assert_tokens(load(*state, write_fallback(LLAMA2)), "a ab a   a", "▁a ▁a b▁ a ▁▁ ▁a");
 }
 
+static void a_token_may_hold_a_nul(void **state) {
+    static const char *const models[] = {
+        "`vocab`: {`<s>`: 0, `\\u0000` : 1, `a`: 2, `a\\u0000`: 3, `\\\\u0000`: 4}, "
+        "`merges`: [`a \\u0000`]",
+        "`vocab`: [[`<s>`, 0], [`\\u0000`, -1], [`a`, -1], [`a\\u0000`, -1], [`\\\\u0000`, -1]]"};
+    for (size_t i = 0; i < COUNT(models); i++) {
+        tg_error err = {0};
+        const tg_tokenizer *t = load(*state, write_model(DECODERS("{`type`: `Fuse`}"), models[i]));
+        const tg_tokens tokens = tg_encode(*state, t, "\0a\0a", 4, NULL, &err);
+        const tg_text text = tg_decode(*state, t, tokens, NULL, &err);
+        assert_ok(&err);
+        assert_values(TG_VIEW(tokens.ids, TG_I32, (int64_t)tokens.count), 0, 1, 3, 2);
+        assert_int_equal(text.length, 4);
+        assert_memory_equal(text.bytes, "\0a\0a", 4);
+        assert_int_equal(tg_token_id(t, "\\u0000"), 4);
+    }
+    assert_refused(state, write_fallback(NORMALIZERS(REPLACE("\\u0000", ""))), TG_ERROR_UNSUPPORTED,
+                   "a NUL in \"String\"");
+}
+
 static void metaspace_prepends_by_its_scheme(void **state) {
     const tg_encode_options special = {.parse_special = true}, continues = {.continues = true};
     const tg_tokenizer *t = load(*state, write_fallback(METASPACE("pre_tokenizer", "first")));
@@ -167,6 +187,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(what_the_vocabulary_lacks_is_bytes_or_unknown),
         arena_test(a_token_may_span_words),
+        arena_test(a_token_may_hold_a_nul),
         arena_test(metaspace_prepends_by_its_scheme),
         arena_test(decoding_drops_one_space_and_keeps_whole_characters),
         arena_test(unigram_takes_the_best_cut),
