@@ -11,13 +11,14 @@ compact_levels = {
   'runtime/runner': 's', 'tensor/dlpack': 's', 'tensor/tensor': 's',
   # Kernels whose loops are elsewhere.
   'cpu/attention_backward': 's', 'cpu/backward': 's', 'cpu/transposed': 's', 'cpu/update': 's',
+  'cpu/index': 's',
   # What surrounds the loops of convolution.
   'cpu/depthwise': 's', 'cpu/epilogues': 's', 'cpu/filters': 's', 'cpu/patches': 's',
   'cpu/windows': 's',
   # The walk.
   'tree/node': '2', 'tree/part': '2', 'tree/visit': '2',
   # Reference kernels that run for want of tuned ones.
-  'ops/index': '2', 'ops/random': '2', 'ops/reduce': '2', 'ops/sort': '2',
+  'ops/picks': '2',  'ops/random': '2', 'ops/reduce': '2', 'ops/ranking': '2',
 }
 level_options = {'s': [], '2': [], 'vectorized': []}
 level_args = level_options

@@ -1,4 +1,4 @@
-/* Cross-entropy, and the gradients of it, of the norms and of take. */
+/* Cross-entropy, and the gradients of it and of the norms. */
 #include "ops/backward.h"
 #include "cpu/kernels.h"
 #include "ops/cross_entropy.h"
@@ -118,44 +118,3 @@ static bool run_cross_entropy(const tgi_call *call, tg_error *err) {
 
 const tgi_kernel tgi_cpu_cross_entropy = {
     .name = "cross_entropy", .strided_operands = 1U << 2, .run = run_cross_entropy};
-
-/* The elements of one slice along the axis that lie together. */
-static int64_t inner_count(const tgi_call *call) {
-    int64_t count = 1;
-    for (int axis = (int)call->attrs[0].integer + 1; axis < call->results[0]->rank; axis++)
-        count *= call->results[0]->shape[axis];
-    return count;
-}
-
-/* A range of the result's rows takes its values in their order, so no two threads add to one. */
-static void add_taken_rows(void *context, int64_t begin, int64_t end) {
-    const tgi_call *call = context;
-    const int64_t *indices = call->operands[1]->data;
-    const int64_t count = call->operands[1]->shape[0], inner = inner_count(call);
-    const int64_t size = call->results[0]->shape[call->attrs[0].integer];
-    float *result = call->results[0]->data;
-    memset(result + begin * inner, 0, (size_t)((end - begin) * inner) * sizeof(float));
-    for (int64_t outer = begin / size; outer * size < end; outer++) {
-        const float *values = (const float *)call->operands[0]->data + outer * count * inner;
-        for (int64_t i = 0; i < count; i++) {
-            const int64_t row = outer * size + indices[i] + (indices[i] < 0 ? size : 0);
-            if (row >= begin && row < end)
-                vector_of(call)->backward->scale(result + row * inner, values + i * inner, 1,
-                                                 result + row * inner, inner);
-        }
-    }
-}
-
-static bool run_take_transposed(const tgi_call *call, tg_error *err) {
-    const int64_t *indices = call->operands[1]->data;
-    const int64_t count = call->operands[1]->shape[0], inner = inner_count(call);
-    const int64_t size = call->results[0]->shape[call->attrs[0].integer];
-    for (int64_t i = 0; i < count; i++)
-        if (indices[i] < -size || indices[i] >= size)
-            return tgi_fail_index(indices[i], size, err);
-    tgi_cpu_split(tgi_cpu_of(call->device), tgi_view_count(call->results[0]) / inner,
-                  inner * (1 + count / size), add_taken_rows, (void *)call);
-    return true;
-}
-
-const tgi_kernel tgi_cpu_take_transposed = {.name = "take_transposed", .run = run_take_transposed};

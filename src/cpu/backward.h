@@ -4,7 +4,7 @@
 
 #include "cpu/cpu.h"
 
-extern const tgi_kernel tgi_cpu_attention_backward, tgi_cpu_norm_backward, tgi_cpu_take_transposed;
+extern const tgi_kernel tgi_cpu_attention_backward, tgi_cpu_norm_backward;
 extern const tgi_kernel tgi_cpu_cross_entropy; /* and its gradient */
 
 /* As a back end's `merge_steps`: joins the maps that update states of one shape. */

@@ -2,7 +2,7 @@
 
 #include "base/cores.h"
 #include "cpu/convolution/convolution.h"
-#include "ops/backward.h"
+#include "ops/common.h"
 #include "ops/cross_entropy.h"
 
 #include <stdio.h>
@@ -119,12 +119,18 @@ static const tgi_kernel *choose(const tg_device *device, const tg_op *op, const 
         {&tgi_op_attention, &tgi_cpu_attention},
         {&tgi_op_attention_backward, &tgi_cpu_attention_backward},
         {&tgi_op_norm_backward, &tgi_cpu_norm_backward},
-        {&tgi_op_take, &tgi_cpu_take},
-        {&tgi_op_take_transposed, &tgi_cpu_take_transposed},
         {&tgi_op_cross_entropy, &tgi_cpu_cross_entropy},
         {&tgi_op_cross_entropy_gradient, &tgi_cpu_cross_entropy},
     };
     (void)device, (void)input_count;
+    const bool adds = op == &tgi_op_scatter_add || op == &tgi_op_take_transposed;
+    if (adds ? tg_dtype_size(inputs[0]->dtype) >= 4
+             : op == &tgi_op_take || op == &tgi_op_gather || op == &tgi_op_scatter)
+        return &tgi_cpu_picks;
+    if (op == &tgi_op_dynamic_slice || op == &tgi_op_dynamic_update)
+        return &tgi_cpu_window;
+    if (op == &tgi_op_sort)
+        return &tgi_cpu_sort;
     if (op == &tgi_op_cache_append)
         return &tgi_cpu_cache_append;
     if ((op == &tgi_op_attention || op == &tgi_op_attention_backward) && inputs[1]->dtype == TG_F64)
@@ -161,18 +167,24 @@ static void run_range(void *context, int64_t index, int worker) {
     all->task(all->context, index * all->length, tgi_min((index + 1) * all->length, all->count));
 }
 
-void tgi_cpu_split(const tgi_cpu *cpu, int64_t count, int64_t cost, tgi_range_task *task,
-                   void *context) {
+int64_t tgi_cpu_task_count(const tgi_cpu *cpu, int64_t count, int64_t cost) {
     const int threads = tgi_threads_count(cpu->device.threads);
     int64_t total = 0;
     if (!tgi_mul(count, cost, &total))
         total = INT64_MAX;
     const int64_t tasks = tgi_min(total / TASK_COST, (int64_t)threads * TASKS_PER_THREAD);
-    if (threads == 1 || tasks < 2) {
+    if (threads == 1 || tasks < 2)
+        return 1;
+    return tgi_min(count, tasks < threads ? tasks : tasks - tasks % threads);
+}
+
+void tgi_cpu_split(const tgi_cpu *cpu, int64_t count, int64_t cost, tgi_range_task *task,
+                   void *context) {
+    const int64_t tasks = tgi_cpu_task_count(cpu, count, cost);
+    if (tasks == 1) {
         task(context, 0, count);
         return;
     }
-    const int64_t even_tasks = tasks < threads ? tasks : tasks - tasks % threads;
-    ranges all = {task, context, count, tgi_ceil_div(count, even_tasks)};
+    ranges all = {task, context, count, tgi_ceil_div(count, tasks)};
     tgi_parallel(cpu->device.threads, tgi_ceil_div(count, all.length), run_range, &all);
 }

@@ -6,7 +6,7 @@
 #include "cpu/backward.h"
 #include "cpu/cpu.h"
 
-extern const tgi_kernel tgi_cpu_map, tgi_cpu_take;
+extern const tgi_kernel tgi_cpu_map, tgi_cpu_picks, tgi_cpu_window, tgi_cpu_sort;
 extern const tgi_kernel tgi_cpu_rms_norm, tgi_cpu_layer_norm, tgi_cpu_softmax, tgi_cpu_rope;
 extern const tgi_kernel tgi_cpu_reduce, tgi_cpu_arg_reduce;
 extern const tgi_kernel tgi_cpu_attention, tgi_cpu_cache_append;
@@ -22,6 +22,9 @@ typedef void tgi_range_task(void *context, int64_t begin, int64_t end);
  */
 void tgi_cpu_split(const tgi_cpu *cpu, int64_t count, int64_t cost, tgi_range_task *task,
                    void *context);
+
+/* How many tasks, from 1 to `count`, it would make of that work. */
+int64_t tgi_cpu_task_count(const tgi_cpu *cpu, int64_t count, int64_t cost);
 
 /* Between views of one dtype and shape, on several threads if that pays. */
 void tgi_cpu_copy(const tgi_cpu *cpu, const tg_view *to, const tg_view *from);

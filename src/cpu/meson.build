@@ -1,4 +1,4 @@
-core_sources += files('attention.c', 'cpu.c', 'map.c', 'reduce.c', 'rows.c', 'take.c')
+core_sources += files('attention.c', 'cpu.c', 'index.c', 'map.c', 'reduce.c', 'rows.c')
 core_sources += files('attention_backward.c', 'backward.c', 'copy.c', 'update.c')
 
 # `tier_sources` are compiled once for each tier; see vector/vector.h.

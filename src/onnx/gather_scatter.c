@@ -202,22 +202,6 @@ static void lower_gather_nd(const tgi_onnx_call *call) {
             tg_take(tgi_onnx_as_matrix(call->inputs[0], picked.end), picked.rows, 0), picked.shape);
 }
 
-/* Scattering goes element by element, so wide rows are taken whole instead. */
-static tg_var scatter_rows(tg_var matrix, tg_var rows, tg_var updates, reduction kind) {
-    enum { NARROW = 4, FEW = 16 };
-    const tg_dim height = tg_var_dim(matrix, 0);
-    const tg_dim count = tg_var_dim(rows, 0);
-    const bool is_small = tgi_dim_at_most(tg_var_dim(matrix, 1), tg_dim_of(NARROW)) ||
-                          tgi_dim_at_most(tg_dim_mul(count, tg_dim_of(FEW)), height);
-    if (kind == ADD && !is_small && tg_var_dtype(matrix) == TG_F32)
-        return tg_add(matrix, tgi_take_transposed(updates, rows, 0, height));
-    if (kind != OVERWRITE || is_small)
-        return scatter(matrix, tg_expand_dims(rows, 1), updates, 0, kind);
-    const tg_var origins = tg_scatter(tg_iota(matrix.trace, TG_I64, height), rows,
-                                      tgi_count_from(matrix.trace, height, count), 0);
-    return tg_take(tg_concat((const tg_var[]){matrix, updates}, 2, 0), origins, 0);
-}
-
 static void lower_scatter_nd(const tgi_onnx_call *call) {
     slices picked;
     if (!find_slices(call, 0, &picked) || !check_updates(call, call->inputs[2], picked.shape))
@@ -225,8 +209,9 @@ static void lower_scatter_nd(const tgi_onnx_call *call) {
     const tg_var matrix = tgi_onnx_as_matrix(call->inputs[0], picked.end);
     const tg_var updates =
         tg_reshape(call->inputs[2], TG_SHAPE(tg_var_dim(picked.rows, 0), tg_var_dim(matrix, 1)));
-    call->outputs[0] = tg_reshape(scatter_rows(matrix, picked.rows, updates, reduction_of(call)),
-                                  tg_var_shape(call->inputs[0]));
+    call->outputs[0] =
+        tg_reshape(scatter(matrix, tg_expand_dims(picked.rows, 1), updates, 0, reduction_of(call)),
+                   tg_var_shape(call->inputs[0]));
 }
 
 static void lower_tensor_scatter(const tgi_onnx_call *call) {

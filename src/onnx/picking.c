@@ -1,5 +1,6 @@
 /* Operators that keep some of the elements, by their values. */
 #include "onnx/movement.h"
+#include "ops/ranking.h"
 
 #include <tgraph/loop.h>
 
@@ -12,14 +13,10 @@ static tg_var zeros(tg_trace *trace, tg_dim length) {
     return tg_full(trace, TG_I64, TG_SHAPE(length), 0);
 }
 
-/* Where a vector is not zero. Each such place goes to its rank from 1, and all others to 0. */
+/* Where a vector is not zero. */
 static tg_var places_of(const tgi_onnx_call *call, tg_var vector) {
-    const tg_var flags = tg_cast(tg_cast(vector, TG_BOOL), TG_I64);
-    const tg_dim count = tgi_onnx_size(call, tg_sum(flags, TG_ALL_AXES));
-    const tg_var places = tg_scatter(zeros(call->trace, tg_dim_add(count, tg_dim_of(1))),
-                                     tg_mul(tg_cumsum(flags, 0), flags),
-                                     tg_iota(call->trace, TG_I64, tg_var_dim(vector, 0)), 0);
-    return tg_narrow(places, 0, tg_dim_of(1), count);
+    const tg_var flags = tg_cast(vector, TG_BOOL);
+    return tgi_sort_first(flags, 0, true, tgi_onnx_size(call, tg_sum(flags, TG_ALL_AXES))).indices;
 }
 
 static void lower_non_zero(const tgi_onnx_call *call) {
@@ -55,18 +52,16 @@ static void lower_compress(const tgi_onnx_call *call) {
         call->outputs[0] = tg_take(x, places_of(call, call->inputs[1]), axis);
 }
 
-/* The op itself, since `tg_top_k` takes neither a symbolic k nor the smallest. */
 static void lower_top_k(const tgi_onnx_call *call) {
     const tg_var given = tgi_onnx_input(call, 1);
     const tg_dim k =
         tg_is_none(given) ? tg_dim_of(tgi_onnx_integer(call, "k", -1)) : tgi_onnx_size(call, given);
-    const tg_attr attrs[] = {
-        {.integer =
-             tgi_onnx_axis(call, tgi_onnx_integer(call, "axis", -1), tg_var_rank(call->inputs[0]))},
-        {.integer = tgi_onnx_integer(call, "largest", 1) != 0},
-        {.dims = TG_SHAPE(k)},
-    };
-    tg_apply(call->trace, &tgi_op_sort, attrs, call->inputs, 1, call->outputs, 2);
+    const int axis =
+        tgi_onnx_axis(call, tgi_onnx_integer(call, "axis", -1), tg_var_rank(call->inputs[0]));
+    const tg_ranked first =
+        tgi_sort_first(call->inputs[0], axis, tgi_onnx_integer(call, "largest", 1), k);
+    call->outputs[0] = first.values;
+    call->outputs[1] = first.indices;
 }
 
 static void sort_by_key(tg_trace *trace, void *context, const tg_var *inputs, tg_var *outputs) {

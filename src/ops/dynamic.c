@@ -19,17 +19,13 @@ static bool check_window(const tg_inference *inference, tg_dim length, tg_error 
            tgi_refuse(err, "the length must be from 0 to the size of the axis");
 }
 
-/* The part of `whole` that begins at the call's start and is as long as `part`. */
-static bool find_window(const tg_kernel_call *call, const tg_view *whole, const tg_view *part,
-                        tg_view *window, tg_error *err) {
-    const int axis = (int)call->attrs[0].integer;
-    const int64_t size = whole->shape[axis];
-    const int64_t length = part->shape[axis];
-    const int64_t given = *(const int64_t *)call->inputs[1].data;
-    const int64_t start = tgi_from_start(given, size);
-    if (start < 0 || start > size - length)
+bool tgi_narrow_to_window(tg_view *view, int axis, const tg_view *start, const tg_view *part,
+                          tg_error *err) {
+    const int64_t size = view->shape[axis], length = part->shape[axis];
+    const int64_t given = *(const int64_t *)start->data, first = tgi_from_start(given, size);
+    if (first < 0 || first > size - length)
         return tgi_fail_window(given, length, size, err);
-    *window = tgi_view_narrow(whole, axis, start, length);
+    *view = tgi_view_narrow(view, axis, first, length);
     return true;
 }
 
@@ -45,8 +41,9 @@ static bool infer_dynamic_slice(const tg_inference *inference, tg_error *err) {
 }
 
 static bool dynamic_slice_kernel(const tg_kernel_call *call, tg_error *err) {
-    tg_view window;
-    if (!find_window(call, &call->inputs[0], call->outputs, &window, err))
+    tg_view window = call->inputs[0];
+    if (!tgi_narrow_to_window(&window, (int)call->attrs[0].integer, &call->inputs[1], call->outputs,
+                              err))
         return false;
     tgi_view_copy(call->outputs, &window);
     return true;
@@ -98,8 +95,9 @@ static bool infer_dynamic_update(const tg_inference *inference, tg_error *err) {
 }
 
 static bool dynamic_update_kernel(const tg_kernel_call *call, tg_error *err) {
-    tg_view window;
-    if (!find_window(call, call->outputs, &call->inputs[2], &window, err))
+    tg_view window = *call->outputs;
+    if (!tgi_narrow_to_window(&window, (int)call->attrs[0].integer, &call->inputs[1],
+                              &call->inputs[2], err))
         return false;
     tgi_view_copy(call->outputs, &call->inputs[0]);
     tgi_view_copy(&window, &call->inputs[2]);

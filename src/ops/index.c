@@ -1,6 +1,8 @@
 /* Reading and writing at places that are met at run time. */
 #include "ops/index.h"
 
+#include "ops/picks.h"
+
 #include <inttypes.h>
 
 bool tgi_fail_index(int64_t index, int64_t size, tg_error *err) {
@@ -8,8 +10,7 @@ bool tgi_fail_index(int64_t index, int64_t size, tg_error *err) {
                    "index %" PRId64 " is out of range for an axis of size %" PRId64, index, size);
 }
 
-/* Kernels check every index first, even where the result is empty, and then use `tgi_from_start`.
- */
+/* Reference kernels check every index first, even where the result is empty. */
 static bool check_indices(const tg_view *indices, int64_t size, tg_error *err) {
     const int64_t *values = indices->data;
     const int64_t count = tgi_view_count(indices);
@@ -39,55 +40,57 @@ static tg_var read_at(const tg_op *op, tg_var x, tg_var indices, int axis) {
     return tg_apply_var(op, &(tg_attr){.integer = axis}, inputs, 2);
 }
 
-/* A row of `plain`, and the elements of `indexed` that its indices pick. Steps are in bytes. */
-typedef struct picks {
-    char *plain, *indexed;
-    const int64_t *places;
-    int64_t count, size;
-    int64_t plain_step, indexed_step, axis_step, place_stride;
-    bool scatters;
-} picks;
+/* The stride along `axis` of a view that is repeated where it has no such axis, or size 1. */
+static int64_t stride_along(const tg_view *view, int axis) {
+    return axis >= 0 && axis < view->rank && view->shape[axis] != 1 ? view->strides[axis] : 0;
+}
 
-static inline void move_picks(picks row, size_t bytes) {
-    for (int64_t i = 0; i < row.count; i++) {
-        char *plain = row.plain + i * row.plain_step;
-        char *picked = row.indexed + i * row.indexed_step +
-                       tgi_from_start(row.places[i * row.place_stride], row.size) * row.axis_step;
-        memcpy(row.scatters ? picked : plain, row.scatters ? plain : picked, bytes);
+void tgi_picks_of(tgi_picks *picks, const tg_op *op, int axis, const tg_view *source,
+                  const tg_view *indices, const tg_view *result) {
+    const bool reads = op == &tgi_op_take || op == &tgi_op_gather;
+    const tg_view *plain = reads ? result : source, *indexed = reads ? source : result;
+    const int added = plain->rank - indexed->rank;
+    const int skipped = op == &tgi_op_take || op == &tgi_op_take_transposed ? axis : 0;
+    tg_view *views = picks->views;
+    picks->picking = reads ? TGI_PICK_READ : op == &tgi_op_scatter ? TGI_PICK_WRITE : TGI_PICK_ADD;
+    picks->first = 0;
+    picks->end = picks->size = indexed->shape[axis];
+    picks->stride = indexed->strides[axis];
+    for (int i = 0; i < TGI_PICK_VIEWS; i++)
+        views[i] = *plain;
+    views[TGI_INDEXED].data = indexed->data;
+    views[TGI_PLACES].data = indices->data;
+    views[TGI_PLACES].dtype = TG_I64;
+    for (int own = 0; own < plain->rank; own++) {
+        views[TGI_INDEXED].strides[own] = stride_along(indexed, own < axis           ? own
+                                                                : own > axis + added ? own - added
+                                                                                     : -1);
+        views[TGI_PLACES].strides[own] = stride_along(indices, own - skipped);
+    }
+    tgi_views_simplify(views, TGI_PICK_VIEWS);
+    for (tg_view *view = views; view < views + TGI_PICK_VIEWS && view->rank == 1; view++) {
+        view->rank = 2;
+        view->shape[1] = view->shape[0];
+        view->strides[1] = view->strides[0];
+        view->shape[0] = 1;
     }
 }
 
-/* Goes in row-major order, whatever the axis, so that memory is read in lines. */
-static void move_elements(const tg_view *plain, const tg_view *indexed, const tg_view *indices,
-                          int axis, bool scatters) {
-    const int64_t bytes = (int64_t)tg_dtype_size(plain->dtype);
-    const int64_t total = tgi_view_count(plain);
-    tg_view views[] = {*plain, tgi_view_broadcast(indexed, plain),
-                       tgi_view_broadcast(indices, plain)};
-    views[1].strides[axis] = 0;
-    tgi_views_simplify(views, TGI_COUNT(views));
-    const int last = views[0].rank - 1;
-    picks row = {.count = views[0].shape[last],
-                 .size = indexed->shape[axis],
-                 .plain_step = views[0].strides[last] * bytes,
-                 .indexed_step = views[1].strides[last] * bytes,
-                 .axis_step = indexed->strides[axis] * bytes,
-                 .place_stride = views[2].strides[last],
-                 .scatters = scatters};
-    for (int64_t lane = 0; lane * row.count < total; lane++) {
-        row.plain = tgi_lane(&views[0], last, lane);
-        row.indexed = tgi_lane(&views[1], last, lane);
-        row.places = tgi_lane(&views[2], last, lane);
-        /* A constant size makes each copy one instruction. */
-        if (bytes == 8)
-            move_picks(row, 8);
-        else if (bytes == 4)
-            move_picks(row, 4);
-        else if (bytes == 2)
-            move_picks(row, 2);
-        else
-            move_picks(row, 1);
-    }
+bool tgi_run_picks(const tgi_picks *picks, tg_error *err) {
+    const int64_t *bad = tgi_move_picks(picks);
+    return !bad || tgi_fail_index(*bad, picks->size, err);
+}
+
+static bool picks_kernel(const tg_kernel_call *call, tg_error *err) {
+    const int axis = (int)call->attrs[0].integer;
+    if (!check_indices(&call->inputs[1], call->inputs->shape[axis], err))
+        return false;
+    tgi_picks picks;
+    tgi_picks_of(&picks, call->op, axis, &call->inputs[call->input_count > 2 ? 2 : 0],
+                 &call->inputs[1], call->outputs);
+    if (picks.picking != TGI_PICK_READ)
+        tgi_view_copy(call->outputs, call->inputs);
+    return tgi_run_picks(&picks, err);
 }
 
 static bool infer_take(const tg_inference *inference, tg_error *err) {
@@ -102,35 +105,6 @@ static bool infer_take(const tg_inference *inference, tg_error *err) {
     for (int i = 0; i < indices->rank; i++)
         tgi_shape_insert(&shape, axis + i, indices->dims[i]);
     return tgi_infer_result(inference, inference->inputs[0]->dtype, &shape);
-}
-
-static bool take_kernel(const tg_kernel_call *call, tg_error *err) {
-    const tg_view *x = &call->inputs[0];
-    const int axis = (int)call->attrs[0].integer;
-    const int64_t size = x->shape[axis];
-    if (!check_indices(&call->inputs[1], size, err))
-        return false;
-    if (!tgi_view_count(call->outputs))
-        return true;
-    int64_t outer = 1;
-    for (int before = 0; before < axis; before++)
-        outer *= x->shape[before];
-    const int64_t row_bytes = (int64_t)tgi_view_bytes(x) / (outer * size);
-    const int64_t *indices = call->inputs[1].data;
-    const int64_t count = tgi_view_count(&call->inputs[1]);
-    if (row_bytes == (int64_t)tg_dtype_size(x->dtype)) {
-        const tg_view views[] = {TG_VIEW(call->outputs->data, x->dtype, outer, count),
-                                 TG_VIEW(x->data, x->dtype, outer, size),
-                                 TG_VIEW(indices, TG_I64, count)};
-        move_elements(&views[0], &views[1], &views[2], 1, false);
-        return true;
-    }
-    const char *from = x->data;
-    char *to = call->outputs->data;
-    for (int64_t block = 0; block < outer; block++, from += size * row_bytes)
-        for (int64_t i = 0; i < count; i++, to += row_bytes)
-            memcpy(to, from + tgi_from_start(indices[i], size) * row_bytes, (size_t)row_bytes);
-    return true;
 }
 
 static bool take_gradient(const tg_backward *backward) {
@@ -168,7 +142,7 @@ const tg_op tgi_op_take = {.name = "take",
                            TGI_ATTRS(tgi_axis_attrs),
                            TGI_INPUTS(2, 2),
                            .infer = infer_take,
-                           .kernel = take_kernel,
+                           .kernel = picks_kernel,
                            .gradient = take_gradient,
                            .batch = batch_take};
 
@@ -239,14 +213,6 @@ static bool infer_gather(const tg_inference *inference, tg_error *err) {
     return tgi_infer_result(inference, inference->inputs[0]->dtype, &shape);
 }
 
-static bool gather_kernel(const tg_kernel_call *call, tg_error *err) {
-    const int axis = (int)call->attrs[0].integer;
-    if (!check_indices(&call->inputs[1], call->inputs[0].shape[axis], err))
-        return false;
-    move_elements(call->outputs, &call->inputs[0], &call->inputs[1], axis, false);
-    return true;
-}
-
 static bool gather_gradient(const tg_backward *backward) {
     const int axis = (int)backward->attrs[0].integer;
     const tg_var g = backward->cotangents[0];
@@ -261,7 +227,7 @@ const tg_op tgi_op_gather = {.name = "gather",
                              TGI_ATTRS(tgi_axis_attrs),
                              TGI_INPUTS(2, 2),
                              .infer = infer_gather,
-                             .kernel = gather_kernel,
+                             .kernel = picks_kernel,
                              .gradient = gather_gradient,
                              .batch = tgi_batch_along_axis};
 
@@ -320,17 +286,13 @@ static size_t scatter_add_scratch_size(const tg_kernel_call *call) {
                : SIZE_MAX;
 }
 
-static bool scatter_kernel(const tg_kernel_call *call, tg_error *err) {
+static bool scatter_add_kernel(const tg_kernel_call *call, tg_error *err) {
     const tg_view *result = call->outputs;
     const tg_view *indices = &call->inputs[1];
     const int axis = (int)call->attrs[0].integer;
     if (!check_indices(indices, result->shape[axis], err))
         return false;
     tgi_view_copy(result, &call->inputs[0]);
-    if (call->op == &tgi_op_scatter) {
-        move_elements(&call->inputs[2], result, indices, axis, true);
-        return true;
-    }
     const int64_t lanes = indices->shape[axis] ? tgi_lane_count(indices, axis) : 0;
     for (int64_t i = 0; i < lanes; i++) {
         const scatter_lane lane = {.result = tgi_lane(result, axis, i),
@@ -366,7 +328,7 @@ const tg_op tgi_op_scatter = {.name = "scatter",
                               TGI_ATTRS(tgi_axis_attrs),
                               TGI_INPUTS(3, 3),
                               .infer = infer_scatter,
-                              .kernel = scatter_kernel,
+                              .kernel = picks_kernel,
                               .gradient = scatter_gradient,
                               .batch = tgi_batch_along_axis};
 
@@ -380,7 +342,7 @@ const tg_op tgi_op_scatter_add = {.name = "scatter_add",
                                   TGI_ATTRS(tgi_axis_attrs),
                                   TGI_INPUTS(3, 3),
                                   .infer = infer_scatter,
-                                  .kernel = scatter_kernel,
+                                  .kernel = scatter_add_kernel,
                                   .scratch_size = scatter_add_scratch_size,
                                   .gradient = scatter_add_gradient,
                                   .batch = tgi_batch_along_axis};
@@ -406,5 +368,9 @@ tg_var tg_scatter(tg_var x, tg_var indices, tg_var updates, int axis) {
 }
 
 tg_var tg_scatter_add(tg_var x, tg_var indices, tg_var updates, int axis) {
-    return scatter(&tgi_op_scatter_add, x, indices, updates, axis);
+    const tg_dtype dtype = tg_var_dtype(x);
+    if (dtype != TG_F16 && dtype != TG_BF16)
+        return scatter(&tgi_op_scatter_add, x, indices, updates, axis);
+    updates = tgi_as_dtype(tgi_op_scatter_add.name, x.trace, updates, dtype);
+    return tg_cast(scatter(&tgi_op_scatter_add, tg_cast(x, TG_F32), indices, updates, axis), dtype);
 }

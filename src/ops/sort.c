@@ -1,108 +1,37 @@
 /* Sorting, and top-k as a sort that keeps only its first elements. */
+#include "ops/ranking.h"
 #include "ops/rules.h"
 
 enum { SORT_AXIS, SORT_DESCENDING, SORT_LENGTH };
 
-typedef struct entry {
-    uint64_t key;
-    int64_t index;
-} entry;
-
-/* The index breaks ties, which makes the order stable. */
-static bool precedes(const entry *a, const entry *b) {
-    return a->key != b->key ? a->key < b->key : a->index < b->index;
-}
-
-/* Restores a heap whose root comes last in order. */
-static void sift_down(entry *heap, int64_t count, int64_t at) {
-    const entry moving = heap[at];
-    for (int64_t child = 2 * at + 1; child < count; at = child, child = 2 * at + 1) {
-        child += child + 1 < count && precedes(&heap[child], &heap[child + 1]);
-        if (!precedes(&moving, &heap[child]))
-            break;
-        heap[at] = heap[child];
-    }
-    heap[at] = moving;
-}
-
-/* Fills `kept` with the `length` entries of a lane that come first, in any order. */
-static void select_first(const tg_view *x, int axis, const char *lane, bool descending, entry *kept,
-                         int64_t length) {
-    const int64_t step = x->strides[axis] * (int64_t)tg_dtype_size(x->dtype);
-    tgi_chunk keys;
-    for (int64_t first = 0; first < x->shape[axis]; first += TGI_CHUNK) {
-        const int64_t count = tgi_min(TGI_CHUNK, x->shape[axis] - first);
-        tgi_order_keys(&keys, lane + first * step, x->dtype, x->strides[axis], count, descending,
-                       descending ? 0 : UINT64_MAX);
-        for (int64_t i = 0; i < count; i++) {
-            const entry next = {keys.bits[i], first + i};
-            if (next.index < length) {
-                kept[next.index] = next;
-                continue;
-            }
-            for (int64_t at = length / 2; next.index == length && at > 0; at--)
-                sift_down(kept, length, at - 1);
-            if (next.key < kept[0].key) {
-                kept[0] = next;
-                sift_down(kept, length, 0);
-            }
-        }
-    }
-}
-
-static void merge(const entry *left, const entry *middle, const entry *end, entry *to) {
-    const entry *right = middle;
-    while (left < middle && right < end) {
-        const bool takes_right = precedes(right, left);
-        *to++ = *(takes_right ? right : left);
-        right += takes_right;
-        left += !takes_right;
-    }
-    const entry *rest = left < middle ? left : right;
-    memcpy(to, rest, (size_t)((middle - left) + (end - right)) * sizeof *to);
-}
-
-/* Returns whichever of the two buffers ends up sorted. */
-static const entry *merge_sort(entry *entries, entry *spare, int64_t count) {
-    for (int64_t run = 1; run < count; run *= 2) {
-        for (int64_t first = 0; first < count; first += 2 * run)
-            merge(entries + first, entries + tgi_min(first + run, count),
-                  entries + tgi_min(first + 2 * run, count), spare + first);
-        entry *merged = spare;
-        spare = entries;
-        entries = merged;
-    }
-    return entries;
+tgi_ranking tgi_ranking_of(const tg_attr *attrs, const tg_view *x, const tg_view *values,
+                           const tg_view *indices) {
+    const int axis = (int)attrs[SORT_AXIS].integer;
+    tgi_ranking ranking = {x->data,
+                           values->data,
+                           indices->data,
+                           x->dtype,
+                           attrs[SORT_DESCENDING].integer,
+                           x->shape[axis],
+                           values->shape[axis],
+                           1};
+    for (int later = axis + 1; later < x->rank; later++)
+        ranking.inner *= x->shape[later];
+    ranking.lanes = ranking.length ? tgi_lane_count(x, axis) : 0;
+    return ranking;
 }
 
 static size_t sort_scratch_size(const tg_kernel_call *call) {
-    int64_t bytes = 0;
-    return tgi_mul(call->attrs[SORT_LENGTH].dims.dims[0].value, 2 * sizeof(entry), &bytes)
-               ? (size_t)bytes
-               : SIZE_MAX;
+    const tgi_ranking ranking =
+        tgi_ranking_of(call->attrs, call->inputs, call->outputs, call->outputs + 1);
+    return tgi_ranking_scratch_size(&ranking, 1);
 }
 
 static bool sort_kernel(const tg_kernel_call *call, tg_error *err) {
     (void)err;
-    const tg_view *x = call->inputs;
-    const int axis = (int)call->attrs[SORT_AXIS].integer;
-    const int64_t length = call->outputs->shape[axis];
-    const int64_t stride = x->strides[axis]; /* of the outputs too */
-    const int64_t size = (int64_t)tg_dtype_size(x->dtype);
-    const int64_t lanes = length ? tgi_lane_count(x, axis) : 0;
-    entry *entries = call->scratch;
-    for (int64_t lane = 0; lane < lanes; lane++) {
-        const char *from = tgi_lane(x, axis, lane);
-        char *values = tgi_lane(&call->outputs[0], axis, lane);
-        int64_t *indices = tgi_lane(&call->outputs[1], axis, lane);
-        select_first(x, axis, from, call->attrs[SORT_DESCENDING].integer, entries, length);
-        const entry *sorted = merge_sort(entries, entries + length, length);
-        for (int64_t i = 0; i < length; i++) {
-            indices[i * stride] = sorted[i].index;
-            memcpy(values + i * stride * size, from + sorted[i].index * stride * size,
-                   (size_t)size);
-        }
-    }
+    const tgi_ranking ranking =
+        tgi_ranking_of(call->attrs, call->inputs, call->outputs, call->outputs + 1);
+    tgi_rank_lanes(&ranking, 0, ranking.lanes, call->scratch);
     return true;
 }
 
@@ -147,7 +76,7 @@ const tg_op tgi_op_sort = {.name = "sort",
                            .gradient = sort_gradient,
                            .batch = tgi_batch_along_axis};
 
-static tg_ranked sort_first(tg_var x, int axis, bool descending, tg_dim length) {
+tg_ranked tgi_sort_first(tg_var x, int axis, bool descending, tg_dim length) {
     const tg_attr attrs[] = {
         [SORT_AXIS] = {.integer = axis},
         [SORT_DESCENDING] = {.integer = descending},
@@ -160,7 +89,7 @@ static tg_ranked sort_first(tg_var x, int axis, bool descending, tg_dim length) 
 
 tg_ranked tg_sort(tg_var x, int axis, bool descending) {
     const tg_fact *fact = tgi_operand_axis("sort", x, &axis);
-    return sort_first(x, axis, descending, fact ? fact->shape.dims[axis] : tg_dim_of(0));
+    return tgi_sort_first(x, axis, descending, fact ? fact->shape.dims[axis] : tg_dim_of(0));
 }
 
 tg_ranked tg_top_k(tg_var x, int64_t k, int axis) {
@@ -168,5 +97,5 @@ tg_ranked tg_top_k(tg_var x, int64_t k, int axis) {
     if (fact && (k < 0 || !tgi_guard_at_most(x.trace, tg_dim_of(k), fact->shape.dims[axis])))
         tg_trace_fail(x.trace, TG_ERROR_SHAPE, "top_k", "axis %d does not have %lld elements: %s",
                       axis, (long long)k, tgi_fact_name(fact).text);
-    return sort_first(x, axis, true, tg_dim_of(k));
+    return tgi_sort_first(x, axis, true, tg_dim_of(k));
 }

@@ -106,7 +106,7 @@ static void take(void **state) {
             *state, &(kernel_case){build_take,
                                    &axis,
                                    {x, places, floats(*state, tg_view_of(NULL, TG_F32, 3, shape))},
-                                   "take_transposed",
+                                   "picks",
                                    1e-6});
     }
 }

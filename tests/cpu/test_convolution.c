@@ -196,18 +196,6 @@ static void pooling_matches_the_reference(void **state) {
     }
 }
 
-static void take_along(tg_trace *trace, const tg_var *inputs, const void *axis, tg_var *outputs) {
-    const tg_var indices =
-        tg_sub(tg_mod(tg_iota(trace, TG_I64, tg_dim_of(67)), tg_number(13)), tg_number(6));
-    outputs[0] = tg_take(inputs[0], indices, *(const int *)axis);
-}
-
-static void takes_match_the_reference(void **state) {
-    const tg_view x = random_floats(*state, (const int64_t[]){7, 41, 53, 0}, 1);
-    for (int axis = 0; axis < 3; axis++)
-        assert_matches_reference(*state, &(kernel_case){take_along, &axis, {x}, "take"});
-}
-
 static tg_var convolve_alike(tg_var x, tg_var weight) {
     return tg_convolve(x, weight, &(tg_convolution_options){.same_size = true});
 }
@@ -330,7 +318,6 @@ int main(void) {
         arena_test(an_image_has_the_same_bits_in_any_batch),
         arena_test(exact_precision_keeps_an_infinity_within_its_windows),
         arena_test(epilogues_match_the_reference),
-        arena_test(takes_match_the_reference),
         arena_test(pooling_matches_the_reference),
         arena_test(nodes_between_convolutions_follow_their_layout),
         arena_test(joined_steps_keep_a_loop_whole),

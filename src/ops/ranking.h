@@ -1,0 +1,26 @@
+/* The loops of a sort node, lane by lane, so that a back end can share them out. */
+#ifndef TGI_OPS_RANKING_H
+#define TGI_OPS_RANKING_H
+
+#include "ops/common.h"
+
+/* The node: the first `length` elements of a sort. */
+tg_ranked tgi_sort_first(tg_var x, int axis, bool descending, tg_dim length);
+
+/* Dense x [outer, size, inner] gives values and indices [outer, length, inner]. */
+typedef struct tgi_ranking {
+    const char *x;
+    char *values;
+    int64_t *indices;
+    tg_dtype dtype;
+    bool descending;
+    int64_t size, length, inner, lanes;
+} tgi_ranking;
+
+tgi_ranking tgi_ranking_of(const tg_attr *attrs, const tg_view *x, const tg_view *values,
+                           const tg_view *indices);
+/* For so many calls of `tgi_rank_lanes` at once. */
+size_t tgi_ranking_scratch_size(const tgi_ranking *ranking, int64_t calls);
+void tgi_rank_lanes(const tgi_ranking *ranking, int64_t begin, int64_t end, void *scratch);
+
+#endif
