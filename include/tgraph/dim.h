@@ -22,9 +22,14 @@ typedef struct tg_shape {
 } tg_shape;
 
 /** An integer as a dimension, which any trace takes. */
-TG_API tg_dim tg_dim_of(int64_t value);
+static inline tg_dim tg_dim_of(int64_t value) {
+    const tg_dim dim = {value, NULL};
+    return dim;
+}
 /** Whether it is an integer, which `value` then holds. */
-TG_API bool tg_dim_is_known(tg_dim dim);
+static inline bool tg_dim_is_known(tg_dim dim) {
+    return !dim.form;
+}
 /** Whether the two are equal whatever the symbols are. */
 TG_API bool tg_dim_equal(tg_dim a, tg_dim b);
 

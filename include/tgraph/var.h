@@ -31,8 +31,13 @@ typedef struct tg_var {
 TG_API tg_var tg_number(double value);
 
 /** The zeroed Var. */
-TG_API tg_var tg_none(void);
-TG_API bool tg_is_none(tg_var var);
+static inline tg_var tg_none(void) {
+    const tg_var none = {NULL, {0, 0}};
+    return none;
+}
+static inline bool tg_is_none(tg_var var) {
+    return !var.trace && !var.outlet.node && !var.outlet.slot;
+}
 
 TG_END_DECLS
 

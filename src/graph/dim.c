@@ -12,13 +12,7 @@ typedef struct polynomial {
 static const tgi_monomial one = {.coefficient = 1};
 static const tgi_monomial minus_one = {.coefficient = -1};
 
-tg_dim tg_dim_of(int64_t value) {
-    return (tg_dim){.value = value};
-}
 
-bool tg_dim_is_known(tg_dim dim) {
-    return !dim.form;
-}
 
 bool tgi_dim_is_valid(tg_dim dim) {
     return !dim.form || dim.form->owner;

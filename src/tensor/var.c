@@ -18,10 +18,4 @@ double tgi_number_value(tg_var number) {
     return value;
 }
 
-tg_var tg_none(void) {
-    return (tg_var){0};
-}
 
-bool tg_is_none(tg_var var) {
-    return !var.trace && !var.outlet.node && !var.outlet.slot;
-}

@@ -168,7 +168,7 @@ tg_text tg_tree_text(const tg_tree *tree, const char *path, size_t index, tg_err
     if (value.type == TG_STATIC_STRINGS && index < value.array.count)
         return value.array.strings[index];
     if (value.type && err)
-        fail_at(tree, path, TG_ERROR_NOT_FOUND, "no string has that index", "", err);
+        fail_at(tree, path, TG_ERROR_NOT_FOUND, "without a string at that index", "", err);
     return (tg_text){"", 0};
 }
 

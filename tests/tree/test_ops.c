@@ -239,7 +239,7 @@ static void static_arrays_are_copied_and_compared_whole(void **state) {
     assert_memory_equal(tg_tree_text(copy, NULL, 4, &err).bytes, "e\0f", 4);
     assert_ok(&err);
     assert_string_equal(tg_tree_text(copy, NULL, 5, &err).bytes, "");
-    assert_error(&err, TG_ERROR_NOT_FOUND, "no string");
+    assert_error(&err, TG_ERROR_NOT_FOUND, "the tree is without a string at that index");
     assert_string_equal(tg_tree_text(copy, "missing", 0, NULL).bytes, "");
     assert_null(tg_static_field(*state, (tg_static){TG_STATIC_INTS, .array = {1}}, &err));
     assert_error(&err, TG_ERROR_ARGUMENT, "the array");
