@@ -80,8 +80,8 @@ template <typename... Dims> inline tg_shape tg_shape_of_dims(Dims... dims) {
 #define TG_SHAPE(...) TG_SHAPE_PADDED_(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0, 0)
 /* The padding fills the unused dimensions, and leaves as many arguments over as were given. */
 #define TG_SHAPE_PADDED_(a, b, c, d, e, f, g, h, ...)                                              \
-    tg_shape_of(TG_COUNT_OF(int64_t, __VA_ARGS__),                                                 \
-                (const tg_dim[]){TG_DIM(a), TG_DIM(b), TG_DIM(c), TG_DIM(d), TG_DIM(e), TG_DIM(f), \
-                                 TG_DIM(g), TG_DIM(h)})
+    ((tg_shape){                                                                                   \
+        TG_COUNT_OF(int64_t, __VA_ARGS__),                                                         \
+        {TG_DIM(a), TG_DIM(b), TG_DIM(c), TG_DIM(d), TG_DIM(e), TG_DIM(f), TG_DIM(g), TG_DIM(h)}})
 #endif
 #endif

@@ -2,6 +2,7 @@ core_sources += files(
   'arena.c',
   'error.c',
   'file.c',
+  'float_mode.c',
   'heap.c',
   'json.c',
   'memory.c',

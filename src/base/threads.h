@@ -1,7 +1,8 @@
-/* A pool of threads that runs numbered tasks. */
+/* A pool of threads that runs numbered tasks. Its workers are in the mode of float_mode.h. */
 #ifndef TGI_BASE_THREADS_H
 #define TGI_BASE_THREADS_H
 
+#include "base/float_mode.h"
 #include "base/memory.h"
 
 typedef struct tgi_threads tgi_threads;
@@ -26,9 +27,5 @@ typedef void tgi_task(void *context, int64_t task, int worker);
  * makes no system call. Each thread starts on its own run of consecutive tasks.
  */
 void tgi_parallel(tgi_threads *threads, int64_t count, tgi_task *task, void *context);
-
-/* Sets the floating-point mode that all kernels assume, and returns the mode to restore. */
-uint64_t tgi_float_mode_enter(void);
-void tgi_float_mode_leave(uint64_t saved);
 
 #endif

@@ -36,6 +36,12 @@ typedef struct tgi_formula {
     tgi_term terms[TGI_MAX_FORMULA_TERMS];
 } tgi_formula;
 
+/* Initializes the formula that gives its one input as it is. */
+#define TGI_COPY_FORMULA(dtype)                                                                    \
+    {                                                                                              \
+        .input_count = 1, .input_dtypes = { dtype }                                                \
+    }
+
 enum { TGI_MAX_PRODUCTS = 2, TGI_MAX_PROJECTIONS = 4 };
 
 /* The product of a step's x with the transpose of one weight. */

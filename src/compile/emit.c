@@ -23,7 +23,7 @@ const tgi_value *tgi_emit_buffer(tgi_emitter *emitter, tgi_buffer buffer, tg_dty
                        .buffer = (int)schedule->buffers.count,
                        .constant = buffer.kind == TGI_BUFFER_CONSTANT ? buffer.tensor : NULL};
     tgi_value_lay_out(&value, order);
-    buffer.bytes = tg_dim_mul(tg_shape_count(*shape), tg_dim_of((int64_t)tg_dtype_size(dtype)));
+    buffer.bytes = tgi_value_bytes(&value);
     return TGI_PUSH(&schedule->pool.allocator, &schedule->buffers, buffer, emitter->err)
                ? add_value(emitter, &value)
                : &dummy;
@@ -55,7 +55,7 @@ void tgi_emit_copy(tgi_emitter *emitter, const tgi_value *to, const tgi_value *f
     tgi_formula *formula = tgi_emit_alloc(emitter, 1, sizeof *formula);
     if (!formula)
         return;
-    *formula = (tgi_formula){.input_count = 1, .input_dtypes = {from->dtype}};
+    *formula = (tgi_formula)TGI_COPY_FORMULA(from->dtype);
     tgi_emit_step(emitter, (tgi_step){.kind = TGI_STEP_MAP,
                                       .formula = formula,
                                       .operands = &from,

@@ -72,7 +72,7 @@ static bool compute_slice(void *context, tg_trace *trace, int index, const tg_va
                            ? tg_narrow(inputs[slot], wanted.axis, wanted.start, wanted.length)
                            : inputs[slot];
     }
-    tg_apply(trace, node->op, node->attrs, sliced, node->input_count, outputs, 1);
+    tgi_apply_like(trace, node, node->attrs, sliced, outputs);
     return true;
 }
 

@@ -11,6 +11,11 @@ void tgi_value_lay_out(tgi_value *value, const tg_shape *order) {
     }
 }
 
+tg_dim tgi_value_bytes(const tgi_value *value) {
+    return tg_dim_mul(tgi_shape_product(&value->shape, 0, value->shape.rank),
+                      tg_dim_of((int64_t)tg_dtype_size(value->dtype)));
+}
+
 bool tgi_value_has_layout(const tgi_value *value, tgi_layout layout) {
     const int checked = layout == TGI_DENSE ? value->shape.rank : layout == TGI_ROWS;
     tg_dim stride = tg_dim_of(1);

@@ -7,6 +7,7 @@
 /* Lays the axes out in memory in `order`, outermost first, or row-major if that is NULL. */
 void tgi_value_lay_out(tgi_value *value, const tg_shape *order);
 
+tg_dim tgi_value_bytes(const tgi_value *value);
 bool tgi_value_has_layout(const tgi_value *value, tgi_layout layout);
 
 /* Each of these turns `value` into a view of what it was. */

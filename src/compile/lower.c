@@ -56,17 +56,6 @@ static void lower_bind_size(tgi_lowering *self, const tg_node *node, const tgi_v
                                             .ops = node->op->name});
 }
 
-bool tgi_is_used(const tgi_lowering *self, const tg_node *node, int slot) {
-    const tgi_program *program = self->graph->program;
-    const tg_outlet outlet = {(int32_t)(node - program->nodes), slot};
-    bool is_used = node->outputs[slot].successor_count;
-    for (int i = 0; self->exported[outlet.node] && i < program->output_count; i++)
-        is_used = is_used || tgi_outlet_equal(program->outputs[i].outlet, outlet);
-    for (int i = 0; self->exported[outlet.node] && i < program->assignment_count; i++)
-        is_used = is_used || tgi_outlet_equal(program->assignments[i].value, outlet);
-    return is_used;
-}
-
 static const struct {
     const tg_op *op;
     tgi_node_lowering *lower;
@@ -101,10 +90,6 @@ static const tg_shape *preferred_order(const tgi_lowering *self, const tg_node_o
                                                                                          : NULL;
 }
 
-static tgi_buffer *buffer_of(const tgi_emitter *emitter, const tgi_value *value) {
-    return &emitter->schedule->buffers.items[value->buffer];
-}
-
 static void lower_with_kernel(tgi_lowering *self, int index) {
     tgi_emitter *emitter = self->emitter;
     const tg_node *node = &self->graph->program->nodes[index];
@@ -124,8 +109,9 @@ static void lower_with_kernel(tgi_lowering *self, int index) {
             operands[i] = tgi_emit_with_layout(emitter, operands[i], tgi_operand_layout(kernel, i));
     }
     if (kernel->in_place && !emitter->err->code &&
-        buffer_of(emitter, results[0])->kind == TGI_BUFFER_STATE)
-        emitter->schedule->states.items[buffer_of(emitter, results[0])->port].changes_early = true;
+        tgi_buffer_of(emitter->schedule, results[0])->kind == TGI_BUFFER_STATE)
+        emitter->schedule->states.items[tgi_buffer_of(emitter->schedule, results[0])->port]
+            .changes_early = true;
     for (int i = kernel->in_place; i < node->output_count; i++) {
         const tg_node_output *output = &node->outputs[i];
         results[i] = tgi_emit_buffer(emitter, (tgi_buffer){.kind = TGI_BUFFER_WORK},
@@ -178,15 +164,12 @@ static const tgi_value *lower_tensor(tgi_emitter *emitter, const tg_graph *graph
 
 /* An output has a buffer to itself, so that the caller can supply it. */
 static const tgi_value *export_output(tgi_emitter *emitter, const tgi_value *value, int port) {
-    const tgi_buffer *buffer = buffer_of(emitter, value);
-    const tg_dim bytes =
-        tg_dim_mul(tg_shape_count(value->shape), tg_dim_of((int64_t)tg_dtype_size(value->dtype)));
-    if (buffer->kind != TGI_BUFFER_WORK || !tgi_dim_is(value->offset, 0) ||
-        !tg_dim_equal(bytes, buffer->bytes) || !tgi_value_has_layout(value, TGI_DENSE))
+    if (tgi_buffer_of(emitter->schedule, value)->kind != TGI_BUFFER_WORK ||
+        !tgi_fills_buffer(emitter->schedule, value))
         value = tgi_emit_clone(emitter, value);
     if (!emitter->err->code) {
-        buffer_of(emitter, value)->kind = TGI_BUFFER_OUTPUT;
-        buffer_of(emitter, value)->port = port;
+        tgi_buffer_of(emitter->schedule, value)->kind = TGI_BUFFER_OUTPUT;
+        tgi_buffer_of(emitter->schedule, value)->port = port;
     }
     return value;
 }
@@ -205,8 +188,8 @@ static void lower_results(tgi_lowering *self) {
     for (int i = 0; !emitter->err->code && i < program->assignment_count; i++) {
         const tgi_value *state = self->values[program->assignments[i].state][0];
         const tgi_value *value = tgi_lowered(self, program->assignments[i].value);
-        const tgi_buffer_kind kind = buffer_of(emitter, value)->kind;
-        schedule->states.items[buffer_of(emitter, state)->port].is_written = true;
+        const tgi_buffer_kind kind = tgi_buffer_of(emitter->schedule, value)->kind;
+        schedule->states.items[tgi_buffer_of(emitter->schedule, state)->port].is_written = true;
         emitter->name = program->assignments[i].name;
         if (value != state)
             sources[i] = kind == TGI_BUFFER_STATE || kind == TGI_BUFFER_INPUT

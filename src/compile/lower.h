@@ -20,9 +20,6 @@ static inline const tgi_value *tgi_lowered(const tgi_lowering *self, tg_outlet o
     return self->values[outlet.node][outlet.slot];
 }
 
-/* Whether a node, an output or an assignment reads that output of `node`. */
-bool tgi_is_used(const tgi_lowering *self, const tg_node *node, int slot);
-
 void tgi_lower_graph(tgi_emitter *emitter, const tg_graph *graph, const tgi_value *const *inputs,
                      const tgi_value **outputs);
 

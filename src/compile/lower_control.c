@@ -93,7 +93,7 @@ static void close_loop(tgi_lowering *self, const tg_node *node, const tgi_value 
     for (int i = 0; jump.operands && i < count; i++) {
         const tgi_value *value = i < node->input_count ? tgi_lowered(self, node->inputs[i])
                                                        : results[i - node->input_count];
-        if (value && emitter->schedule->buffers.items[value->buffer].kind == TGI_BUFFER_WORK)
+        if (value && tgi_buffer_of(emitter->schedule, value)->kind == TGI_BUFFER_WORK)
             jump.operands[jump.operand_count++] = value;
     }
     tgi_emit_step(emitter, jump);
@@ -167,10 +167,9 @@ static void write_carries_in_place(tgi_emitter *emitter, mark body, const tgi_va
     const tgi_schedule *schedule = emitter->schedule;
     for (int i = 0; i < count && may_move_values(emitter); i++) {
         const int from = next[i]->buffer;
-        const tgi_buffer *buffer = &schedule->buffers.items[from];
-        bool fits = (size_t)from >= body.buffers && buffer->kind == TGI_BUFFER_WORK &&
-                    tgi_dim_is(next[i]->offset, 0) && tgi_value_has_layout(next[i], TGI_DENSE) &&
-                    tg_dim_equal(buffer->bytes, schedule->buffers.items[carries[i]->buffer].bytes);
+        bool fits = (size_t)from >= body.buffers &&
+                    tgi_buffer_of(schedule, next[i])->kind == TGI_BUFFER_WORK &&
+                    tgi_fills_buffer(schedule, next[i]);
         for (int j = 0; j < count; j++)
             fits = fits && next[j]->buffer != carries[i]->buffer;
         if (!fits || !is_dead_by_write(schedule, body.steps, carries[i], from))
@@ -247,7 +246,7 @@ void tgi_lower_scan(tgi_lowering *self, const tg_node *node, const tgi_value **r
     if (!next)
         return;
     for (int i = carries; i < node->output_count; i++) {
-        if (!tgi_is_used(self, node, i))
+        if (!tgi_outlet_is_used(self->graph->program, node, i))
             continue;
         results[i] = emit_like(emitter, &node->outputs[i].fact);
         places[i] = tgi_emit_view(emitter, element_of(results[i]));

@@ -53,12 +53,11 @@ bool tgi_apply_with_bodies(tg_trace *trace, const tg_node *node, const tg_var *i
     const tg_op *op = node->op;
     if (!(op->flags & TGI_OP_CONTROL))
         return false;
-    tg_attr *attrs = tgi_pool_copy(&trace->pool, node->attrs, (size_t)op->attr_count, sizeof *attrs,
-                                   &trace->error);
+    tg_attr *attrs = tgi_copy_attrs(trace, node);
     for (int i = 0; attrs && i < op->attr_count; i++)
         if (op->attrs[i].type == TG_ATTR_GRAPH)
             attrs[i].graph = pass_over_body(trace, op, attrs[i].graph, pass, target);
-    tg_apply(trace, op, attrs, inputs, node->input_count, outputs, node->output_count);
+    tgi_apply_like(trace, node, attrs, inputs, outputs);
     for (int i = 0; attrs && i < op->attr_count; i++)
         if (op->attrs[i].type == TG_ATTR_GRAPH)
             tg_graph_free((tg_graph *)attrs[i].graph);

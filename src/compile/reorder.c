@@ -15,10 +15,6 @@ size_t tgi_first_straight_step(const tgi_schedule *schedule) {
     return (size_t)first;
 }
 
-static tgi_buffer *buffer_of(const tgi_schedule *schedule, const tgi_value *value) {
-    return &schedule->buffers.items[value->buffer];
-}
-
 /* Sorts the steps by `ranks`, which are below `limit`, and keeps the order of equals. */
 static void sort_steps(tgi_schedule *schedule, const size_t *ranks, size_t limit, tgi_pool *pool,
                        tg_error *err) {
@@ -38,7 +34,7 @@ static void sort_steps(tgi_schedule *schedule, const size_t *ranks, size_t limit
 static double work_bytes(const tgi_schedule *schedule, const tgi_value *const *values, int count) {
     double bytes = 0;
     for (int i = 0; i < count; i++) {
-        const tgi_buffer *buffer = buffer_of(schedule, values[i]);
+        const tgi_buffer *buffer = tgi_buffer_of(schedule, values[i]);
         if (buffer->kind == TGI_BUFFER_WORK || buffer->kind == TGI_BUFFER_OUTPUT)
             bytes += (double)tgi_typical_bytes(buffer);
     }
@@ -80,13 +76,6 @@ typedef struct later_use {
     bool lives_in_state; /* the one that `copy` wrote */
 } later_use;
 
-static bool fills_buffer(const tgi_schedule *schedule, const tgi_value *value) {
-    const tg_dim size = tg_dim_of((int64_t)tg_dtype_size(value->dtype));
-    return tgi_value_has_layout(value, TGI_DENSE) &&
-           tg_dim_equal(tg_dim_mul(tg_shape_count(value->shape), size),
-                        buffer_of(schedule, value)->bytes);
-}
-
 static const tgi_value *state_for(const tgi_schedule *schedule, const later_use *use) {
     return schedule->steps.items[use->copy].results[0];
 }
@@ -98,12 +87,12 @@ static bool can_write_state(const tgi_schedule *schedule, const tgi_step *step,
         return false;
     const later_use *use = &uses[step->results[0]->buffer];
     if (!use->copy || use->is_read_early || use->lives_in_state ||
-        !fills_buffer(schedule, step->results[0]))
+        !tgi_fills_buffer(schedule, step->results[0]))
         return false;
     const int state = state_for(schedule, use)->buffer;
     for (int i = 0; i < step->operand_count; i++)
-        if (buffer_of(schedule, step->operands[i])->kind == TGI_BUFFER_INPUT ||
-            (step->operands[i]->buffer == state && !fills_buffer(schedule, step->operands[i])))
+        if (tgi_buffer_of(schedule, step->operands[i])->kind == TGI_BUFFER_INPUT ||
+            (step->operands[i]->buffer == state && !tgi_fills_buffer(schedule, step->operands[i])))
             return false;
     return !uses[state].is_read_late;
 }
@@ -122,7 +111,8 @@ static void update_in_place(tgi_schedule *schedule, size_t first, tgi_pool *pool
     for (size_t at = schedule->first_commit; at < schedule->steps.count; at++) {
         const tgi_value *source = steps[at].operands[0];
         ranks[at] = COPIED;
-        if (buffer_of(schedule, source)->kind == TGI_BUFFER_WORK && fills_buffer(schedule, source))
+        if (tgi_buffer_of(schedule, source)->kind == TGI_BUFFER_WORK &&
+            tgi_fills_buffer(schedule, source))
             uses[source->buffer].copy = at;
     }
     size_t moved = 0;

@@ -1,6 +1,13 @@
 /* The stages of compiling, and a schedule's lifetime. */
 #include "compile/schedule.h"
 
+#include "compile/layout.h"
+
+bool tgi_fills_buffer(const tgi_schedule *schedule, const tgi_value *value) {
+    return tgi_dim_is(value->offset, 0) && tgi_value_has_layout(value, TGI_DENSE) &&
+           tg_dim_equal(tgi_value_bytes(value), tgi_buffer_of(schedule, value)->bytes);
+}
+
 static bool prepare_kernels(tgi_schedule *schedule, const tgi_target *target, bool last,
                             tg_error *err) {
     const tgi_preparation preparation = {target->device, target->precision, &schedule->pool};

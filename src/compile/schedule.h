@@ -70,6 +70,13 @@ bool tgi_reorder_steps(tgi_schedule *schedule, const tgi_target *target, tg_erro
 bool tgi_find_stages(tgi_schedule *schedule, tg_error *err);
 bool tgi_plan_memory(tgi_schedule *schedule, tg_error *err);
 
+static inline tgi_buffer *tgi_buffer_of(const tgi_schedule *schedule, const tgi_value *value) {
+    return &schedule->buffers.items[value->buffer];
+}
+
+/* Whether `value` is all of its buffer, in row-major order. */
+bool tgi_fills_buffer(const tgi_schedule *schedule, const tgi_value *value);
+
 static inline int tgi_stage_of(const tgi_schedule *schedule, tg_dim dim) {
     return dim.form ? schedule->expression_stages[tgi_dim_index(dim)] : 0;
 }

@@ -65,7 +65,7 @@ static int collect(const collector *self, const tg_dim *dims, int count, int sta
 }
 
 static int collect_value(const collector *self, const tgi_value *value) {
-    int stage = collect(self, &self->schedule->buffers.items[value->buffer].bytes, 1, 0);
+    int stage = collect(self, &tgi_buffer_of(self->schedule, value)->bytes, 1, 0);
     stage = collect(self, value->shape.dims, value->shape.rank, stage);
     stage = collect(self, value->strides, value->shape.rank, stage);
     return collect(self, &value->offset, 1, stage);
@@ -116,8 +116,6 @@ static void collect_all(const collector *self) {
         self->guard_stages[i] = collect_guard(self, &program->guards[i], 0);
     for (size_t i = 0; i < schedule->values.count; i++)
         self->value_stages[i] = collect_value(self, schedule->values.items[i]);
-    for (size_t i = 0; i < schedule->buffers.count; i++)
-        collect(self, &schedule->buffers.items[i].bytes, 1, 0);
 
     int ports = 0;
     for (int i = 0; i < program->input_count; i++)

@@ -9,8 +9,7 @@ extern const char tgi_source_map[];
 static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
     /* Dtypes of one size share a kernel for copies. */
     static const tg_dtype of_size[] = {[1] = TG_U8, [2] = TG_U16, [4] = TG_U32, [8] = TG_U64};
-    const tgi_formula copy = {.input_count = 1,
-                              .input_dtypes = {of_size[tg_dtype_size(step->results[0]->dtype)]}};
+    const tgi_formula copy = TGI_COPY_FORMULA(of_size[tg_dtype_size(step->results[0]->dtype)]);
     char text[TGI_GPU_TEXT_SIZE];
     tgi_writer writer = tgi_writer_on(text, sizeof text);
     if (tgi_gpu_define_formula(&writer, tgi_gpu_of(preparation->device),

@@ -20,9 +20,8 @@ static inline tgi_slab_format tgi_slab_format_at(tg_quant quant, const tgi_value
 void tgi_define_slab_format(tgi_writer *writer, const char *name, tgi_slab_format format);
 
 static inline tgi_projection tgi_plain_projection(tg_quant quant, int operand) {
-    return (tgi_projection){.product_count = 1,
-                            .products = {{quant, operand}},
-                            .formula = {.input_count = 1, .input_dtypes = {TG_F32}}};
+    return (tgi_projection){
+        .product_count = 1, .products = {{quant, operand}}, .formula = TGI_COPY_FORMULA(TG_F32)};
 }
 
 /* The bytes from one expert's matrix to the next, in a call of `project_gathered`. */

@@ -200,6 +200,11 @@ static void apply(tg_trace *trace, tg_node *node, const tg_var *inputs, tg_var *
         outputs[i] = tgi_var_at(trace, (tg_outlet){first.outlet.node, i});
 }
 
+void tgi_fail_outputs(tg_trace *trace, tg_var *outputs, int count) {
+    for (int i = 0; outputs && !tgi_trace_ok(trace) && i < count; i++)
+        outputs[i] = tgi_failed_var(trace);
+}
+
 void tg_apply(tg_trace *trace, const tg_op *op, const tg_attr *attrs, const tg_var *inputs,
               int input_count, tg_var *outputs, int output_count) {
     if (!op || !op->name || input_count < 0 || output_count < 0 || (input_count && !inputs) ||
@@ -213,14 +218,23 @@ void tg_apply(tg_trace *trace, const tg_op *op, const tg_attr *attrs, const tg_v
                          .input_count = input_count,
                          .output_count = output_count},
               inputs, outputs);
-    for (int i = 0; outputs && !tgi_trace_ok(trace) && i < output_count; i++)
-        outputs[i] = tgi_failed_var(trace);
+    tgi_fail_outputs(trace, outputs, output_count);
 }
 
 tg_var tg_apply_var(const tg_op *op, const tg_attr *attrs, const tg_var *inputs, int count) {
     tg_var output = tgi_failed_var(NULL);
     tg_apply(tgi_any_trace(inputs, count), op, attrs, inputs, count, &output, 1);
     return output;
+}
+
+tg_attr *tgi_copy_attrs(tg_trace *trace, const tg_node *node) {
+    return tgi_pool_copy(&trace->pool, node->attrs, (size_t)node->op->attr_count, sizeof(tg_attr),
+                         &trace->error);
+}
+
+void tgi_apply_like(tg_trace *trace, const tg_node *node, const tg_attr *attrs,
+                    const tg_var *inputs, tg_var *outputs) {
+    tg_apply(trace, node->op, attrs, inputs, node->input_count, outputs, node->output_count);
 }
 
 void tgi_check_replacement(tg_trace *trace, const tg_node *node, const tg_fact *fact, tg_var var) {

@@ -76,6 +76,14 @@ tg_var *tgi_with_captures(tg_trace *trace, const tg_var *inputs, int *count, con
     return all;
 }
 
+void tgi_apply_bodies(tg_trace *trace, const tg_op *op, const tgi_body *bodies,
+                      const tg_var *inputs, int input_count, tg_var *outputs, int output_count) {
+    const tg_attr attrs[] = {{.graph = bodies[0].graph},
+                             {.graph = bodies[op->attr_count - 1].graph}};
+    inputs = tgi_with_captures(trace, inputs, &input_count, bodies, op->attr_count);
+    tg_apply(trace, op, attrs, inputs, input_count, outputs, output_count);
+}
+
 tg_fact *tgi_facts_of(tg_trace *trace, const char *op, const tg_var *vars, int count) {
     if (count < 0 || (count && !vars)) {
         tg_trace_fail(trace, TG_ERROR_ARGUMENT, op, "a list of Vars is missing");

@@ -25,6 +25,10 @@ tgi_body tgi_trace_body(tg_trace *trace, const char *op, tg_function *function, 
 tg_var *tgi_with_captures(tg_trace *trace, const tg_var *inputs, int *count, const tgi_body *bodies,
                           int body_count);
 
+/* Adds a node whose attributes are one or two `bodies`, on `inputs` and their captures. */
+void tgi_apply_bodies(tg_trace *trace, const tg_op *op, const tgi_body *bodies,
+                      const tg_var *inputs, int input_count, tg_var *outputs, int output_count);
+
 /* The facts of `vars`, in memory of the trace's. NULL, and the trace fails, if one has none. */
 tg_fact *tgi_facts_of(tg_trace *trace, const char *op, const tg_var *vars, int count);
 

@@ -24,6 +24,8 @@ const tg_fact *tgi_var_fact(tg_var var);
 /* False if the relation is provably false. Otherwise true, with a guard if it is not provable. */
 bool tgi_guard_equal(tg_trace *trace, tg_dim a, tg_dim b);
 bool tgi_guard_at_most(tg_trace *trace, tg_dim a, tg_dim b);
+/* Guards equal shapes, but for the axis `except`, which may be -1. */
+bool tgi_guard_shapes(tg_trace *trace, const tg_shape *a, const tg_shape *b, int except);
 
 /* A constant of `value`, converted as `tg_cast` would. */
 tg_var tgi_rounded_scalar(tg_trace *trace, tg_dtype dtype, double value);

@@ -12,8 +12,6 @@ typedef struct polynomial {
 static const tgi_monomial one = {.coefficient = 1};
 static const tgi_monomial minus_one = {.coefficient = -1};
 
-
-
 bool tgi_dim_is_valid(tg_dim dim) {
     return !dim.form || dim.form->owner;
 }
@@ -146,6 +144,8 @@ tg_dim tg_dim_sub(tg_dim a, tg_dim b) {
 }
 
 tg_dim tg_dim_mul(tg_dim a, tg_dim b) {
+    if (!a.form && !b.form)
+        return tgi_mul(a.value, b.value, &a.value) ? a : tgi_dim_too_complex();
     tg_dim failure;
     if (is_refused(a, b, &failure))
         return failure;
@@ -323,11 +323,15 @@ tg_shape tg_shape_of(int rank, const tg_dim *dims) {
     return shape;
 }
 
+tg_dim tgi_shape_product(const tg_shape *shape, int first, int end) {
+    tg_dim product = tg_dim_of(1);
+    for (int axis = first; axis < end; axis++)
+        product = tg_dim_mul(product, shape->dims[axis]);
+    return product;
+}
+
 tg_dim tg_shape_count(tg_shape shape) {
-    tg_dim count = tg_dim_of(1);
-    for (int axis = 0; axis < shape.rank && axis < TG_MAX_RANK; axis++)
-        count = tg_dim_mul(count, shape.dims[axis]);
-    return count;
+    return tgi_shape_product(&shape, 0, (int)tgi_min(shape.rank, TG_MAX_RANK));
 }
 
 bool tgi_shape_equal(const tg_shape *a, const tg_shape *b) {

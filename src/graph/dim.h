@@ -43,6 +43,8 @@ bool tgi_dim_at_most(tg_dim a, tg_dim b);
 bool tgi_dim_differs(tg_dim a, tg_dim b);
 bool tgi_dim_is_batched(tg_dim dim);
 bool tgi_shape_equal(const tg_shape *a, const tg_shape *b);
+/* The product of the sizes from `first` up to, but without, `end`. */
+tg_dim tgi_shape_product(const tg_shape *shape, int first, int end);
 
 /* Depends on the symbols' names, and not on the trace. */
 uint64_t tgi_dim_hash(tg_dim dim);

@@ -129,6 +129,16 @@ const tg_tensor *tg_graph_binding(const tg_graph *graph, int node) {
     return tg_graph_node_at(graph, node) ? graph->bindings[node] : NULL;
 }
 
+bool tgi_outlet_is_used(const tgi_program *program, const tg_node *node, int slot) {
+    const tg_outlet outlet = {(int32_t)(node - program->nodes), slot};
+    bool is_used = node->outputs[slot].successor_count;
+    for (int i = 0; !is_used && i < program->output_count; i++)
+        is_used = tgi_outlet_equal(program->outputs[i].outlet, outlet);
+    for (int i = 0; !is_used && i < program->assignment_count; i++)
+        is_used = tgi_outlet_equal(program->assignments[i].value, outlet);
+    return is_used;
+}
+
 int tgi_port_find(const tg_port *ports, int count, const char *kind, const char *name,
                   tg_error *err) {
     for (int i = 0; name && i < count; i++)

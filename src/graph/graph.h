@@ -98,6 +98,9 @@ uint64_t tgi_guard_hash(const tgi_guard *guard);
 int tgi_guard_compare(const void *a, const void *b);
 uint64_t tgi_program_fingerprint(const tgi_program *program);
 
+/* Whether a node, an output or an assignment reads that output of `node`. */
+bool tgi_outlet_is_used(const tgi_program *program, const tg_node *node, int slot);
+
 /* The index of the port called `name`; -1 with an error that lists the names. */
 int tgi_port_find(const tg_port *ports, int count, const char *kind, const char *name,
                   tg_error *err);

@@ -13,6 +13,7 @@ core_sources += files(
   'ports.c',
   'print.c',
   'print_json.c',
+  'range.c',
   'rewrite.c',
   'trace.c',
 )

@@ -33,8 +33,7 @@ void tgi_retrace_node(const tgi_retracing *self, int index, tg_var **vars) {
     if (!TGI_PUSH(&trace->allocator, &trace->scopes, scope, &trace->error))
         return;
     if (!self->rule || !self->rule(self->context, trace, index, inputs, outputs))
-        tg_apply(trace, node->op, node->attrs, inputs, node->input_count, outputs,
-                 node->output_count);
+        tgi_apply_like(trace, node, node->attrs, inputs, outputs);
     trace->scopes.count--;
 }
 
@@ -83,6 +82,17 @@ static void rewrite_into(tg_trace *trace, const tg_graph *graph, const tgi_rewri
                   tgi_var_of(vars, rewriting->added_output->outlet));
 }
 
+tg_graph *tgi_finish_like(tg_trace *trace, const tg_graph *old, tg_error *err) {
+    tg_graph *graph = tg_trace_finish(trace, err);
+    if (graph &&
+        tgi_graph_add_unread(graph, old->program->unread_paths, old->program->unread_count, err)) {
+        graph->metadata = tgi_metadata_retain(old->metadata);
+        return graph;
+    }
+    tg_graph_free(graph);
+    return NULL;
+}
+
 tg_graph *tgi_rewrite(const tg_graph *graph, const tgi_rewriting *rewriting, tg_error *err) {
     tg_trace *trace = tgi_trace_new(tgi_graph_allocator(graph), graph->program->dims, err);
     if (!trace)
@@ -91,10 +101,7 @@ tg_graph *tgi_rewrite(const tg_graph *graph, const tgi_rewriting *rewriting, tg_
     trace->intercept = rewriting->intercept;
     trace->intercept_context = rewriting->context;
     rewrite_into(trace, graph, rewriting);
-    tg_graph *rewritten = tg_trace_finish(trace, err);
-    if (rewritten)
-        rewritten->metadata = tgi_metadata_retain(graph->metadata);
-    return rewritten;
+    return tgi_finish_like(trace, graph, err);
 }
 
 tg_graph *tg_graph_with_output(const tg_graph *graph, const char *name, tg_outlet outlet,
@@ -107,11 +114,5 @@ tg_graph *tg_graph_with_output(const tg_graph *graph, const char *name, tg_outle
                 outlet.node);
         return NULL;
     }
-    tg_graph *extended =
-        tgi_rewrite(graph, &(tgi_rewriting){.added_output = &(tg_port){name, outlet}}, err);
-    if (extended && tgi_graph_add_unread(extended, graph->program->unread_paths,
-                                         graph->program->unread_count, err))
-        return extended;
-    tg_graph_free(extended);
-    return NULL;
+    return tgi_rewrite(graph, &(tgi_rewriting){.added_output = &(tg_port){name, outlet}}, err);
 }

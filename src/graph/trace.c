@@ -180,11 +180,15 @@ bool tgi_guard_at_most(tg_trace *trace, tg_dim a, tg_dim b) {
     return guard(trace, a, b, false);
 }
 
+bool tgi_guard_shapes(tg_trace *trace, const tg_shape *a, const tg_shape *b, int except) {
+    bool equal = a->rank == b->rank;
+    for (int axis = 0; equal && axis < a->rank; axis++)
+        equal = axis == except || tgi_guard_equal(trace, a->dims[axis], b->dims[axis]);
+    return equal;
+}
+
 bool tgi_guard_same_fact(tg_trace *trace, const tg_fact *a, const tg_fact *b) {
-    bool agree = a->dtype == b->dtype && a->shape.rank == b->shape.rank;
-    for (int axis = 0; agree && axis < a->shape.rank; axis++)
-        agree = tgi_guard_equal(trace, a->shape.dims[axis], b->shape.dims[axis]);
-    return agree;
+    return a->dtype == b->dtype && tgi_guard_shapes(trace, &a->shape, &b->shape, -1);
 }
 
 static void require(tg_trace *trace, tg_dim a, tg_dim b, bool is_equality) {

@@ -88,6 +88,14 @@ void tgi_trace_add_path(tg_trace *trace, const char *path, int32_t node);
 /* The Var of a constant tensor that holds its plain bytes. */
 tg_var tgi_trace_add_constant(tg_trace *trace, const tg_tensor *tensor);
 
+/* The attributes of `node`, in memory of the trace's, to change. NULL if that has failed. */
+tg_attr *tgi_copy_attrs(tg_trace *trace, const tg_node *node);
+/* `tg_apply`, with the op of `node` and as many inputs and outputs. */
+void tgi_apply_like(tg_trace *trace, const tg_node *node, const tg_attr *attrs,
+                    const tg_var *inputs, tg_var *outputs);
+/* Writes what outputs hold after an error, if there was one. */
+void tgi_fail_outputs(tg_trace *trace, tg_var *outputs, int count);
+
 static inline tgi_record *tgi_var_record(tg_var var) {
     return var.trace->records.items[var.outlet.node];
 }
@@ -127,6 +135,9 @@ typedef struct tgi_rewriting {
     bool merges_equal_nodes;
     const tg_port *added_output; /* optional; an outlet of the old graph */
 } tgi_rewriting;
+
+/* `tg_trace_finish`, with the unread paths and the metadata of `old`. */
+tg_graph *tgi_finish_like(tg_trace *trace, const tg_graph *old, tg_error *err);
 
 /* Traces `graph` again. Every fact is inferred anew, and must agree with the old one. */
 tg_graph *tgi_rewrite(const tg_graph *graph, const tgi_rewriting *rewriting, tg_error *err);

@@ -151,13 +151,6 @@ bool tgi_broadcast_shapes(tg_trace *trace, tg_shape *shape, const tg_shape *othe
     return true;
 }
 
-bool tgi_guard_shapes(tg_trace *trace, const tg_shape *a, const tg_shape *b, int except) {
-    bool equal = a->rank == b->rank;
-    for (int axis = 0; equal && axis < a->rank; axis++)
-        equal = axis == except || tgi_guard_equal(trace, a->dims[axis], b->dims[axis]);
-    return equal;
-}
-
 bool tgi_guard_fact(tg_trace *trace, const tg_fact *fact, tg_dtype dtype, tg_shape shape) {
     return fact->dtype == dtype && tgi_guard_shapes(trace, &fact->shape, &shape, -1);
 }
@@ -172,11 +165,6 @@ void tgi_shape_remove(tg_shape *shape, int axis) {
     for (int i = axis + 1; i < shape->rank; i++)
         shape->dims[i - 1] = shape->dims[i];
     shape->dims[--shape->rank] = (tg_dim){0};
-}
-
-tg_dim tgi_shape_product(const tg_shape *shape, int first, int end) {
-    const tg_shape part = tg_shape_of(end - first, shape->dims + first);
-    return tg_shape_count(part);
 }
 
 int64_t tgi_lane_count(const tg_view *view, int axis) {

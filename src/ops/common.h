@@ -66,8 +66,6 @@ tg_var tgi_fit(const char *op, const char *role, tg_var x, tg_shape shape);
 tg_var tgi_slice(tg_var x, int axis, tg_dim start, tg_dim length, int64_t step);
 /* The node of that name. */
 tg_var tgi_take_transposed(tg_var values, tg_var indices, int axis, tg_dim size);
-/* A new symbol, which each run binds to the i64 scalar `size`. */
-tg_dim tgi_bind_size(tg_var size);
 /* `length` i64 values that count up from `start`. */
 tg_var tgi_count_from(tg_trace *trace, tg_dim start, tg_dim length);
 /*
@@ -94,8 +92,6 @@ bool tgi_unify(tg_trace *trace, tg_dim *size, tg_dim other);
 bool tgi_broadcast_size(tg_trace *trace, tg_dim *size, tg_dim other);
 /* Grows `shape` to what it and `other` broadcast to. */
 bool tgi_broadcast_shapes(tg_trace *trace, tg_shape *shape, const tg_shape *other);
-/* Guards equal shapes, but for the axis `except`, which may be -1. */
-bool tgi_guard_shapes(tg_trace *trace, const tg_shape *a, const tg_shape *b, int except);
 /* Whether `fact` has `dtype` and, with guards, `shape`. */
 bool tgi_guard_fact(tg_trace *trace, const tg_fact *fact, tg_dtype dtype, tg_shape shape);
 
@@ -103,8 +99,6 @@ bool tgi_guard_fact(tg_trace *trace, const tg_fact *fact, tg_dtype dtype, tg_sha
 
 void tgi_shape_insert(tg_shape *shape, int axis, tg_dim size);
 void tgi_shape_remove(tg_shape *shape, int axis);
-/* The product of the sizes from `first` up to, but without, `end`. */
-tg_dim tgi_shape_product(const tg_shape *shape, int first, int end);
 
 /* Kernels. */
 

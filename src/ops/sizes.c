@@ -27,7 +27,8 @@ static bool is_taken(tg_trace *trace, const char *name) {
     return index >= 0 && (size_t)index < count;
 }
 
-tg_dim tgi_bind_size(tg_var size) {
+/* A new symbol, which each run binds to the i64 scalar `size`. */
+static tg_dim bind_size(tg_var size) {
     tg_trace *trace = size.trace;
     char name[32];
     do
@@ -39,15 +40,15 @@ tg_dim tgi_bind_size(tg_var size) {
 }
 
 tg_dim tg_dim_from_var(tg_var size) {
-    if (!tgi_operand("dim_from", size))
+    if (!tgi_operand("dim_from_var", size))
         return tg_dim_of(0);
-    const tg_var scalar = tg_reshape(tgi_as_index("dim_from", size.trace, size), TG_SCALAR);
+    const tg_var scalar = tg_reshape(tgi_as_index("dim_from_var", size.trace, size), TG_SCALAR);
     const tgi_contents *contents = tgi_contents_of(scalar);
     if (!tgi_trace_ok(size.trace))
         return tg_dim_of(0);
     if (contents && tgi_dim_is_valid(contents->dims[0]))
         return contents->dims[0];
-    const tg_dim symbol = tgi_bind_size(scalar);
+    const tg_dim symbol = bind_size(scalar);
     /* So that asking again gives the same symbol. */
     contents = tgi_contents_of(size);
     if (contents && contents->dims)

@@ -127,9 +127,6 @@ void tgi_quant_split(tg_quant quant, const void *const *parts, tg_dtype dtype, i
 void tgi_quant_join(tg_quant quant, void *const *parts, tg_dtype dtype, int64_t first,
                     int64_t count, tgi_fields fields);
 
-/* Each group's scale and bias, exactly. Without a bias field, `biases` is not touched. */
-void tgi_fields_groups(tg_quant quant, tgi_fields fields, tg_dtype dtype, int64_t count,
-                       float *scales, float *biases);
 void tgi_fields_decode(tg_quant quant, tgi_fields fields, tg_dtype dtype, int64_t count,
                        float *values);
 

@@ -144,12 +144,6 @@ static void read_groups(tg_quant quant, const tgi_fields *fields, bool scales, t
     }
 }
 
-void tgi_fields_groups(tg_quant quant, tgi_fields fields, tg_dtype dtype, int64_t count,
-                       float *scales, float *biases) {
-    read_groups(quant, &fields, true, dtype, 0, count / quant.group_size, scales);
-    read_groups(quant, &fields, false, dtype, 0, count / quant.group_size, biases);
-}
-
 /* Adding a bias of -0 changes nothing, not even the sign of a zero. */
 static void decode_group(const tgi_format *format, const uint8_t *restrict codes, int size,
                          float scale, float bias, float *restrict values) {

@@ -17,5 +17,3 @@ double tgi_number_value(tg_var number) {
     memcpy(&value, &bits, sizeof value);
     return value;
 }
-
-

@@ -81,8 +81,7 @@ static bool translate_node(void *context, tg_trace *trace, int index, const tg_v
         self->sizes[symbol] = tg_dim_from_var(inputs[0]);
         return true;
     }
-    tg_attr *attrs = tgi_pool_copy(&trace->pool, node->attrs, (size_t)op->attr_count, sizeof *attrs,
-                                   &trace->error);
+    tg_attr *attrs = tgi_copy_attrs(trace, node);
     for (int i = 0; attrs && i < op->attr_count; i++) {
         if (op->attrs[i].type == TG_ATTR_DIMS)
             attrs[i].dims = own_shape(self, attrs[i].dims);
@@ -91,7 +90,7 @@ static bool translate_node(void *context, tg_trace *trace, int index, const tg_v
     }
     if (self->prefix && tgi_trace_ok(trace))
         trace->scopes.items[trace->scopes.count - 1] = own_name(self, node->name);
-    tg_apply(trace, op, attrs, inputs, node->input_count, outputs, node->output_count);
+    tgi_apply_like(trace, node, attrs, inputs, outputs);
     return true;
 }
 

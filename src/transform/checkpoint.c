@@ -71,9 +71,7 @@ void tg_checkpoint(tg_function *function, void *context, const tg_var *inputs, i
     const tgi_signature signature = {tgi_facts_of(trace, "checkpoint", inputs, input_count),
                                      input_count, output_count};
     const tgi_body body = tgi_trace_body(trace, "checkpoint", function, context, signature);
-    inputs = tgi_with_captures(trace, inputs, &input_count, &body, 1);
-    tg_apply(trace, &tgi_op_checkpoint, &(tg_attr){.graph = body.graph}, inputs, input_count,
-             outputs, output_count);
+    tgi_apply_bodies(trace, &tgi_op_checkpoint, &body, inputs, input_count, outputs, output_count);
 }
 
 tg_var tg_checkpoint_var(tg_function *function, void *context, const tg_var *inputs, int count) {

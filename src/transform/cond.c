@@ -42,10 +42,7 @@ static void choose(tg_var predicate, tg_function *function, side *sides, tg_var 
     for (int i = 0; i < 2; i++)
         bodies[i] = tgi_trace_body(trace, "cond", function, &sides[i],
                                    (tgi_signature){.result_count = count});
-    int input_count = 1;
-    const tg_var *inputs = tgi_with_captures(trace, &predicate, &input_count, bodies, 2);
-    const tg_attr attrs[] = {{.graph = bodies[0].graph}, {.graph = bodies[1].graph}};
-    tg_apply(trace, &tgi_op_cond, attrs, inputs, input_count, results, count);
+    tgi_apply_bodies(trace, &tgi_op_cond, bodies, &predicate, 1, results, count);
 }
 
 /* A cond on the old predicate, in which `function` stands for each old branch. */

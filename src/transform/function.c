@@ -36,8 +36,3 @@ void tgi_check_call(tg_trace *trace, const char *op, const tg_var *inputs, int i
         tg_trace_fail(trace, TG_ERROR_ARGUMENT, op, "a list of Vars is missing");
     tgi_facts_of(trace, op, inputs, input_count);
 }
-
-void tgi_fail_outputs(tg_trace *trace, tg_var *outputs, int count) {
-    for (int i = 0; outputs && !tgi_trace_ok(trace) && i < count; i++)
-        outputs[i] = tgi_failed_var(trace);
-}

@@ -241,7 +241,7 @@ static void check_chunk(tgi_streamer *self, int64_t chunk) {
     self->chunk = chunk;
 }
 
-static void stream_graph(tgi_streamer *self, const tgi_program *original) {
+static void stream_graph(tgi_streamer *self) {
     tg_trace *trace = self->trace;
     const tgi_program *program = self->graph->program;
     tgi_flow **flows = tgi_trace_alloc(trace, (size_t)program->node_count, sizeof(tgi_flow *));
@@ -255,10 +255,6 @@ static void stream_graph(tgi_streamer *self, const tgi_program *original) {
     for (int i = 0; i < program->path_count; i++)
         tgi_trace_add_path(trace, program->paths[i].path,
                            flows[program->paths[i].node]->var.outlet.node);
-    /* `tg_graph_rebind` must still take a tree with tensors that nothing reads. */
-    const tg_var unread = tgi_trace_add_source(trace, &tgi_op_state, "", (tg_fact){TG_BOOL}, NULL);
-    for (int i = 0; i < original->unread_count; i++)
-        tgi_trace_add_path(trace, original->unread_paths[i], unread.outlet.node);
     add_outputs(self, flows, received);
 }
 
@@ -283,13 +279,11 @@ tg_graph *tg_stream(const tg_graph *graph, const char *symbol, int64_t chunk,
     self.graph = opened;
     if (opened) {
         check_chunk(&self, chunk);
-        stream_graph(&self, graph->program);
+        stream_graph(&self);
     }
     tgi_free(&trace->allocator, self.checks.items);
     tgi_free(&trace->allocator, self.awaited.items);
-    tg_graph *streamed = tg_trace_finish(trace, err);
-    if (streamed)
-        streamed->metadata = tgi_metadata_retain(graph->metadata);
+    tg_graph *streamed = tgi_finish_like(trace, opened, err);
     tg_graph_free(opened);
     return streamed;
 }

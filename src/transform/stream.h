@@ -10,7 +10,7 @@
 #include "transform/transform.h"
 
 /* The outputs that follow the graph's own and their layouts, and the axes of a layout. */
-enum { TGI_STREAM_RUNS, TGI_STREAM_LENGTH, TGI_STREAM_DONE, TGI_STREAM_CLOCK_COUNT };
+enum { TGI_STREAM_RUNS, TGI_STREAM_LENGTH, TGI_STREAM_DONE };
 enum {
     TGI_LAYOUT_AXIS = 1,
     TGI_LAYOUT_CHUNK,

@@ -26,15 +26,6 @@ void tgi_stream_cumsum(tgi_streamer *self) {
     }
 }
 
-static bool is_read(const tgi_streamer *self, int slot) {
-    const tgi_program *program = self->graph->program;
-    const tg_outlet outlet = {(int32_t)(self->node - program->nodes), slot};
-    bool found = self->node->outputs[slot].successor_count;
-    for (int i = 0; i < program->output_count; i++)
-        found |= tgi_outlet_equal(program->outputs[i].outlet, outlet);
-    return found;
-}
-
 typedef struct gated_step {
     const tg_graph *step;
     const tg_var *operands; /* the old node's */
@@ -85,7 +76,7 @@ void tgi_stream_scan(tgi_streamer *self) {
     for (int i = 0; i < carries; i++) {
         states[i] = tgi_stream_state(self, tg_var_dtype(operands[i]), tg_var_shape(operands[i]));
         operands[i] = tg_where(starts, operands[i], states[i]);
-        step.is_gated |= y->delay % y->chunk || is_read(self, i);
+        step.is_gated |= y->delay % y->chunk || tgi_outlet_is_used(self->graph->program, node, i);
     }
     for (int i = carries; i < step.arguments; i++)
         operands[i] = tgi_stream_operand_window(self, self->inputs[i], span, true);
@@ -99,7 +90,7 @@ void tgi_stream_scan(tgi_streamer *self) {
         if (i < carries) {
             tgi_stream_keep(states[i], results[i]);
             self->outputs[i].end = &self->outputs[i];
-            if (is_read(self, i))
+            if (tgi_outlet_is_used(self->graph->program, node, i))
                 tgi_flow_await(self, y);
         }
     }

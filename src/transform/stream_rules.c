@@ -57,8 +57,7 @@ tg_var *tgi_stream_operands(const tgi_streamer *self) {
 tg_attr *tgi_stream_attrs(tgi_streamer *self, int64_t width) {
     const tg_op *op = self->node->op;
     const tgi_flow *y = self->outputs;
-    tg_attr *attrs = tgi_pool_copy(&self->trace->pool, self->node->attrs, (size_t)op->attr_count,
-                                   sizeof *attrs, &self->trace->error);
+    tg_attr *attrs = tgi_copy_attrs(self->trace, self->node);
     for (int i = 0; attrs && i < op->attr_count; i++) {
         for (int j = 0; op->attrs[i].type == TG_ATTR_DIMS && j < attrs[i].dims.rank; j++) {
             tg_dim *dim = &attrs[i].dims.dims[j];
@@ -75,8 +74,7 @@ static void copy_node(tgi_streamer *self) {
     const tg_node *node = self->node;
     const tg_var *operands = tgi_stream_operands(self);
     tg_var *results = tgi_new_vars(self->trace, node->output_count);
-    tg_apply(self->trace, node->op, tgi_stream_attrs(self, 0), operands, node->input_count, results,
-             node->output_count);
+    tgi_apply_like(self->trace, node, tgi_stream_attrs(self, 0), operands, results);
     for (int i = 0; results && i < node->output_count; i++)
         self->outputs[i].var = results[i];
 }
@@ -124,8 +122,7 @@ static void apply_locally(tgi_streamer *self, bool may_index) {
                                      tgi_flow_shape(x, span.width, false));
         is_uniform &= !x->chunk || x->is_uniform;
     }
-    tg_apply(self->trace, node->op, tgi_stream_attrs(self, span.width), operands, node->input_count,
-             results, node->output_count);
+    tgi_apply_like(self->trace, node, tgi_stream_attrs(self, span.width), operands, results);
     for (int i = 0; i < node->output_count; i++) {
         tgi_flow *y = &self->outputs[i];
         y->var = tg_reshape(results[i], tgi_flow_shape(y, span.width, true));

@@ -5,12 +5,10 @@
 #include <stdlib.h>
 
 static bool find_port(const tg_port *ports, int count, const char *name, tg_outlet *outlet) {
-    int index = 0;
-    while (index < count && strcmp(ports[index].name, name) != 0)
-        index++;
-    if (index < count)
+    const int index = tgi_port_find(ports, count, "port", name, NULL);
+    if (index >= 0)
         *outlet = ports[index].outlet;
-    return index < count;
+    return index >= 0;
 }
 
 /* -1 unless `*text` goes on with `mark` and a number. */

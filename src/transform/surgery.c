@@ -1,7 +1,6 @@
 /* Passes of the user's own, and fixing symbols. */
 #include "transform/surgery.h"
 
-#include "graph/paths.h"
 #include "transform/transform.h"
 #include "transform/uses.h"
 
@@ -29,17 +28,6 @@ void tgi_carry_paths(tg_trace *trace, const tg_graph *graph, tg_var *const *vars
         else if (state && tgi_var_record(*state)->node.op == &tgi_op_state)
             tgi_trace_add_path(trace, entry->path, state->outlet.node);
     }
-}
-
-tg_graph *tgi_finish_like(tg_trace *trace, const tg_graph *old, tg_error *err) {
-    tg_graph *graph = tg_trace_finish(trace, err);
-    if (graph &&
-        tgi_graph_add_unread(graph, old->program->unread_paths, old->program->unread_count, err)) {
-        graph->metadata = tgi_metadata_retain(old->metadata);
-        return graph;
-    }
-    tg_graph_free(graph);
-    return NULL;
 }
 
 /* A pass within one graph: the whole one, or a body. */

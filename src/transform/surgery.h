@@ -25,7 +25,5 @@ tg_graph *tgi_rewrite_deeply(const tg_graph *graph, tg_rewrite_rule *rule, tgi_p
 /* Gives `trace` the graph's paths. `vars`, which may be NULL, has the states that it declared. */
 void tgi_carry_paths(tg_trace *trace, const tg_graph *graph, tg_var *const *vars,
                      tgi_path_rule *rule, void *context);
-/* `tg_trace_finish`, with the unread paths and the metadata of `old`. */
-tg_graph *tgi_finish_like(tg_trace *trace, const tg_graph *old, tg_error *err);
 
 #endif

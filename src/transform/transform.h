@@ -70,7 +70,4 @@ static inline tg_var *tgi_new_vars(tg_trace *trace, int count) {
     return tgi_trace_alloc(trace, (size_t)count, sizeof(tg_var));
 }
 
-/* Writes what outputs hold after an error, if there was one. */
-void tgi_fail_outputs(tg_trace *trace, tg_var *outputs, int count);
-
 #endif

@@ -40,8 +40,5 @@ void tg_while(tg_function *condition, tg_function *step, void *context, tg_var *
     bodies[0] =
         tgi_trace_body(trace, "while", condition, context, (tgi_signature){facts, count, 1});
     bodies[1] = tgi_trace_body(trace, "while", step, context, (tgi_signature){facts, count, count});
-    int input_count = count;
-    const tg_var *inputs = tgi_with_captures(trace, values, &input_count, bodies, 2);
-    const tg_attr attrs[] = {{.graph = bodies[0].graph}, {.graph = bodies[1].graph}};
-    tg_apply(trace, &tgi_op_while, attrs, inputs, input_count, values, count);
+    tgi_apply_bodies(trace, &tgi_op_while, bodies, values, count, values, count);
 }

@@ -56,21 +56,6 @@ static bool find_difference(const tgi_outline *a, const tgi_outline *b, size_t *
     return i < a->entries.count || i < b->entries.count;
 }
 
-bool tg_tree_same_structure(const tg_tree *a, const tg_tree *b, tg_error *err) {
-    TGI_ENTER(err, false);
-    if (!TGI_REQUIRE(a, err) || !TGI_REQUIRE(b, err))
-        return false;
-    const tg_allocator allocator = tgi_tree_allocator(a);
-    tgi_outline outlines[2];
-    tgi_outline_make(&outlines[0], a, allocator, err);
-    tgi_outline_make(&outlines[1], b, allocator, err);
-    size_t index = 0;
-    const bool same = !err->code && !find_difference(&outlines[0], &outlines[1], &index);
-    tgi_outline_free(&outlines[0]);
-    tgi_outline_free(&outlines[1]);
-    return same;
-}
-
 static bool has_path(const tgi_outline *outline, const char *path) {
     for (size_t i = 0; i < outline->entries.count; i++)
         if (!strcmp(path_at(outline, i), path))
@@ -101,19 +86,32 @@ static tg_difference explain(tgi_pool *pool, tgi_outline *a, tgi_outline *b, siz
                            tgi_pool_format(pool, err, "%s: %s", tgi_path_name(path), problem)};
 }
 
+/* Whether they are the same. If not, and there is an `arena`, it fills `*difference`. */
+static bool compare(tg_arena *arena, const tg_tree *a, const tg_tree *b, tg_difference *difference,
+                    tg_error *err) {
+    const tg_allocator allocator = arena ? tg_arena_allocator(arena) : tgi_tree_allocator(a);
+    tgi_outline outlines[2];
+    tgi_outline_make(&outlines[0], a, allocator, err);
+    tgi_outline_make(&outlines[1], b, allocator, err);
+    size_t index = 0;
+    const bool differ = !err->code && find_difference(&outlines[0], &outlines[1], &index);
+    if (differ && arena)
+        *difference = explain(tgi_arena_pool(arena), &outlines[0], &outlines[1], index, err);
+    tgi_outline_free(&outlines[0]);
+    tgi_outline_free(&outlines[1]);
+    return !differ && !err->code;
+}
+
+bool tg_tree_same_structure(const tg_tree *a, const tg_tree *b, tg_error *err) {
+    TGI_ENTER(err, false);
+    return TGI_REQUIRE(a, err) && TGI_REQUIRE(b, err) && compare(NULL, a, b, NULL, err);
+}
+
 tg_difference tg_tree_difference(tg_arena *arena, const tg_tree *a, const tg_tree *b,
                                  tg_error *err) {
     TGI_ENTER(err, (tg_difference){0});
     tg_difference difference = {0};
-    if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(a, err) || !TGI_REQUIRE(b, err))
-        return difference;
-    tgi_outline outlines[2];
-    tgi_outline_make(&outlines[0], a, tg_arena_allocator(arena), err);
-    tgi_outline_make(&outlines[1], b, tg_arena_allocator(arena), err);
-    size_t index = 0;
-    if (!err->code && find_difference(&outlines[0], &outlines[1], &index))
-        difference = explain(tgi_arena_pool(arena), &outlines[0], &outlines[1], index, err);
-    tgi_outline_free(&outlines[0]);
-    tgi_outline_free(&outlines[1]);
+    if (TGI_REQUIRE(arena, err) && TGI_REQUIRE(a, err) && TGI_REQUIRE(b, err))
+        compare(arena, a, b, &difference, err);
     return err->code ? (tg_difference){0} : difference;
 }

@@ -39,19 +39,20 @@ tgi_subtree *tgi_subtree_of_leaf(tg_arena *arena, const tg_leaf *leaf, tg_error 
     return node;
 }
 
-tgi_subtree *tgi_subtree_of_value(tg_arena *arena, tg_kind kind, tg_static value, tg_error *err) {
-    tgi_static_keep(tgi_arena_pool(arena), &value, err);
+static tgi_subtree *holding(tg_arena *arena, tg_kind kind, const tg_static *value, tg_error *err) {
     tgi_subtree *node = tgi_subtree_new(arena, kind, err);
     if (node)
-        node->value = value;
+        node->value = *value;
     return node;
 }
 
+tgi_subtree *tgi_subtree_of_value(tg_arena *arena, tg_kind kind, tg_static value, tg_error *err) {
+    tgi_static_keep(tgi_arena_pool(arena), &value, err);
+    return holding(arena, kind, &value, err);
+}
+
 tg_tree *tgi_static_field_of_own(tg_arena *arena, tg_static value, tg_error *err) {
-    tgi_subtree *node = tgi_subtree_new(arena, TG_STATIC, err);
-    if (node)
-        node->value = value;
-    return tgi_tree_of(node);
+    return tgi_tree_of(holding(arena, TG_STATIC, &value, err));
 }
 
 tgi_subtree *tgi_subtree_of_tag(tg_arena *arena, const char *tag, tg_error *err) {

@@ -57,7 +57,7 @@ typedef struct span {
     tgi_tile *upcoming; /* apart, since clearing it would show in the time of a small layer */
 } span;
 
-const tgi_formula tgi_gemm_copy = {.input_count = 1, .input_dtypes = {TG_F32}};
+const tgi_formula tgi_gemm_copy = TGI_COPY_FORMULA(TG_F32);
 
 static workspace workspace_of(const tgi_gemm *gemm, const tgi_forms *forms) {
     const int64_t sums =
