@@ -2,6 +2,13 @@
 #include "compile/passes.h"
 
 enum { ALWAYS_FOLDED_BYTES = 16 << 10, GROWTH = 4, BASE_BUDGET = 64 << 20 };
+/* Work is counted in bytes read, and may be this many times what may be written. */
+enum { WORK_PER_BYTE = 4, PRODUCTS_PER_READ = 4 };
+
+typedef struct budget {
+    double bytes; /* the most that may be written */
+    tgi_fold_cost *spent;
+} budget;
 
 const tg_tensor *tgi_constant_of(tg_var var) {
     const tgi_record *record = tgi_var_record(var);
@@ -11,7 +18,15 @@ const tg_tensor *tgi_constant_of(tg_var var) {
                                                                             : NULL;
 }
 
-static bool is_worth_folding(const tg_node *node, const tg_var *inputs, double *budget) {
+/* Only a matmul's kernel does much more than read its inputs and write its outputs. */
+static double products_of(const tg_node *node, const tg_var *inputs, double written) {
+    if (node->op != &tgi_op_matmul)
+        return 0;
+    const double elements = written / (double)tg_dtype_size(tg_var_dtype(inputs[0]));
+    return elements * (double)tg_var_dim(inputs[0], -1).value;
+}
+
+static bool is_worth_folding(const tg_node *node, const tg_var *inputs, const budget *allowance) {
     if (!node->op->kernel || node->op->flags & (TG_OP_EFFECT | TG_OP_BARRIER) ||
         !tgi_attrs_are_known(node))
         return false;
@@ -30,9 +45,13 @@ static bool is_worth_folding(const tg_node *node, const tg_var *inputs, double *
     }
     const bool expands = node->op == &tgi_op_broadcast || node->op == &tgi_op_dequantize;
     const double allowed = expands ? 0 : GROWTH * read;
-    if ((written > ALWAYS_FOLDED_BYTES && written > allowed) || written > *budget)
+    const tgi_fold_cost total = {allowance->spent->bytes + written,
+                                 allowance->spent->work + read +
+                                     products_of(node, inputs, written) / PRODUCTS_PER_READ};
+    if ((written > ALWAYS_FOLDED_BYTES && written > allowed) || total.bytes > allowance->bytes ||
+        total.work > WORK_PER_BYTE * allowance->bytes)
         return false;
-    *budget -= written;
+    *allowance->spent = total;
     return true;
 }
 
@@ -70,9 +89,9 @@ static bool run_kernel(tg_trace *trace, const tg_node *node, const tg_var *input
     return done;
 }
 
-static bool intercept(void *budget, tg_trace *trace, const tg_node *node, const tg_var *inputs,
+static bool intercept(void *allowance, tg_trace *trace, const tg_node *node, const tg_var *inputs,
                       tg_var *outputs) {
-    if (!is_worth_folding(node, inputs, budget))
+    if (!is_worth_folding(node, inputs, allowance))
         return false;
     const size_t count = (size_t)node->input_count + (size_t)node->output_count;
     tg_view *views = tgi_trace_alloc(trace, count, sizeof *views);
@@ -86,11 +105,11 @@ static bool intercept(void *budget, tg_trace *trace, const tg_node *node, const 
 }
 
 tg_graph *tgi_fold(const tg_graph *graph, const tgi_target *target, tg_error *err) {
-    (void)target;
-    double budget = BASE_BUDGET;
+    tgi_fold_cost own = {0};
+    budget allowance = {BASE_BUDGET, target->folded ? target->folded : &own};
     for (int i = 0; i < graph->program->node_count; i++)
-        budget += GROWTH * (double)tg_tensor_bytes(graph->bindings[i]);
+        allowance.bytes += GROWTH * (double)tg_tensor_bytes(graph->bindings[i]);
     const tgi_rewriting rewriting = {
-        .intercept = intercept, .context = &budget, .merges_equal_nodes = true};
+        .intercept = intercept, .context = &allowance, .merges_equal_nodes = true};
     return tgi_rewrite(graph, &rewriting, err);
 }

@@ -86,6 +86,10 @@ static tg_graph *then(tg_graph *graph, tgi_pass *pass, const tgi_target *target,
 }
 
 tg_graph *tgi_optimize(const tg_graph *graph, const tgi_target *target, tg_error *err) {
+    tgi_fold_cost folded = {0};
+    tgi_target shared = *target;
+    shared.folded = target->folded ? target->folded : &folded;
+    target = &shared;
     tg_graph *result = then(tgi_simplify(graph, target, err), optimize_subgraphs, target, err);
     if (!target->reference)
         result = then(result, tgi_move_channels_last, target, err);

@@ -5,11 +5,16 @@
 #include "compile/backend.h"
 #include "graph/trace.h"
 
+typedef struct tgi_fold_cost {
+    double bytes, work;
+} tgi_fold_cost;
+
 typedef struct tgi_target {
     tg_device *device;
     tg_precision precision;
-    bool reference; /* reference kernels only */
-    bool runs_once; /* so folding would gain nothing */
+    bool reference;        /* reference kernels only */
+    bool runs_once;        /* so folding would gain nothing */
+    tgi_fold_cost *folded; /* set by `tgi_optimize`, so that subgraphs share one budget */
 } tgi_target;
 
 typedef tg_graph *tgi_pass(const tg_graph *graph, const tgi_target *target, tg_error *err);

@@ -165,6 +165,50 @@ static void folding_keeps_to_its_budget_and_keeps_rounding(void **state) {
                   0.10000000149011612);
 }
 
+static int count_of(const tg_graph *graph, const tg_op *op) {
+    int count = 0;
+    for (int i = 0; i < tg_graph_node_count(graph); i++) {
+        const tg_node *node = tg_graph_node_at(graph, i);
+        count += node->op == op;
+        for (int j = 0; j < node->op->attr_count; j++)
+            if (node->op->attrs[j].type == TG_ATTR_GRAPH)
+                count += count_of(node->attrs[j].graph, op);
+    }
+    return count;
+}
+
+/* Two `side` x `side` matrices, which take a few nodes and no weights. */
+static tg_var grown(tg_trace *t, int64_t side) {
+    tg_var x = tg_iota(t, TG_F32, TG_DIM(1024));
+    while (tg_var_dim(x, 0).value < 2 * side * side)
+        x = tg_concat(TG_VARS(x, x), 0);
+    return tg_reshape(x, TG_SHAPE(2, side, side));
+}
+
+static void largest_of_many(tg_trace *t, void *context, tg_var *result) {
+    (void)context;
+    *result = tg_max(grown(t, 1024), TG_ALL_AXES);
+}
+
+static void folding_keeps_to_a_budget_of_work_that_branches_share(void **state) {
+    (void)state;
+    const tgi_target target = {.device = cpu(NULL, 1)};
+    const tg_var small = grown(trace, 32), large = grown(trace, 1024);
+    tg_output(trace, "small", tg_matmul(small, small));
+    tg_output(trace, "large", tg_matmul(large, large));
+    assert_int_equal(count_of(keep_graph(tgi_optimize(finish(), &target, &err)), &tgi_op_matmul),
+                     1);
+
+    /* Each branch writes 24 MB, so the third is the first that does not fit. */
+    for (int i = 0; i < 2; i++) {
+        const tg_var flag = tg_input(trace, i ? "a" : "b", TG_BOOL, TG_SCALAR);
+        tg_var result;
+        tg_cond(flag, largest_of_many, largest_of_many, NULL, &result, 1);
+        tg_output(trace, i ? "y" : "z", result);
+    }
+    assert_int_equal(count_of(keep_graph(tgi_optimize(finish(), &target, &err)), &tgi_op_max), 2);
+}
+
 static bool projects_batches(const tg_graph *graph) {
     const tgi_target target = {.device = cpu(NULL, 1)};
     graph = keep_graph(tgi_optimize(graph, &target, &err));
@@ -242,6 +286,7 @@ int main(void) {
         workbench_test(a_projection_that_reads_another_gets_its_own_step),
         workbench_test(only_constants_fold),
         workbench_test(folding_keeps_to_its_budget_and_keeps_rounding),
+        workbench_test(folding_keeps_to_a_budget_of_work_that_branches_share),
         workbench_test(slices_move_before_the_work),
         workbench_test(a_cache_is_appended_to_in_place_unless_its_old_value_is_read),
         workbench_test(an_append_rounds_its_entries_unless_others_read_them_too),
