@@ -8,8 +8,8 @@ TG_BEGIN_DECLS
 
 /**
  * Replaces the file at `path` as safely as `tg_save` does. Mutable tensors are saved with the
- * values they have now. The same graph always gives the same bytes. One with a pipeline's callback
- * is refused.
+ * values they have now. The same graph always gives the same bytes. One with a pipeline's callback,
+ * a collective or another TG_OP_TRANSIENT op is refused.
  */
 TG_API bool tg_graph_save(const tg_graph *graph, const char *path, tg_error *err);
 

@@ -94,6 +94,8 @@ typedef struct tg_batching {
 enum {
     TG_OP_EFFECT = 1 << 0,  /**< never dropped or merged, and run in the order it was traced */
     TG_OP_BARRIER = 1 << 1, /**< never merged with an equal node or folded; needs `kernel` */
+    /** Its attributes, such as addresses, hold only in this process, so no file may have it. */
+    TG_OP_TRANSIENT = 1 << 2,
 };
 
 /** An op. It must outlive every graph and plan that uses it, so make it `static const`. */
@@ -103,7 +105,7 @@ typedef struct tg_op {
     int attr_count;
     int min_inputs;
     int max_inputs; /**< -1 for any number */
-    unsigned flags; /**< TG_OP_EFFECT and TG_OP_BARRIER */
+    unsigned flags; /**< of the TG_OP_ values above */
     /** On failure, says only the cause: the op, the scope and the operands' facts are added. */
     bool (*infer)(const tg_inference *inference, tg_error *err);
     /** The reference kernel. It writes every output element, and may run on any thread. */

@@ -10,9 +10,6 @@
 #define TGI_OWN_PREFIX "tgraph."
 #define TGI_PROGRAM_NAME TGI_OWN_PREFIX "program"
 
-/* A flag of an op whose attributes are addresses, which no file can hold. */
-enum { TGI_OP_HOLDS_ADDRESSES = 1 << 29 };
-
 /* A dimension's first number. From TGI_DIM_EARLIER on, it repeats an expression. */
 enum {
     TGI_DIM_INTEGER,

@@ -174,9 +174,10 @@ static void put_attr(writer *w, tg_attr_type type, const tg_attr *attr) {
 }
 
 static void put_node(writer *w, const tg_node *node, const tg_tensor *binding) {
-    if (node->op->flags & TGI_OP_HOLDS_ADDRESSES)
-        tg_fail(w->err, TG_ERROR_UNSUPPORTED, "the %s in %s calls the host, and cannot be saved",
-                node->op->name, node->name);
+    if (node->op->flags & TG_OP_TRANSIENT)
+        tg_fail(w->err, TG_ERROR_UNSUPPORTED,
+                "the %s%s%s belongs to this process, and cannot be saved", node->op->name,
+                *node->name ? " in " : "", node->name);
     put_op(w, node->op);
     if (tgi_op_is_source(node->op)) {
         const tg_fact *fact = &node->outputs[0].fact;

@@ -106,8 +106,8 @@ static bool batch(const tg_batching *node) {
 static const tg_attr_spec specs[] = {{"communicator", TG_ATTR_INT}, {"root", TG_ATTR_INT}};
 
 #define COLLECTIVE                                                                                 \
-    .min_inputs = 1, .max_inputs = 1, .flags = TG_OP_EFFECT, .infer = infer, .kernel = kernel,     \
-    .gradient = gradient, .batch = batch
+    .min_inputs = 1, .max_inputs = 1, .flags = TG_OP_EFFECT | TG_OP_TRANSIENT, .infer = infer,     \
+    .kernel = kernel, .gradient = gradient, .batch = batch
 static const tg_op sum_op = {"mpi_sum", specs, 1, COLLECTIVE};
 static const tg_op broadcast_op = {"mpi_broadcast", specs, 2, COLLECTIVE};
 

@@ -1,5 +1,4 @@
 /* The op that hands tensors to the host. */
-#include "io/graph_format.h"
 #include "pipeline/pipeline.h"
 
 #include <string.h>
@@ -38,7 +37,7 @@ static const tg_op callback_op = {.name = "callback",
                                   .attrs = callback_attrs,
                                   .attr_count = TGI_COUNT(callback_attrs),
                                   .max_inputs = -1,
-                                  .flags = TG_OP_EFFECT | TGI_OP_HOLDS_ADDRESSES,
+                                  .flags = TG_OP_EFFECT | TG_OP_TRANSIENT,
                                   .infer = infer_callback,
                                   .kernel = run_callback};
 

@@ -70,6 +70,18 @@ static void disagreement_is_an_error_on_every_process(void **state) {
     assert_error(&err, TG_ERROR_ARGUMENT, "none of the 2 processes has the rank 2");
 }
 
+/* Its communicator would mean nothing to the process that loads it. */
+static void a_graph_with_collectives_is_not_saved(void **state) {
+    (void)state;
+    tg_error err = {0};
+    tg_trace *t = tg_trace_new(&err);
+    tg_output(t, "y", tg_mpi_sum(tg_scalar(t, TG_F32, 1), MPI_COMM_WORLD));
+    tg_graph *graph = tg_trace_finish(t, &err);
+    tg_graph_save(graph, scratch_path("collective"), &err);
+    assert_error(&err, TG_ERROR_UNSUPPORTED, "the mpi_sum belongs to this process");
+    tg_graph_free(graph);
+}
+
 static void mpi_must_be_running(void **state) {
     (void)state;
     tg_error err = {0};
@@ -85,6 +97,7 @@ int main(int argc, char **argv) {
         arena_test(sums_means_and_broadcasts),
         arena_test(shared_gradients_equal_those_of_the_joined_batch),
         arena_test(disagreement_is_an_error_on_every_process),
+        arena_test(a_graph_with_collectives_is_not_saved),
     };
     int failures = cmocka_run_group_tests(outside, NULL, NULL);
     MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &(int){0});
