@@ -8,6 +8,12 @@ TG_BEGIN_DECLS
 
 /* Sound is floats, [batch, samples] or [samples]. The defaults are Whisper's sizes. */
 
+/**
+ * Sound at `rate` samples in a second, as `ceil(samples * new_rate / rate)` samples at `new_rate`.
+ * The filter has about `rate * new_rate / gcd^2` weights, and at most 2^24 (TG_ERROR_LIMIT).
+ */
+TG_API tg_var tg_resample(tg_var sound, int64_t rate, int64_t new_rate);
+
 typedef struct tg_stft_options {
     int64_t size;   /**< samples in a frame, at most 8192; default 400 */
     int64_t hop;    /**< samples from one frame to the next; default 160 */

@@ -71,7 +71,7 @@ typedef struct tgi_facts {
 typedef struct tgi_settings {
     const tg_resource *graph, *labels, *callback;
     tgi_facts outputs;
-    int64_t axis, k;
+    int64_t axis, k, rate, new_rate;
     int choice;
     tg_stage_option mean, deviation;
     tg_picture_options picture;

@@ -57,6 +57,10 @@ static void trace_normalize(tgi_stage_call *call) {
         *call->outputs = tg_normalize_picture(*call->inputs, how);
 }
 
+static void trace_resample(tgi_stage_call *call) {
+    *call->outputs = tg_resample(*call->inputs, call->settings.rate, call->settings.new_rate);
+}
+
 static void trace_stft(tgi_stage_call *call) {
     const tg_spectrum spectrum = tg_stft(*call->inputs, &call->settings.mel.stft);
     call->outputs[0] = spectrum.real;
@@ -141,6 +145,8 @@ static const tgi_option_spec normalize[] = {
     OPTIONAL("mean", NUMBERS, mean), OPTIONAL("deviation", NUMBERS, deviation),
     OPTIONAL("scale", POSITIVE, picture.scale),
     OPTIONAL("channels_last", FLAG, picture.channels_last)};
+static const tgi_option_spec resample[] = {
+    REQUIRED("rate", COUNT, rate), REQUIRED("new_rate", COUNT, new_rate)};
 enum { STFT_OPTIONS = 5 };
 static const tgi_option_spec spectrum[] = {
     OPTIONAL("size", COUNT, mel.stft.size), OPTIONAL("hop", COUNT, mel.stft.hop),
@@ -164,6 +170,7 @@ static const tgi_stage_type types[] = {
     {"resize",       trace_resize,       ALL(resize),             1,  1,   1},
     {"crop",         trace_crop,         ALL(crop),               1,  1,   1},
     {"normalize",    trace_normalize,    ALL(normalize),          1,  1,   1},
+    {"resample",     trace_resample,     ALL(resample),           1,  1,   1},
     {"stft",         trace_stft,         spectrum, STFT_OPTIONS,  1,  1,   2},
     {"log_mel",      trace_log_mel,      ALL(spectrum),           1,  1,   1},
     {"softmax",      trace_softmax,      ALL(along_axis),         1,  1,   1},

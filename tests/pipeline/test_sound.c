@@ -1,4 +1,4 @@
-#include "support/support.h"
+#include "pipeline/harness.h"
 
 #include <math.h>
 
@@ -75,6 +75,59 @@ static void a_tone_lands_in_its_band_and_silence_on_the_floor(void **state) {
     tg_trace_free(t);
 }
 
+static tg_runner *resampler(tg_arena *arena, int rate, int new_rate) {
+    char text[400];
+    snprintf(text, sizeof text,
+             "{'stages': [{'name': 'x', 'type': 'source', 'outputs': 'f32[samples]'},"
+             "{'name': 'r', 'type': 'resample', 'inputs': 'x', 'rate': %d, 'new_rate': %d},"
+             "{'name': 'y', 'type': 'sink', 'inputs': 'r'}]}",
+             rate, new_rate);
+    return runner_of(arena, graph_of(arena, pipeline_of(arena, text, NULL)));
+}
+
+/* Tones up to 80% of the lower rate's limit pass, and those from 104% vanish. */
+static void resampling_keeps_low_tones_and_drops_high_ones(void **state) {
+    static const int rates[][2] = {{44100, 16000}, {48000, 16000}, {8000, 16000}, {11025, 16000}};
+    static const double shares[] = {0, 0.1, 0.8, 1.04, 2};
+    enum { LENGTH = 2003, MARGIN = 80 };
+    static float tone[LENGTH];
+    for (size_t i = 0; i < COUNT(rates); i++) {
+        const int rate = rates[i][0], new_rate = rates[i][1];
+        tg_runner *runner = resampler(*state, rate, new_rate);
+        for (size_t j = 0; j < COUNT(shares) && (shares[j] < 1 || new_rate < rate); j++) {
+            const double pace = M_PI * shares[j] * fmin(rate, new_rate);
+            for (int at = 0; at < LENGTH; at++)
+                tone[at] = (float)cos(pace * at / rate);
+            const tg_view result = run_on(runner, TG_VIEW(tone, TG_F32, LENGTH));
+            assert_int_equal(result.shape[0], (LENGTH * new_rate + rate - 1) / rate);
+            for (int at = MARGIN; at < result.shape[0] - MARGIN; at++) {
+                const double expected = shares[j] < 1 ? cos(pace * at / new_rate) : 0;
+                assert_true(fabs(tg_view_get(result, at) - expected) < 2e-4);
+            }
+        }
+        assert_int_equal(run_on(runner, TG_VIEW(tone, TG_F32, 0)).shape[0], 0);
+        assert_int_equal(run_on(runner, TG_VIEW(tone, TG_F32, 1)).shape[0],
+                         (new_rate + rate - 1) / rate);
+    }
+}
+
+static void trace_resampling(tg_allocator allocator, void *context, tg_error *err) {
+    const int64_t *rates = context;
+    tg_trace *t = tg_trace_new_with(&(tg_trace_options){allocator}, err);
+    tg_output(t, "y", tg_resample(tg_input(t, "x", TG_F16, TG_SHAPE(2, 9)), rates[0], rates[1]));
+    tg_graph_free(tg_trace_finish(t, err));
+}
+
+static void resampling_fails_cleanly(void **state) {
+    (void)state;
+    fail_each_allocation(trace_resampling, (int64_t[]){3, 2});
+    tg_error err = {0};
+    trace_resampling((tg_allocator){0}, (int64_t[]){44101, 16000}, &err);
+    assert_error(&err, TG_ERROR_LIMIT, "common divisor");
+    trace_resampling((tg_allocator){0}, (int64_t[]){0, 16000}, &err);
+    assert_error(&err, TG_ERROR_ARGUMENT, "the rates");
+}
+
 static void bad_sound_and_options_are_named(void **state) {
     (void)state;
     static const struct {
@@ -105,6 +158,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(the_stft_is_a_windowed_fourier_sum),
         arena_test(a_tone_lands_in_its_band_and_silence_on_the_floor),
+        arena_test(resampling_keeps_low_tones_and_drops_high_ones),
+        cmocka_unit_test(resampling_fails_cleanly),
         cmocka_unit_test(bad_sound_and_options_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
