@@ -16,6 +16,8 @@ TG_API tg_tensor *tg_tensor_uniform(tg_arena *arena, uint64_t *seed, tg_view lik
 /** Likewise, from a normal distribution. */
 TG_API tg_tensor *tg_tensor_normal(tg_arena *arena, uint64_t *seed, tg_view like, double mean,
                                    double deviation, tg_error *err);
+/** Likewise, with `value` everywhere. */
+TG_API tg_tensor *tg_tensor_full(tg_arena *arena, tg_view like, double value, tg_error *err);
 
 typedef struct tg_init_options {
     tg_dtype dtype; /**< default f32 */

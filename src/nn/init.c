@@ -62,6 +62,12 @@ tg_tensor *tg_tensor_normal(tg_arena *arena, uint64_t *seed, tg_view like, doubl
                : NULL;
 }
 
+tg_tensor *tg_tensor_full(tg_arena *arena, tg_view like, double value, tg_error *err) {
+    TGI_ENTER(err, NULL);
+    return TGI_REQUIRE(arena, err) ? draw(arena, NULL, like, (distribution){NULL, value}, err)
+                                   : NULL;
+}
+
 /* A layer in the making. */
 typedef struct builder {
     tg_arena *arena;
@@ -86,34 +92,67 @@ static tg_tree *finish(const builder *self) {
     return self->err->code ? NULL : self->layer;
 }
 
-/* A matrix, or a vector if `columns` is 0. */
-static void add(const builder *self, const char *name, tg_kind kind, int64_t rows, int64_t columns,
+/* The builder gives the dtype, and `like` the shape. */
+static void add(const builder *self, const char *name, tg_kind kind, tg_view like,
                 distribution from) {
-    const tg_view like =
-        tg_view_of(NULL, self->options.dtype, columns ? 2 : 1, (const int64_t[]){rows, columns});
+    like.dtype = self->options.dtype;
     const tg_leaf leaf = {kind, .tensor = draw(self->arena, self->seed, like, from, self->err)};
     tg_tree_set(self->layer, name, tg_leaf_node(self->arena, leaf, self->err), self->err);
 }
 
+static tg_view vector(int64_t length) {
+    return TG_VIEW(NULL, TG_F32, length);
+}
+
+static tg_view matrix(int64_t rows, int64_t columns) {
+    return TG_VIEW(NULL, TG_F32, rows, columns);
+}
+
 /* Adds "weight`suffix`" and, unless the options say otherwise, "bias`suffix`". */
-static void add_affine(const builder *self, const char *suffix, int64_t inputs, int64_t outputs,
-                       int64_t fan) {
-    const double bound = 1 / sqrt((double)fan), deviation = self->options.deviation;
+static void add_affine(const builder *self, const char *suffix, tg_view weight, int64_t outputs,
+                       double fan) {
+    const double bound = 1 / sqrt(fan), deviation = self->options.deviation;
     const distribution uniform = {next_uniform, -bound, 2 * bound};
     char name[64];
     snprintf(name, sizeof name, "weight%s", suffix);
-    add(self, name, TG_PARAMETER, outputs, inputs,
+    add(self, name, TG_PARAMETER, weight,
         deviation ? (distribution){next_normal, 0, deviation} : uniform);
     snprintf(name, sizeof name, "bias%s", suffix);
     if (!self->options.no_bias)
-        add(self, name, TG_PARAMETER, outputs, 0, deviation ? (distribution){0} : uniform);
+        add(self, name, TG_PARAMETER, vector(outputs), deviation ? (distribution){0} : uniform);
 }
 
 tg_tree *tg_linear_init(tg_arena *arena, uint64_t *seed, int64_t inputs, int64_t outputs,
                         const tg_init_options *options, tg_error *err) {
     TGI_ENTER(err, NULL);
     const builder self = begin(__func__, arena, seed, tgi_min(inputs, outputs), options, err);
-    add_affine(&self, "", inputs, outputs, inputs);
+    add_affine(&self, "", matrix(outputs, inputs), outputs, (double)inputs);
+    return finish(&self);
+}
+
+tg_tree *tg_convolution_init(tg_arena *arena, uint64_t *seed, int64_t inputs, int64_t outputs,
+                             tg_shape window, const tg_convolution_options *convolution,
+                             const tg_init_options *options, tg_error *err) {
+    TGI_ENTER(err, NULL);
+    const builder self = begin(__func__, arena, seed, tgi_min(inputs, outputs), options, err);
+    const int64_t groups = convolution && convolution->groups ? convolution->groups : 1;
+    bool fits = (window.rank == 1 || window.rank == 2) && groups > 0 && !(inputs % groups) &&
+                !(outputs % groups);
+    tg_view like =
+        convolution && convolution->transposed ? matrix(inputs, outputs) : matrix(outputs, inputs);
+    like.shape[1] /= fits ? groups : 1;
+    double fan = (double)like.shape[1];
+    for (int axis = 0; fits && axis < window.rank; axis++) {
+        fits = tg_dim_is_known(window.dims[axis]) && window.dims[axis].value > 0;
+        like.shape[like.rank++] = window.dims[axis].value;
+        fan *= (double)window.dims[axis].value;
+    }
+    if (!fits)
+        tg_fail(err, TG_ERROR_ARGUMENT,
+                "%s: the window needs one or two axes, sizes must be 1 or more, and the groups "
+                "must divide the channels",
+                __func__);
+    add_affine(&self, "", like, outputs, fan);
     return finish(&self);
 }
 
@@ -122,7 +161,7 @@ tg_tree *tg_embedding_init(tg_arena *arena, uint64_t *seed, int64_t vocabulary, 
     TGI_ENTER(err, NULL);
     const builder self = begin(__func__, arena, seed, tgi_min(vocabulary, width), options, err);
     const double deviation = self.options.deviation ? self.options.deviation : 1;
-    add(&self, "weight", TG_PARAMETER, vocabulary, width,
+    add(&self, "weight", TG_PARAMETER, matrix(vocabulary, width),
         (distribution){next_normal, 0, deviation});
     return finish(&self);
 }
@@ -132,13 +171,13 @@ static tg_tree *norm_init(const char *function, tg_arena *arena, int64_t width, 
     const distribution ones = {.offset = 1}, zeros = {0};
     uint64_t unused = 0;
     builder self = begin(function, arena, &unused, width, options, err);
-    add(&self, "weight", TG_PARAMETER, width, 0, ones);
+    add(&self, "weight", TG_PARAMETER, vector(width), ones);
     if (!self.options.no_bias)
-        add(&self, "bias", TG_PARAMETER, width, 0, zeros);
+        add(&self, "bias", TG_PARAMETER, vector(width), zeros);
     if (has_statistics) {
         self.options.dtype = tgi_computed_in(self.options.dtype);
-        add(&self, "running_mean", TG_BUFFER, width, 0, zeros);
-        add(&self, "running_var", TG_BUFFER, width, 0, ones);
+        add(&self, "running_mean", TG_BUFFER, vector(width), zeros);
+        add(&self, "running_var", TG_BUFFER, vector(width), ones);
         tg_tree_set(self.layer, "training", tg_mode(arena, true, err), err);
     }
     return finish(&self);
@@ -165,9 +204,10 @@ static tg_tree *recurrent_init(builder self, int64_t inputs, int64_t hidden, int
         for (int direction = 0; direction < directions; direction++) {
             char suffix[32];
             snprintf(suffix, sizeof suffix, "_ih_l%d%s", layer, direction ? "_reverse" : "");
-            add_affine(&self, suffix, layer ? directions * hidden : inputs, rows, hidden);
+            add_affine(&self, suffix, matrix(rows, layer ? directions * hidden : inputs), rows,
+                       (double)hidden);
             suffix[1] = 'h';
-            add_affine(&self, suffix, hidden, rows, hidden);
+            add_affine(&self, suffix, matrix(rows, hidden), rows, (double)hidden);
         }
     }
     return finish(&self);

@@ -2,7 +2,8 @@
 #include "nn/common.h"
 
 static tg_weight weight_of(tg_trace *trace, const tg_tree *layer) {
-    tg_weight weight = {.values = tg_param_at(trace, layer, "weight")};
+    /* By its path from the layer, `tg_param_at` refuses a weight that holds codes. */
+    tg_weight weight = {.values = tg_param_at(trace, tg_subtree(trace, layer, "weight"), "%s", "")};
     const tg_static format = tg_tree_static(layer, "quant", NULL);
     if (format.type == TG_STATIC_QUANT) {
         weight.quant = format.quant;
@@ -112,4 +113,21 @@ tg_var tg_layer_norm(tg_var x, const tg_tree *model, const char *path, double ep
     const tg_var weight = tg_cast(tg_param_at(x.trace, layer, "weight"), tg_var_dtype(x));
     const tg_var bias = bias_of(x.trace, layer, tg_var_dtype(x));
     return tgi_layer_end(x.trace, tg_normalize_layer(x, weight, bias, epsilon));
+}
+
+tg_var tg_convolution(tg_var x, const tg_tree *model, const char *path,
+                      const tg_convolution_options *options) {
+    const tg_tree *layer = tgi_layer_begin(x.trace, model, path);
+    if (!layer)
+        return tgi_no_layer(x.trace);
+    tg_var y = tg_convolve(x, tg_param_at(x.trace, layer, "weight"), options);
+    if (tgi_layer_has(layer, "bias")) {
+        tg_var bias =
+            tgi_require_shape("convolution", "the bias", tg_param_at(x.trace, layer, "bias"),
+                              TG_SHAPE(tg_var_dim(y, 1)));
+        for (int axis = 2; axis < tg_var_rank(y); axis++)
+            bias = tg_expand_dims(bias, -1);
+        y = tg_add(y, tg_cast(bias, tg_var_dtype(y)));
+    }
+    return tgi_layer_end(x.trace, y);
 }

@@ -48,6 +48,10 @@ static void weights_have_their_distributions(void **state) {
     assert_values(values_at(norm, "weight"), 0, 1, 1);
     assert_values(values_at(norm, "running_var"), 0, 1, 1);
     assert_int_equal(tg_tree_summary(norm, NULL).trainable, 2);
+
+    const tg_tensor *halves = tg_tensor_full(*state, TG_VIEW(NULL, TG_F16, 3), 0.5, NULL);
+    assert_true(tg_tensor_is_mutable(halves));
+    assert_values(tg_tensor_view(halves, NULL), 0, 0.5, 0.5, 0.5);
 }
 
 static void a_seed_repeats_and_moves_on(void **state) {
