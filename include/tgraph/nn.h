@@ -83,6 +83,8 @@ typedef struct tg_cache_options {
     tg_dim capacity;  /**< positions in each row; default: the symbol "capacity" */
     double scale;     /**< as in `tg_attention_options` */
     bool disabled;    /**< for training: there is no state, and `keys` are whole sequences */
+    /** As in `tg_attention_options`. Their last axis is the capacity, or the tokens if disabled. */
+    tg_var mask, bias;
     void *reserved[4];
 } tg_cache_options;
 

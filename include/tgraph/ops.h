@@ -76,7 +76,7 @@ TG_API tg_var tg_greater_equal(tg_var a, tg_var b);
 TG_API tg_var tg_is_nan(tg_var x);
 TG_API tg_var tg_is_inf(tg_var x);
 
-/** Selects, so a NaN in the element that is not chosen has no effect. */
+/** Selects, so a NaN in the element that is not chosen has no effect. Two numbers give f32. */
 TG_API tg_var tg_where(tg_var condition, tg_var if_true, tg_var if_false);
 /** A float becomes an integer by truncating and saturating, and NaN becomes 0. Integers wrap. */
 TG_API tg_var tg_cast(tg_var x, tg_dtype dtype);

@@ -63,7 +63,10 @@ TG_API void tg_use(tg_trace *trace, const char *name, const tg_tree *tree);
 /** The Var of `tensor`. One that no used tree holds gets a binding without a path. */
 TG_API tg_var tg_param(tg_trace *trace, const tg_tensor *tensor);
 
-/** The Var of the leaf at a path of `tree`. A missing leaf fails the trace with its whole path. */
+/**
+ * The Var of the leaf at a path of `tree`. A missing leaf fails the trace with its whole path. So
+ * does a quantized layer's `weight`, which holds codes: `tg_weight_at` reads a layer in any format.
+ */
 TG_API tg_var tg_param_at(tg_trace *trace, const tg_tree *tree, const char *path_format, ...)
     TG_PRINTF(3, 4);
 

@@ -87,8 +87,9 @@ typedef tg_tree tg_quantized;
 
 /*
  * Building. These make the nodes that `tg_kind` describes; a record, a map or a list starts empty.
- * A node has one parent: adding a node that already has one, or that another arena owns, adds a
- * copy of its structure, which shares its tensors. One tensor under two paths is a tie.
+ * A node has one parent: adding a node that already has one, a node that another arena owns, or a
+ * view of a C struct adds a copy of its structure as it then is, which shares its tensors. One
+ * tensor under two paths is a tie.
  */
 
 TG_API tg_tree *tg_record(tg_arena *arena, tg_error *err);

@@ -10,6 +10,7 @@ core_sources += files(
   'fact.c',
   'graph.c',
   'metadata.c',
+  'paths.c',
   'ports.c',
   'print.c',
   'print_json.c',

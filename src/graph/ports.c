@@ -129,49 +129,6 @@ void tg_use(tg_trace *trace, const char *name, const tg_tree *tree) {
     tg_visit(tree, &(tg_visitor){.leaf = bind_leaf, .context = &used}, &trace->error);
 }
 
-static const tg_tree *find_subtree(tg_trace *trace, const char *function, const tg_tree *tree,
-                                   const char *format, va_list arguments) TG_PRINTF(4, 0);
-
-static const tg_tree *find_subtree(tg_trace *trace, const char *function, const tg_tree *tree,
-                                   const char *format, va_list arguments) {
-    if (!tgi_trace_ok(trace) || !tgi_require(tree, function, "tree", &trace->error))
-        return NULL;
-    const char *path =
-        format ? tgi_pool_format_list(&trace->pool, &trace->error, format, arguments) : "";
-    tg_tree *scratch = tgi_trace_alloc(trace, 1, sizeof *scratch);
-    const tg_tree *found = scratch ? tg_tree_find(tree, path, scratch) : NULL;
-    if (scratch && !found) {
-        char above[sizeof trace->error.message];
-        tg_tree_path(tree, above, sizeof above);
-        tg_fail(&trace->error, TG_ERROR_NOT_FOUND, "%s%s%s is missing from the tree", above,
-                *above && *path ? "." : "", path);
-    }
-    return found;
-}
-
-const tg_tree *tg_subtree(tg_trace *trace, const tg_tree *tree, const char *path_format, ...) {
-    va_list arguments;
-    va_start(arguments, path_format);
-    const tg_tree *found = find_subtree(trace, __func__, tree, path_format, arguments);
-    va_end(arguments);
-    return found;
-}
-
-tg_var tg_param_at(tg_trace *trace, const tg_tree *tree, const char *path_format, ...) {
-    va_list arguments;
-    va_start(arguments, path_format);
-    const tg_tree *found = find_subtree(trace, __func__, tree, path_format, arguments);
-    va_end(arguments);
-    if (!found)
-        return tgi_failed_var(trace);
-    const tg_leaf leaf = tg_tree_leaf(found, NULL, &trace->error);
-    if (leaf.tensor)
-        return tg_param(trace, leaf.tensor);
-    return leaf.var.trace == trace ? leaf.var
-                                   : tg_trace_fail(trace, TG_ERROR_ARGUMENT, __func__,
-                                                   "the leaf holds a Var of another trace");
-}
-
 tg_var tgi_trace_add_constant(tg_trace *trace, const tg_tensor *tensor) {
     if (tg_tensor_bytes(tensor) > TGI_LARGEST_PROGRAM_CONSTANT)
         return tg_param(trace, tensor);

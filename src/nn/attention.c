@@ -39,15 +39,16 @@ tg_var tg_cached_attention(tg_var queries, tg_var keys, tg_var values, tg_var po
         return tg_trace_fail(queries.trace, TG_ERROR_ARGUMENT, "cached_attention",
                              "layer %d is negative", layer);
     tg_cache_options cache = options ? *options : (tg_cache_options){0};
+    tg_attention_options how = {cache.scale, .causal = true, .mask = cache.mask,
+                                .bias = cache.bias};
     if (cache.disabled)
-        return tg_attention(queries, keys, values,
-                            &(tg_attention_options){.scale = cache.scale, .causal = true});
+        return tg_attention(queries, keys, values, &how);
     cache.name = cache.name ? cache.name : "cache";
     cache.dtype = cache.dtype ? cache.dtype : tg_var_dtype(keys);
     if (tg_dim_equal(cache.capacity, tg_dim_of(0)))
         cache.capacity = tg_symbol(keys.trace, "capacity");
     keys = append(keys, positions, layer, "keys", &cache);
     values = append(values, positions, layer, "values", &cache);
-    return tg_attention(queries, keys, values,
-                        &(tg_attention_options){.scale = cache.scale, .positions = positions});
+    how.positions = positions;
+    return tg_attention(queries, keys, values, &how);
 }

@@ -237,10 +237,16 @@ const tg_op tgi_op_attention = {.name = "attention",
                                 .gradient = attention_gradient,
                                 .batch = tgi_batch_into_batch};
 
-/* The positions of the tokens of `x [batch, heads, tokens, size]`, as i64 [batch, tokens]. */
-static tg_var token_positions(const char *op, tg_var x, tg_var positions) {
-    return tgi_fit(op, "the positions", tgi_as_index(op, x.trace, positions),
-                   TG_SHAPE(tg_var_dim(x, BATCH), tg_var_dim(x, TOKENS)));
+/* One position for several tokens is nearly always a start that was meant to count up. */
+tg_var tgi_own_positions(const char *op, tg_var x, tg_var positions) {
+    const tg_dim tokens = tg_var_dim(x, TOKENS);
+    const tg_fact *fact = tgi_operand(op, positions);
+    if (fact && !tgi_guard_equal(x.trace, tokens,
+                                 fact->shape.rank ? tg_var_dim(positions, -1) : tg_dim_of(1)))
+        return tg_trace_fail(x.trace, TG_ERROR_SHAPE, op,
+                             "the positions must have one for each token of %s: %s",
+                             tgi_fact_name(tgi_var_fact(x)).text, tgi_fact_name(fact).text);
+    return tgi_fit(op, "the positions", positions, TG_SHAPE(tg_var_dim(x, BATCH), tokens));
 }
 
 /* A mask or a bias, with one element for each score. Neither may pass for the other. */
@@ -294,7 +300,9 @@ tg_var tg_attention(tg_var queries, tg_var keys, tg_var values,
     };
     int count = FIRST_OPTIONAL;
     if (!tg_is_none(positions))
-        inputs[count++] = token_positions("attention", queries, positions);
+        inputs[count++] =
+            tgi_fit("attention", "the positions", tgi_as_index("attention", trace, positions),
+                    TG_SHAPE(fact->shape.dims[BATCH], tokens));
     if (!tg_is_none(options->mask))
         inputs[count++] = per_score(options->mask, queries, key_count, true);
     if (!tg_is_none(options->bias))
@@ -362,7 +370,7 @@ tg_var tg_cache_append(tg_var cache, tg_var entries, tg_var positions) {
         !tgi_float_operand(op, "entries", entries, 4, 4))
         return tgi_failed_var(tgi_any_trace(inputs, 3));
     inputs[1] = tg_cast(entries, tg_var_dtype(cache));
-    inputs[2] = token_positions(op, entries, positions);
+    inputs[2] = tgi_own_positions(op, entries, tgi_as_index(op, entries.trace, positions));
     const tg_var updated = tg_apply_var(&tgi_op_cache_append, NULL, inputs, 3);
     tg_assign(cache, updated);
     return updated;

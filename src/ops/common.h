@@ -61,6 +61,9 @@ tg_var tgi_as_dtype(const char *op, tg_trace *trace, tg_var value, tg_dtype dtyp
 tg_var tgi_as_index(const char *op, tg_trace *trace, tg_var indices);
 /* `tg_broadcast`, with an error that names the `role` of `x`. */
 tg_var tgi_fit(const char *op, const char *role, tg_var x, tg_shape shape);
+/* `positions` as [batch, tokens] for `x [batch, heads, tokens, size]`. Only the batch broadcasts.
+ */
+tg_var tgi_own_positions(const char *op, tg_var x, tg_var positions);
 
 /* Element i along `axis` is x[start + i * step]. */
 tg_var tgi_slice(tg_var x, int axis, tg_dim start, tg_dim length, int64_t step);

@@ -101,8 +101,7 @@ tg_var tg_rope(tg_var x, tg_var positions, const tg_rope_options *options) {
         return tgi_failed_var(x.trace);
     const tg_dtype wide = tgi_wide(fact->dtype);
     const tg_var frequencies = frequencies_for(x.trace, fact, options);
-    positions = tgi_fit("rope", "the positions", tgi_as_dtype("rope", x.trace, positions, TG_F32),
-                        TG_SHAPE(fact->shape.dims[0], fact->shape.dims[2]));
+    positions = tgi_own_positions("rope", x, tgi_as_dtype("rope", x.trace, positions, TG_F32));
     const tg_var angles = tg_cast(tg_mul(tg_expand_dims(positions, 2), frequencies), wide);
     const tg_var inputs[] = {tg_cast(x, wide), tg_cos(angles), tg_sin(angles)};
     const tg_attr interleaved = {.integer = options->interleaved};

@@ -143,6 +143,78 @@ static void a_disabled_cache_is_causal_attention(void) {
                  tg_attention(x, x, x, &(tg_attention_options){0.3, .positions = positions}), 1e-6);
 }
 
+static void a_cache_takes_a_mask_and_a_bias(void **state) {
+    for (int disabled = 0; disabled < 2; disabled++) {
+        tg_error err = {0};
+        tg_trace *t = tg_trace_new(&err);
+        const tg_var x = tg_input(t, "x", TG_F32, TG_SHAPE(1, 1, 3, 1));
+        const tg_dim keys = TG_DIM(disabled ? 3 : 5);
+        const tg_var slots = tg_iota(t, TG_F32, keys);
+        /* The keys weigh 1, 0 and 3. */
+        const tg_cache_options cache = {.capacity = keys,
+                                        .disabled = disabled,
+                                        .mask = tg_not_equal(slots, tg_number(1)),
+                                        .bias = tg_log1p(slots)};
+        tg_output(t, "y",
+                  tg_cached_attention(tg_mul(x, tg_number(0)), x, x, tg_iota(t, TG_I32, TG_DIM(3)),
+                                      0, &cache));
+        tg_graph *graph = tg_trace_finish(t, &err);
+        tg_runner *runner = tg_runner_from_graph(graph, NULL, &err);
+        if (!disabled)
+            tg_set_state(runner, "cache", tg_graph_make_state(*state, graph, "cache", NULL, &err),
+                         &err);
+        const float values[] = {4, 100, 8};
+        tg_set_input(runner, "x", TG_VIEW(values, TG_F32, 1, 1, 3, 1), &err);
+        tg_run(runner, &err);
+        assert_ok(&err);
+        assert_values(tg_get_output(runner, "y", &err), 1e-6, 4, 4, 7);
+        tg_runner_free(runner);
+        tg_graph_free(graph);
+    }
+}
+
+static void one_position_does_not_serve_several_tokens(void **state) {
+    (void)state;
+    const char *text = "must have one for each token of f32[1,1,3,2]";
+    assert_refused(tg_rope(given("f32[1,1,3,2]"), tg_number(5), NULL), TG_ERROR_SHAPE, text);
+    assert_refused(tg_cached_attention(given("f32[1,1,3,2]"), given("f32[1,1,3,2]"),
+                                       given("f32[1,1,3,2]"), given("i32[1,1] 0"), 0, NULL),
+                   TG_ERROR_SHAPE, text);
+}
+
+static void a_missing_path_shows_what_is_there(void **state) {
+    const tg_code code = TG_ERROR_NOT_FOUND;
+    assert_refused(
+        tg_subtree(trace, block(), "ful.weight"), code,
+        "block.ful.weight is missing from the tree; block has full, plain, norm, odd, codes");
+    assert_refused(tg_subtree(trace, new_model(), "full"), code, "tree; that has block");
+    assert_refused(tg_linear(given("f32[3]"), block(), "full.weight"), code,
+                   "; block.full.weight has no parts");
+    tg_tree *many = tg_list(*state, NULL);
+    for (int i = 0; i < 1000; i++)
+        tg_tree_append(many, tg_record(*state, NULL), NULL);
+    tg_trace *t = tg_trace_new(NULL);
+    tg_subtree(t, many, "1000");
+    tg_error err = {0};
+    tg_trace_finish(t, &err);
+    assert_error(&err, code, ", 53, ...");
+}
+
+static const tg_tree *quantized_block(void) {
+    new_model();
+    put("block.table.weight", "f32[2,64]");
+    return tg_quantize(arena, model, "block.table", (tg_quant){0}, NULL, NULL);
+}
+
+static void codes_are_not_taken_for_a_weight(void **state) {
+    (void)state;
+    assert_refused(tg_param_at(trace, quantized_block(), "block.table.weight"), TG_ERROR_ARGUMENT,
+                   "\"block.table\" is quantized");
+    assert_refused(
+        tg_param_at(trace, tg_subtree(trace, quantized_block(), "block.table"), "weight"),
+        TG_ERROR_ARGUMENT, "tg_weight_at");
+}
+
 static void errors(void **state) {
     (void)state;
     const tg_code shape = TG_ERROR_SHAPE;
@@ -174,6 +246,10 @@ int main(void) {
         cmocka_unit_test(nodes_are_named_by_the_whole_path),
         arena_test(the_cache_carries_over_and_rewinds),
         op_test(a_disabled_cache_is_causal_attention),
+        arena_test(a_cache_takes_a_mask_and_a_bias),
+        cmocka_unit_test(one_position_does_not_serve_several_tokens),
+        arena_test(a_missing_path_shows_what_is_there),
+        cmocka_unit_test(codes_are_not_taken_for_a_weight),
         cmocka_unit_test(errors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -194,7 +194,7 @@ static void errors(void **state) {
     assert_refused(tg_normalize_rms(given("f32[2]"), tg_none(), NAN), TG_ERROR_ARGUMENT, "epsilon");
     assert_refused(tg_rope(given("f32[1,1,1,3]"), given("i32[1]"), NULL), shape, "even");
     assert_refused(tg_rope(given("f32[1,1,2,4]"), given("i32[3]"), NULL), shape,
-                   "rope: the positions must broadcast to [1,2]");
+                   "rope: the positions must have one for each token");
     assert_refused(attend_with("f32[1,3,3,8]", (tg_attention_options){0}), shape, "must divide");
     assert_refused(attend_with("f32[1,2,3,4]", (tg_attention_options){0}), shape, "last axis");
     assert_refused(attend_with(keys, (tg_attention_options){.mask = given("f32[3]")}), shape,
