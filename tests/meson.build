@@ -1,7 +1,8 @@
 # On Windows, this also has the POSIX clock.
 threads = dependency('threads')
 
-support = static_library('support', 'support/reload.c', 'support/support.c', 'support/weights.c',
+support = static_library('support',
+  'support/reload.c', 'support/shorthand.c', 'support/support.c', 'support/weights.c',
   is_windows ? 'support/system_windows.c' : 'support/system_posix.c',
   dependencies: [internals_dep, cmocka])
 support_dep = declare_dependency(

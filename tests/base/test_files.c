@@ -1,7 +1,6 @@
 /* Reading, mapping and replacing files. */
-#include "support/support.h"
+#include "base/replacing.h"
 
-#include "base/replacement.h"
 #include "base/system.h"
 #include "base/threads.h"
 
@@ -21,15 +20,6 @@
 
 static const tg_allocator plain;
 
-static void assert_holds(const char *path, const char *expected) {
-    tg_error err = {0};
-    size_t size = 0;
-    char *text = tgi_file_read_all(&plain, path, 100, &size, &err);
-    assert_ok(&err);
-    assert_string_equal(text, expected);
-    tgi_free(&plain, text);
-}
-
 static void assert_no_temporary_files(void) {
 #ifdef _WIN32
     wchar_t pattern[TGI_WIDE_SIZE];
@@ -40,13 +30,6 @@ static void assert_no_temporary_files(void) {
     assert_int_equal(glob(scratch_path(".tgraph-*"), 0, NULL, &found), GLOB_NOMATCH);
     globfree(&found);
 #endif
-}
-
-static bool replace(const char *path, const char *text, tg_error *err) {
-    tgi_replacement file;
-    tgi_replacement_start(&file, path, err);
-    tgi_replacement_write(&file, text, strlen(text), err);
-    return tgi_replacement_finish(&file, err);
 }
 
 static void reading_notices_ends_and_changes(void **state) {

@@ -1,8 +1,7 @@
 /* What only Windows has. */
-#include "support/support.h"
+#include "base/replacing.h"
 
 #include "base/os.h"
-#include "base/replacement.h"
 #include "base/threads.h"
 #include "base/windows/path.h"
 
@@ -10,21 +9,6 @@
 #include <string.h>
 
 static const tg_allocator plain;
-
-static bool replace(const char *path, const char *text, tg_error *err) {
-    tgi_replacement file;
-    tgi_replacement_start(&file, path, err);
-    tgi_replacement_write(&file, text, strlen(text), err);
-    return tgi_replacement_finish(&file, err);
-}
-
-static void assert_holds(const char *path, const char *expected) {
-    tg_error err = {0};
-    char *text = tgi_file_read_all(&plain, path, 100, &(size_t){0}, &err);
-    assert_ok(&err);
-    assert_string_equal(text, expected);
-    tgi_free(&plain, text);
-}
 
 static void paths_take_both_slashes_and_drives(void **state) {
     (void)state;

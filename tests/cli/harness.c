@@ -42,10 +42,6 @@ char *read_text(const char *path) {
     return text;
 }
 
-void write_text(const char *path, const char *text) {
-    write_file(path, text, strlen(text));
-}
-
 outcome finish_tgraph(pid_t child) {
     const int status = wait_for_tgraph(child);
     free(last_out);

@@ -2,7 +2,7 @@
 #ifndef TESTS_CLI_HARNESS_H
 #define TESTS_CLI_HARNESS_H
 
-#include "support/support.h"
+#include "support/shorthand.h"
 
 #include <jansson.h>
 #include <sys/types.h>
@@ -42,7 +42,6 @@ void check_has(const char *text, const char *part, place where);
 
 /* The caller frees it. */
 char *read_text(const char *path);
-void write_text(const char *path, const char *text);
 int count_entries(const char *folder);
 
 void save_array(const char *path, tg_view values);

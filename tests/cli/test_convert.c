@@ -12,13 +12,6 @@
 #include <sys/wait.h>
 #endif
 
-static tg_view values_at(const tg_tree *tree, const char *path) {
-    tg_error err = {0};
-    const tg_view values = tg_tensor_view(tg_tree_tensor(tree, path, &err), &err);
-    assert_ok(&err);
-    return values;
-}
-
 static void assert_holds(tg_arena *arena, const char *path, const tg_tree *expected) {
     tg_error err = {0};
     const tg_tree *actual = tg_load(arena, path, NULL, &err);

@@ -1,4 +1,4 @@
-#include "support/support.h"
+#include "support/shorthand.h"
 
 #include "base/cores.h"
 #include "base/system.h"
@@ -216,12 +216,8 @@ static void threads_start_late_and_follow_the_affinity_mask(void **state) {
 #endif
 
 #ifndef _WIN32
-static void write_text(const char *name, const char *text) {
-    write_file(scratch_path(name), text, strlen(text));
-}
-
 static int quota_for(const char *membership) {
-    write_text("membership", membership);
+    write_text(scratch_path("membership"), membership);
     return tgi_quota_cores(scratch_path("membership"), scratch_path("groups"));
 }
 
@@ -233,23 +229,23 @@ static void cgroup_quotas_limit_the_cores(void **state) {
         assert_int_equal(mkdir(scratch_path(folders[i]), 0700), 0);
     assert_int_equal(tgi_quota_cores(scratch_path("missing"), scratch_path("groups")), INT_MAX);
 
-    write_text("groups/a/b/cpu.max", "max 100000\n");
+    write_text(scratch_path("groups/a/b/cpu.max"), "max 100000\n");
     assert_int_equal(quota_for("0::/a/b\n"), INT_MAX);
-    write_text("groups/a/cpu.max", "250000 100000\n");
+    write_text(scratch_path("groups/a/cpu.max"), "250000 100000\n");
     assert_int_equal(quota_for("0::/a/b\n"), 3);
-    write_text("groups/a/b/cpu.max", "1000 100000\n");
+    write_text(scratch_path("groups/a/b/cpu.max"), "1000 100000\n");
     assert_int_equal(quota_for("0::/a/b\n"), 1);
-    write_text("groups/cpu.max", "800000 100000\n");
+    write_text(scratch_path("groups/cpu.max"), "800000 100000\n");
     assert_int_equal(quota_for("0::/\n"), 8);
 
-    write_text("groups/cpu/job/cpu.cfs_quota_us", "-1\n");
-    write_text("groups/cpu/job/cpu.cfs_period_us", "50000\n");
+    write_text(scratch_path("groups/cpu/job/cpu.cfs_quota_us"), "-1\n");
+    write_text(scratch_path("groups/cpu/job/cpu.cfs_period_us"), "50000\n");
     assert_int_equal(quota_for("3:cpu,cpuacct:/job\n"), INT_MAX);
-    write_text("groups/cpu/job/cpu.cfs_quota_us", "100000\n");
+    write_text(scratch_path("groups/cpu/job/cpu.cfs_quota_us"), "100000\n");
     assert_int_equal(quota_for("4:memory:/x\n3:cpuacct,cpu:/job\n"), 2);
     assert_int_equal(quota_for("4:cpuset:/job\nnonsense\n"), INT_MAX);
-    write_text("groups/cpu/cpu.cfs_quota_us", "400000\n");
-    write_text("groups/cpu/cpu.cfs_period_us", "100000\n");
+    write_text(scratch_path("groups/cpu/cpu.cfs_quota_us"), "400000\n");
+    write_text(scratch_path("groups/cpu/cpu.cfs_period_us"), "100000\n");
     assert_int_equal(quota_for("3:cpu:/docker/seen/only/by/the/host\n"), 4);
 }
 #endif

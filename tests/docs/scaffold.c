@@ -80,14 +80,10 @@ void make_folder(const char *path) {
     mkdir(path, 0700);
 }
 
-void save_text(const char *path, const char *text) {
-    write_file(path, text, strlen(text));
-}
-
 void save_language_model(tg_arena *arena) {
     tg_error err = {0};
     make_folder("SmolLM2-135M");
-    save_text("SmolLM2-135M/config.json", "{\"model_type\": \"llama\"}");
+    write_text("SmolLM2-135M/config.json", "{\"model_type\": \"llama\"}");
     tg_save(make_layers(arena, TG_NAMES("mlp.up_proj", "mlp.down_proj"), 64, 64),
             "SmolLM2-135M/model.safetensors", &err);
     assert_ok(&err);
@@ -98,20 +94,6 @@ void save_onnx_layer(tg_arena *arena, const char *name) {
                                         onnx_initializer("fc.weight", RANDOM(arena, 64, 8)),
                                         onnx_node("MatMul", "x,fc.weight", "y", NOTHING),
                                         onnx_output("y", TG_F32, NULL))));
-}
-
-tg_view value_of(tg_arena *arena, tg_var var) {
-    tg_error err = {0};
-    const tg_view values = tg_tensor_view(tg_eval(arena, var, &err), &err);
-    assert_ok(&err);
-    return values;
-}
-
-tg_view value_at(const tg_tree *tree, const char *path) {
-    tg_error err = {0};
-    const tg_view values = tg_tensor_view(tg_tree_tensor(tree, path, &err), &err);
-    assert_ok(&err);
-    return values;
 }
 
 tg_view run_graph(tg_arena *arena, const tg_graph *graph, const tg_view *inputs,
@@ -126,14 +108,6 @@ tg_view run_graph(tg_arena *arena, const tg_graph *graph, const tg_view *inputs,
     return values;
 }
 
-static void free_graph(void *graph) {
-    tg_graph_free(graph);
-}
-
-static void free_runner(void *runner) {
-    tg_runner_free(runner);
-}
-
 tg_graph *keep_graph(tg_arena *arena, tg_graph *graph) {
     assert_non_null(graph);
     assert_true(tg_arena_defer(arena, free_graph, graph, NULL));
@@ -145,14 +119,4 @@ tg_graph *finish_trace(tg_arena *arena, tg_trace *trace) {
     tg_graph *graph = tg_trace_finish(trace, &err);
     assert_ok(&err);
     return keep_graph(arena, graph);
-}
-
-tg_runner *make_runner(tg_arena *arena, const tg_graph *graph, tg_device *device) {
-    tg_error err = {0};
-    tg_plan *plan = tg_compile(graph, &(tg_compile_options){.device = device}, &err);
-    tg_runner *runner = tg_runner_new(plan, NULL, &err);
-    tg_plan_free(plan);
-    tg_arena_defer(arena, free_runner, runner, &err);
-    assert_ok(&err);
-    return runner;
 }

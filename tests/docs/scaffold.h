@@ -2,7 +2,7 @@
 #ifndef TESTS_DOCS_SCAFFOLD_H
 #define TESTS_DOCS_SCAFFOLD_H
 
-#include "support/support.h"
+#include "support/shorthand.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -35,13 +35,8 @@ void save_language_model(tg_arena *arena);
 /* An ONNX file from "x" [batch, 64] to "y" [batch, 8], by the matrix "fc.weight". */
 void save_onnx_layer(tg_arena *arena, const char *name);
 void make_folder(const char *path);
-void save_text(const char *path, const char *text);
 
-/* Each of these gives values that `arena` owns. */
-
-tg_view value_of(tg_arena *arena, tg_var var);
-tg_view value_at(const tg_tree *tree, const char *path);
-/* An output of one run. `inputs` are all of the graph's, in order. */
+/* An output of one run, which `arena` owns. `inputs` are all of the graph's, in order. */
 tg_view run_graph(tg_arena *arena, const tg_graph *graph, const tg_view *inputs,
                   const char *output);
 
@@ -49,6 +44,5 @@ tg_view run_graph(tg_arena *arena, const tg_graph *graph, const tg_view *inputs,
 
 tg_graph *keep_graph(tg_arena *arena, tg_graph *graph);
 tg_graph *finish_trace(tg_arena *arena, tg_trace *trace);
-tg_runner *make_runner(tg_arena *arena, const tg_graph *graph, tg_device *device);
 
 #endif

@@ -12,11 +12,11 @@ static int save_files(void **state) {
     save_language_model(arena);
     save_onnx_layer(arena, "model.onnx");
     save_array("x.npy", RANDOM(arena, 2, 64));
-    save_text("pipeline.json",
-              "{\"resources\": {\"network\": \"model.onnx\"}, \"stages\": ["
-              "{\"name\": \"x\", \"type\": \"source\", \"outputs\": \"f32[batch,64]\"},"
-              "{\"name\": \"fc\", \"type\": \"model\", \"inputs\": \"x\", \"graph\": \"network\"},"
-              "{\"name\": \"y\", \"type\": \"sink\", \"inputs\": \"fc\"}]}");
+    write_text("pipeline.json",
+               "{\"resources\": {\"network\": \"model.onnx\"}, \"stages\": ["
+               "{\"name\": \"x\", \"type\": \"source\", \"outputs\": \"f32[batch,64]\"},"
+               "{\"name\": \"fc\", \"type\": \"model\", \"inputs\": \"x\", \"graph\": \"network\"},"
+               "{\"name\": \"y\", \"type\": \"sink\", \"inputs\": \"fc\"}]}");
     tg_arena_free(arena);
     return status;
 }

@@ -14,7 +14,7 @@ static void averages_gradients(void **state) {
     const tg_var loss = tg_linear(tg_constant(t, FLOATS(rank ? 3 : 1)), model, "fc");
 #include "distributed.tg_mpi_mean_tree.inc"
     assert_true(tg_run(make_runner(*state, finish_trace(*state, t), NULL), NULL));
-    assert_values(value_at(moments, "momentum.fc.weight"), 1e-6, 0.1 * 2);
+    assert_values(values_at(moments, "momentum.fc.weight"), 1e-6, 0.1 * 2);
 }
 
 int main(void) {

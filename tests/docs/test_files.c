@@ -107,7 +107,7 @@ static void reads_the_config_of_mlx(void **state) {
     memcpy(file + sizeof length, header, sizeof header);
     make_folder("mlx");
     write_file("mlx/model.safetensors", file, sizeof file);
-    save_text("mlx/config.json", config);
+    write_text("mlx/config.json", config);
     const tg_static format =
         tg_tree_static(tg_load(*state, "mlx", NULL, &err), "lm_head.quant", &err);
     assert_ok(&err);
@@ -176,8 +176,8 @@ static void classifies_a_photo(void **state) {
     static const char json[] =
 #include "pipelines.stages.text"
         ;
-    save_text("classify.json", json);
-    save_text("imagenet.txt", "a\nb\nc\nd\ne\nf\n");
+    write_text("classify.json", json);
+    write_text("imagenet.txt", "a\nb\nc\nd\ne\nf\n");
     /* Each class is a channel's mean or its negative. */
     onnx_save("resnet18.onnx",
               onnx_model(17, JOIN(onnx_input("x", TG_F32, "batch,3,224,224"),

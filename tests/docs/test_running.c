@@ -63,8 +63,10 @@ static void stays_on_the_device(void **state) {
     tg_arena *arena = *state;
     tg_error err = {0};
     tg_device *gpu = tg_device_new(NULL, &err);
-    tg_runner *encoder = make_runner(arena, trace_doubling(arena, "x", "hidden", 512), gpu);
-    tg_runner *decoder = make_runner(arena, trace_doubling(arena, "hidden", "y", 512), gpu);
+    tg_runner *encoder =
+        make_runner(arena, trace_doubling(arena, "x", "hidden", 512), &(tg_compile_options){gpu});
+    tg_runner *decoder =
+        make_runner(arena, trace_doubling(arena, "hidden", "y", 512), &(tg_compile_options){gpu});
     const tg_view x = RANDOM(arena, 32, 512);
     tg_set_input(encoder, "x", x, &err);
 #include "backends.tg_device_alloc.inc"
@@ -156,7 +158,7 @@ static void checkpoints(void **fixture) {
     const tg_tree *saved = tg_load(arena, "run.safetensors", NULL, &err);
     assert_ok(&err);
     assert_true(tg_tree_same_structure(saved, state, &err));
-    assert_same_bits(value_at(saved, "model.fc.weight"), value_at(model, "fc.weight"));
+    assert_same_bits(values_at(saved, "model.fc.weight"), values_at(model, "fc.weight"));
 }
 
 static void adapts(void **state) {
@@ -166,7 +168,7 @@ static void adapts(void **state) {
 #include "training.tg_lora_attach.inc"
     assert_ok(&err);
     assert_int_equal(tg_tree_summary(tuned, &err).trainable, 2 * 2 * 8 * 16);
-    assert_close(value_at(plain, "a.v_proj.weight"), value_at(model, "a.v_proj.weight"), 0);
+    assert_close(values_at(plain, "a.v_proj.weight"), values_at(model, "a.v_proj.weight"), 0);
 }
 
 int main(void) {

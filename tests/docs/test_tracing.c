@@ -74,7 +74,7 @@ static void maps(void **state) {
 #include "trees.tg_tree_map.inc"
     assert_ok(&err);
     assert_values(value_of(arena, tg_param_at(trace, updated, "fc.bias")), 1e-6,
-                  tg_view_get(value_at(weights, "fc.bias"), 0) - 0.01);
+                  tg_view_get(values_at(weights, "fc.bias"), 0) - 0.01);
     tg_trace_free(trace);
 }
 
@@ -86,7 +86,7 @@ static void loads_a_struct(void **state) {
 #include "trees.tg_struct_view.inc"
     assert_ok(&err);
     assert_null(layers[1].bias);
-    assert_same_bits(tg_tensor_view(layers[2].weight, &err), value_at(saved, "layers.2.weight"));
+    assert_same_bits(tg_tensor_view(layers[2].weight, &err), values_at(saved, "layers.2.weight"));
 }
 
 /* tracing.md */
@@ -139,7 +139,7 @@ static void keeps_state(void **state) {
     tg_run(runner, &err);
     tg_run(runner, &err);
     assert_ok(&err);
-    assert_values(value_at(sums, "total"), 0, 2, 4, 6, 8);
+    assert_values(values_at(sums, "total"), 0, 2, 4, 6, 8);
 
     static const char listing[] =
 #include "tracing.assign.text"

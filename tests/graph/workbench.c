@@ -27,16 +27,8 @@ int workbench_teardown(void **state) {
     return 0;
 }
 
-static void free_graph(void *graph) {
-    tg_graph_free(graph);
-}
-
 static void free_device(void *device) {
     tg_device_free(device);
-}
-
-static void free_runner(void *runner) {
-    tg_runner_free(runner);
 }
 
 tg_graph *keep_graph(tg_graph *graph) {
@@ -89,12 +81,6 @@ tg_view keep_view(tg_view view) {
     const tg_view copy = tg_tensor_view(tg_tensor_constant(arena, view, &err), &err);
     assert_ok(&err);
     return copy;
-}
-
-tg_view values_at(const tg_tree *tree, const char *path) {
-    const tg_view values = tg_tensor_view(tg_tree_tensor(tree, path, &err), &err);
-    assert_ok(&err);
-    return values;
 }
 
 const char *steps_of(const tg_runner *runner) {

@@ -2,7 +2,7 @@
 #ifndef TESTS_GRAPH_WORKBENCH_H
 #define TESTS_GRAPH_WORKBENCH_H
 
-#include "support/support.h"
+#include "support/shorthand.h"
 
 extern tg_arena *arena;
 extern tg_error err;
@@ -29,7 +29,6 @@ tg_view run_on(tg_runner *runner, tg_view input);
 tg_view output(const tg_runner *runner, const char *name);
 /* A copy in the arena. */
 tg_view keep_view(tg_view view);
-tg_view values_at(const tg_tree *tree, const char *path);
 
 /* The ops of each step, with " | " between steps. */
 const char *steps_of(const tg_runner *runner);

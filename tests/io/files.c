@@ -136,18 +136,3 @@ const char *describe(const tg_tree *tree) {
     assert_ok(&err);
     return buffer;
 }
-
-tg_view values_at(const tg_tree *tree, const char *path) {
-    tg_error err = {0};
-    const tg_view values = tg_tensor_view(tg_tree_tensor(tree, path, &err), &err);
-    assert_ok(&err);
-    return values;
-}
-
-char *read_file(tg_arena *arena, const char *path, size_t *size) {
-    tg_error err = {0};
-    char *bytes = tgi_file_read_all(&(tg_allocator){0}, path, 1 << 24, size, &err);
-    tg_arena_defer(arena, free, bytes, &err);
-    assert_ok(&err);
-    return bytes;
-}

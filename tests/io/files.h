@@ -2,7 +2,7 @@
 #ifndef TESTS_IO_FILES_H
 #define TESTS_IO_FILES_H
 
-#include "support/support.h"
+#include "support/shorthand.h"
 
 /* In the JSON that these take, ' stands for ", and ` for \". Paths are in the scratch folder. */
 const char *write_json(const char *name, const char *json);
@@ -13,10 +13,5 @@ const char *write_tensors(const char *name, const char *words);
 
 /* Text such as "{a:parameter b:[0:buffer ] quant:4x64 }". Valid until the next call. */
 const char *describe(const tg_tree *tree);
-
-tg_view values_at(const tg_tree *tree, const char *path);
-
-/* The bytes of a file, kept in `arena`. */
-char *read_file(tg_arena *arena, const char *path, size_t *size);
 
 #endif

@@ -1,16 +1,9 @@
 /* Runs as two processes. */
-#include "support/support.h"
+#include "support/shorthand.h"
 
 #include <tgraph/distributed.h>
 
 static int rank;
-
-static tg_view value_of(tg_arena *arena, tg_var var) {
-    tg_error err = {0};
-    const tg_view view = tg_tensor_view(tg_eval(arena, var, &err), &err);
-    assert_ok(&err);
-    return view;
-}
 
 static void sums_means_and_broadcasts(void **state) {
     tg_trace *t = tg_trace_new(NULL);

@@ -1,5 +1,6 @@
 /* Initialisers and dropout, and what the layers that they make refuse. */
 #include "ops/harness.h"
+#include "support/shorthand.h"
 
 #include <math.h>
 
@@ -17,13 +18,6 @@ static moments moments_of(tg_view values) {
         largest = fmax(largest, fabs(value));
     }
     return (moments){sum, sqrt(fmax(squares - sum * sum, 0)), largest};
-}
-
-static tg_view values_at(const tg_tree *tree, const char *path) {
-    tg_error err = {0};
-    const tg_view values = tg_tensor_view(tg_tree_tensor(tree, path, &err), &err);
-    assert_ok(&err);
-    return values;
 }
 
 static void weights_have_their_distributions(void **state) {

@@ -1,5 +1,5 @@
 /* Whole training steps: what they change, what a failed one leaves, and checkpoints. */
-#include "support/support.h"
+#include "support/shorthand.h"
 
 #include <string.h>
 #include <sys/time.h>
@@ -54,10 +54,6 @@ typedef struct session {
     float x[ROWS][FEATURES];
     int32_t labels[ROWS];
 } session;
-
-static void free_runner(void *runner) {
-    tg_runner_free(runner);
-}
 
 static tg_runner *compile(session *self, bool training, tg_error *err) {
     const tg_allocator allocator = tg_arena_allocator(self->arena);

@@ -211,11 +211,12 @@ proto onnx_reference(const char *name, const char *source) {
     return attribute(name, 0, proto_string(21, source));
 }
 
-tg_view run_once(tg_arena *arena, tg_graph *graph, tg_precision precision, const char *input,
-                 tg_view values, tg_error *err) {
+tg_view run_once(tg_arena *arena, tg_graph *graph, tg_precision precision,
+                 const tg_onnx_sample *inputs, int count, tg_error *err) {
     tg_plan *plan = tg_compile(graph, &(tg_compile_options){.precision = precision}, err);
     tg_runner *runner = tg_runner_new(plan, NULL, err);
-    tg_set_input(runner, input, values, err);
+    for (int i = 0; i < count; i++)
+        tg_set_input(runner, inputs[i].input, inputs[i].values, err);
     tg_run(runner, err);
     const tg_view y =
         tg_tensor_view(tg_tensor_constant(arena, tg_get_output(runner, "y", err), err), err);

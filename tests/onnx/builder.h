@@ -73,8 +73,8 @@ proto onnx_body(const char *name, proto graph);
 /* Within a function: takes the value of the caller's attribute `source`. */
 proto onnx_reference(const char *name, const char *source);
 
-/* Frees `graph` once it has run on one input, and gives a copy of its output "y". */
-tg_view run_once(tg_arena *arena, tg_graph *graph, tg_precision precision, const char *input,
-                 tg_view values, tg_error *err);
+/* Frees `graph` once it has run on `inputs`, and gives a copy of its output "y". */
+tg_view run_once(tg_arena *arena, tg_graph *graph, tg_precision precision,
+                 const tg_onnx_sample *inputs, int count, tg_error *err);
 
 #endif

@@ -8,7 +8,7 @@
 
 /* Runs a graph from "x" to "y", and frees it. */
 static tg_view run_graph(tg_arena *arena, tg_graph *graph, tg_view x, tg_error *err) {
-    return run_once(arena, graph, TG_PRECISION_DEFAULT, "x", x, err);
+    return run_once(arena, graph, TG_PRECISION_DEFAULT, &(tg_onnx_sample){"x", x}, 1, err);
 }
 
 static tg_view run_file(tg_arena *arena, const char *path, tg_view x) {
@@ -69,17 +69,7 @@ static tg_view run_sampled(tg_arena *arena, proto model, tg_view x, tg_view z, t
     const tg_onnx_sample samples[] = {{"x", x}, {"z", z}};
     const tg_onnx_options options = {.samples = samples, .sample_count = 2};
     tg_graph *graph = tg_onnx_import_memory(model.bytes, model.size, &options, err);
-    tg_plan *plan = tg_compile(graph, NULL, err);
-    tg_runner *runner = tg_runner_new(plan, NULL, err);
-    tg_set_input(runner, "x", x, err);
-    tg_set_input(runner, "z", z, err);
-    tg_run(runner, err);
-    const tg_view y =
-        tg_tensor_view(tg_tensor_constant(arena, tg_get_output(runner, "y", err), err), err);
-    tg_runner_free(runner);
-    tg_plan_free(plan);
-    tg_graph_free(graph);
-    return y;
+    return run_once(arena, graph, TG_PRECISION_DEFAULT, samples, 2, err);
 }
 
 static void test_broadcasts_a_dynamic_axis_whose_sample_is_one(void **state) {

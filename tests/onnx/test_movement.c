@@ -19,7 +19,8 @@ static tg_view run_node(tg_arena *arena, const char *op, proto attributes, const
         fields = JOIN(fields, onnx_initializer(names[i], operands[i]));
     const proto model = onnx_model(29, fields);
     tg_graph *graph = tg_onnx_import_memory(model.bytes, model.size, NULL, err);
-    return run_once(arena, graph, TG_PRECISION_DEFAULT, "a", operands[0], err);
+    return run_once(arena, graph, TG_PRECISION_DEFAULT, &(tg_onnx_sample){"a", operands[0]}, 1,
+                    err);
 }
 
 static tg_view run(tg_arena *arena, const char *op, proto attributes, const tg_view *operands,

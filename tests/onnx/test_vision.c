@@ -17,7 +17,7 @@ static tg_view run_model(tg_arena *arena, tg_allocator allocator, proto model, t
                          tg_error *err) {
     tg_graph *graph =
         tg_onnx_import_memory(model.bytes, model.size, &(tg_onnx_options){allocator}, err);
-    return run_once(arena, graph, TG_PRECISION_EXACT, "x", x, err);
+    return run_once(arena, graph, TG_PRECISION_EXACT, &(tg_onnx_sample){"x", x}, 1, err);
 }
 
 static tg_view result_of(tg_arena *arena, const char *sizes, proto graph, tg_view x) {

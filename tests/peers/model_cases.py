@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 import transformers as hf
+from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[2]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -32,10 +33,25 @@ def download(model):
     return Path(subprocess.check_output([ROOT / "tools/download", model], text=True).strip())
 
 
-def run(*command, status=0):
-    done = subprocess.run([str(word) for word in command], capture_output=True, encoding="utf-8")
+def run(*command, status=0, cwd=None):
+    words = [str(word) for word in command]
+    done = subprocess.run(words, capture_output=True, encoding="utf-8", cwd=cwd)
     assert done.returncode == status, done.stderr
     return done
+
+
+def finish_gguf(writer):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return writer.path
+
+
+def fractal(width, height):
+    """Coloured shapes with detail at every scale, and no symmetry."""
+    regions = [(-2, -1.1, 0.7, 0.9), (-1, -0.4, -0.4, 0.1), (-0.3, 0.5, 0.3, 1.2)]
+    return Image.merge("RGB", [Image.effect_mandelbrot((width, height), r, 60) for r in regions])
 
 
 def load(folder):

@@ -158,13 +158,6 @@ RESNET_50, RESNET_18 = "microsoft/resnet-50", "timm/resnet18.a1_in1k"
 
 
 @pytest.fixture(scope="module")
-def picture():
-    """Coloured shapes with detail at every scale, and no symmetry."""
-    regions = [(-2, -1.1, 0.7, 0.9), (-1, -0.4, -0.4, 0.1), (-0.3, 0.5, 0.3, 1.2)]
-    bands = [Image.effect_mandelbrot((423, 310), region, 60) for region in regions]
-    return Image.merge("RGB", bands)
-
-
 @pytest.fixture
 def classify(build):
     def pixels_and_logits(folder, *paths):

@@ -1,7 +1,6 @@
 """Files and quantization against MLX, NumPy and the safetensors and gguf packages."""
 
 import json
-import subprocess
 from pathlib import Path
 
 import gguf
@@ -13,6 +12,7 @@ import safetensors.torch
 import torch
 from mlx import nn
 from mlx.utils import tree_flatten
+from model_cases import finish_gguf, run
 
 mx.set_default_device(mx.cpu)
 
@@ -22,13 +22,11 @@ SHAPES = [(), (0,), (2, 0), (3,), (2, 3, 5)]
 
 @pytest.fixture
 def tool(build):
-    def run(*words, fails=False):
-        command = [build / "tests/io/files_tool", *map(str, words)]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        assert done.returncode == fails, done.stderr
+    def lines(*words, fails=False):
+        done = run(build / "tests/io/files_tool", *words, status=fails)
         return done.stderr if fails else done.stdout.splitlines()
 
-    return run
+    return lines
 
 
 def random_array(dtype, shape):
@@ -255,13 +253,6 @@ def test_mlx_builds_its_layers_from_our_config(tool, tmp_path):
 
 GGUF = gguf.GGMLQuantizationType
 BLOCK_TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
-
-
-def finish_gguf(writer):
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 def random_blocks(name, *rows):

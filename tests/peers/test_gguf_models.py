@@ -12,6 +12,7 @@ from model_cases import (
     LLAMAS,
     assert_near,
     chat_ids,
+    finish_gguf,
     random_ids,
     random_llama,
     reference_greedy,
@@ -23,14 +24,6 @@ pytest_plugins = ["model_fixtures"]
 
 Type = gguf.TokenType
 ARCHITECTURES = {name: number for number, name in gguf.MODEL_ARCH_NAMES.items()}
-
-
-def finish(writer):
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return writer.path
 
 
 def add_byte_level(writer, peer, pre):
@@ -71,7 +64,7 @@ def test_byte_level_tokenizers(name, pre, build, tmp_path):
     peer = Pair.named(build, name, tmp_path).peer
     writer = gguf.GGUFWriter(tmp_path / "tokenizer.gguf", "llama")
     add_byte_level(writer, peer, pre)
-    pair = Pair(build, finish(writer), peer)
+    pair = Pair(build, finish_gguf(writer), peer)
     pair.check_encode(SAMPLES)
     pair.check_decode(pair.check_encode(SAMPLES + random_texts(500), parse_special=True), False)
 
@@ -79,7 +72,7 @@ def test_byte_level_tokenizers(name, pre, build, tmp_path):
 def test_a_sentencepiece_tokenizer(build, tmp_path):
     writer = gguf.GGUFWriter(tmp_path / "tokenizer.gguf", "llama")
     peer = add_sentencepiece(writer)
-    pair = Pair(build, finish(writer), peer)
+    pair = Pair(build, finish_gguf(writer), peer)
     texts = [*SAMPLES, *random_texts(2000), *source_texts(), " " * 43_000, "-" * 43_000]
     records = list(pair.run("encode", [text.encode() for text in texts]))
     expected = peer.encode(texts, add_bos=True)
@@ -141,13 +134,13 @@ def convert(model, path, quant=None):
 @pytest.mark.parametrize("quant", [None, gguf.GGMLQuantizationType.Q4_0], ids=["F32", "Q4_0"])
 def test_random_models(name, quant, tmp_path, logits):
     model = random_llama(tmp_path, **LLAMAS[name])
-    path = finish(convert(model, tmp_path / "model.gguf", quant))
+    path = finish_gguf(convert(model, tmp_path / "model.gguf", quant))
     assert_near(logits(path, random_ids(), "--bits=32"), model(random_ids()).logits)
 
 
 def test_a_config_beside_the_file_is_ignored(tmp_path, logits):
     model = random_llama(tmp_path)
-    finish(convert(model, tmp_path / "model.gguf"))
+    finish_gguf(convert(model, tmp_path / "model.gguf"))
     (tmp_path / "model.safetensors").unlink()
     assert_near(logits(tmp_path, random_ids(), "--bits=32"), model(random_ids()).logits)
 
@@ -164,7 +157,7 @@ def test_chat_and_end_tokens(tmp_path, greedy):
         [{"name": "default", "template": template}, {"name": "rag", "template": "other"}]
     )
     writer.add_eos_token_id(expected[10])
-    assert greedy(finish(writer), "Hello", 16) == expected[: expected.index(expected[10])]
+    assert greedy(finish_gguf(writer), "Hello", 16) == expected[: expected.index(expected[10])]
 
 
 def test_a_continuation_keeps_its_first_space(tmp_path, generate):
@@ -175,7 +168,7 @@ def test_a_continuation_keeps_its_first_space(tmp_path, generate):
     silent = torch.ones(model.config.vocab_size, dtype=torch.bool)
     silent[[id for id in range(len(peer)) if peer.id_to_piece(id).startswith("▁t")]] = False
     writer.tensors[0]["output.weight"].tensor[silent.numpy()] = 0
-    text = generate(finish(writer), "--temperature=0", "--tokens=1", "Hello").stdout
+    text = generate(finish_gguf(writer), "--temperature=0", "--tokens=1", "Hello").stdout
     assert text.startswith(" t")
 
 
@@ -212,4 +205,4 @@ UNUSED = [
 def test_what_is_not_implemented_is_named(change, complaint, tmp_path, generate):
     writer = convert(random_llama(tmp_path), tmp_path / "model.gguf")
     change(writer)
-    assert complaint in generate(finish(writer), "Hello", status=1).stderr
+    assert complaint in generate(finish_gguf(writer), "Hello", status=1).stderr

@@ -15,7 +15,7 @@ import onnx
 import pytest
 import torch
 import transformers as hf
-from model_cases import download, run
+from model_cases import download, fractal, run
 from PIL import Image
 from torch.nn import functional as F
 from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
@@ -40,11 +40,6 @@ def run_stages(build, folder, values, *blocks, runs=1, resources=None):
 @pytest.fixture
 def apply(build, tmp_path):
     return lambda *arguments, **options: run_stages(build, tmp_path, *arguments, **options)[0]
-
-
-def fractal(width, height):
-    regions = [(-2, -1.1, 0.7, 0.9), (-1, -0.4, -0.4, 0.1), (-0.3, 0.5, 0.3, 1.2)]
-    return Image.merge("RGB", [Image.effect_mandelbrot((width, height), r, 60) for r in regions])
 
 
 def noise(*shape):

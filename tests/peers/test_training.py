@@ -3,26 +3,18 @@
 import math
 import signal
 import subprocess
-from pathlib import Path
 from pydoc_data.topics import topics
 from xml.etree import ElementTree
 
 import pytest
 import torch
+from model_cases import ROOT, run
 from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.nn import functional as F
 
-ROOT = Path(__file__).resolve().parents[2]
 ADAMW, ADAM, SGD = "--method=0", "--method=1", "--method=2"
 PROSE = "".join(topics[name] for name in ("types", "specialnames", "compound", "execmodel"))
-
-
-def run(*command, status=0, cwd=None):
-    words = [str(word) for word in command]
-    done = subprocess.run(words, capture_output=True, encoding="utf-8", cwd=cwd)
-    assert done.returncode == status, done.stderr
-    return done
 
 
 @pytest.fixture(autouse=True)

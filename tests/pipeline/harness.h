@@ -2,16 +2,10 @@
 #ifndef TESTS_PIPELINE_HARNESS_H
 #define TESTS_PIPELINE_HARNESS_H
 
-#include "support/support.h"
+#include "support/shorthand.h"
 
 #include <string.h>
 
-static inline void free_graph(void *graph) {
-    tg_graph_free(graph);
-}
-static inline void free_runner(void *runner) {
-    tg_runner_free(runner);
-}
 static inline void free_pipeline(void *pipeline) {
     tg_pipeline_free(pipeline);
 }
@@ -26,16 +20,6 @@ static inline tg_pipeline *kept_pipeline(tg_arena *arena, tg_pipeline *pipeline,
     tg_arena_defer(arena, free_pipeline, pipeline, err);
     assert_ok(err);
     return pipeline;
-}
-
-static inline tg_runner *runner_of(tg_arena *arena, const tg_graph *graph) {
-    tg_error err = {0};
-    tg_plan *plan = tg_compile(graph, NULL, &err);
-    tg_runner *runner = tg_runner_new(plan, NULL, &err);
-    tg_plan_free(plan);
-    tg_arena_defer(arena, free_runner, runner, &err);
-    assert_ok(&err);
-    return runner;
 }
 
 /* Runs on the first input, and gives the first output. */

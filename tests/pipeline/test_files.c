@@ -28,7 +28,7 @@ static void files_in_and_one_file_out(void **state) {
     assert_false(remove(scratch_path("net.tgraph")));
     const tg_graph *whole =
         kept_graph(*state, tg_graph_load(scratch_path("whole"), NULL, &err), &err);
-    assert_values(run_on(runner_of(*state, whole), TG_VIEW(pair, TG_F32, 1, 2)), 0, 3, 2);
+    assert_values(run_on(make_runner(*state, whole, NULL), TG_VIEW(pair, TG_F32, 1, 2)), 0, 3, 2);
     assert_string_equal(tg_graph_metadata(whole, "best.labels")->values[2], "sum");
     assert_non_null(
         tg_tree_tensor(tg_graph_tree(*state, whole, "net", &err), "model.fc.weight", &err));
@@ -41,7 +41,7 @@ static void resources_are_overridden(void **state) {
         graph_of(*state, pipeline_of(*state, classifier,
                                      TG_RESOURCES({"net", scratch_path("other.onnx")},
                                                   {"names", .labels = TG_NAMES("p", "q", "r")})));
-    assert_values(run_on(runner_of(*state, graph), TG_VIEW(pair, TG_F32, 1, 2)), 0, 15, 10);
+    assert_values(run_on(make_runner(*state, graph, NULL), TG_VIEW(pair, TG_F32, 1, 2)), 0, 15, 10);
     assert_string_equal(tg_graph_metadata(graph, "best.labels")->values[0], "p");
     for (int i = 0; i < 2; i++) {
         const tg_pipeline_options typo = {.resources =

@@ -45,7 +45,7 @@ static tg_var any_picture(tg_dtype dtype, int64_t channels) {
 static tg_runner *runner_for(tg_arena *arena, tg_var result) {
     tg_error err = {0};
     tg_output(result.trace, "y", result);
-    return runner_of(arena, kept_graph(arena, tg_trace_finish(result.trace, &err), &err));
+    return make_runner(arena, kept_graph(arena, tg_trace_finish(result.trace, &err), &err), NULL);
 }
 
 static void resizing_is_the_plain_sum_at_any_size(void **state) {

@@ -40,7 +40,7 @@ static void stages_in_any_order_become_one_graph(void **state) {
     tg_fact_format(&top->tensors[1].fact, fact, sizeof fact);
     assert_string_equal(fact, "i64[rows,2]");
 
-    tg_runner *runner = runner_of(*state, report->graph);
+    tg_runner *runner = make_runner(*state, report->graph, NULL);
     assert_values(run_on(runner, TG_VIEW(pair, TG_F32, 1, 2)), 0, 2, 1);
     assert_values(tg_get_output(runner, "best.1", &err), 1e-6, 0.665241, 0.244728);
     assert_values(tg_get_output(runner, "logits", &err), 0, 1, 2, 3);
@@ -68,7 +68,7 @@ static tg_view run_block(tg_arena *arena, const char *block, const char *source,
              "{'stages': [{'name': 'x', 'type': 'source', 'outputs': '%s'},"
              "{'name': 'b', 'inputs': ['x'%s], %s}, {'name': 'y', 'type': 'sink', 'inputs': 'b'}]}",
              source, mask.data ? ", 'x.1'" : "", block);
-    tg_runner *runner = runner_of(arena, graph_of(arena, pipeline_of(arena, text, NULL)));
+    tg_runner *runner = make_runner(arena, graph_of(arena, pipeline_of(arena, text, NULL)), NULL);
     if (mask.data)
         tg_set_input_at(runner, 1, mask, NULL);
     return run_on(runner, x);
@@ -110,7 +110,7 @@ static void check_block(tg_arena *arena, const char *block, const char *source, 
     tg_output(expected.trace, "y", expected);
     const tg_graph *graph = kept_graph(arena, tg_trace_finish(expected.trace, &err), &err);
     assert_same_bits(run_block(arena, block, source, x, (tg_view){0}),
-                     run_on(runner_of(arena, graph), x));
+                     run_on(make_runner(arena, graph, NULL), x));
 }
 
 static void options_reach_their_functions(void **state) {
@@ -154,7 +154,7 @@ static const char two_models[] =
 
 static tg_runner *runner_of_two(tg_arena *arena, const tg_graph *graph) {
     static const float rows[] = {1, 2, 3, 4};
-    tg_runner *runner = runner_of(arena, graph);
+    tg_runner *runner = make_runner(arena, graph, NULL);
     tg_set_input_at(runner, 1, TG_VIEW(rows, TG_F32, 2, 2), NULL);
     return runner;
 }
@@ -207,7 +207,8 @@ static void the_whole_graph_is_quantized_by_path(void **state) {
         tg_tree_tensor(tg_graph_tree(*state, small, "net", &err), "model.fc.scales", &err));
     assert_non_null(tg_graph_metadata(small, "y.labels"));
     const tg_view x = random_view(*state, &seed, TG_VIEW(NULL, TG_F32, 64));
-    assert_close(run_on(runner_of(*state, small), x), run_on(runner_of(*state, dense), x), 0.05);
+    assert_close(run_on(make_runner(*state, small, NULL), x),
+                 run_on(make_runner(*state, dense, NULL), x), 0.05);
 }
 
 /* Gives `x` plus its default input times the count of earlier runs, once for each of its slots. */
@@ -296,7 +297,7 @@ static tg_graph *hosted_graph(tg_arena *arena, host *self) {
 static void callbacks_run_each_time_and_sinks_in_order(void **state) {
     tg_error err = {0};
     host self = {0};
-    tg_runner *runner = runner_of(*state, hosted_graph(*state, &self));
+    tg_runner *runner = make_runner(*state, hosted_graph(*state, &self), NULL);
     assert_true(tg_run(runner, &err) && tg_run(runner, &err));
     assert_string_equal(self.log, "1 0 5 2 ");
     assert_false(tg_run(runner, &err));

@@ -110,16 +110,11 @@ static void conversations_share_a_runner_and_survive_failures(void **state) {
 }
 
 static tg_view saved(const tg_tree *tree) {
-    enum { ROOM = 2 << 20 };
     const char *path = scratch_path("model.safetensors");
     tg_save(tree, path, &err);
-    char *bytes = tg_arena_alloc(arena, ROOM, &err);
     assert_ok(&err);
-    FILE *file = fopen(path, "rb");
-    assert_non_null(file);
-    const size_t size = fread(bytes, 1, ROOM, file);
-    fclose(file);
-    assert_in_range(size, 1, ROOM - 1);
+    size_t size = 0;
+    const char *bytes = read_file(arena, path, &size);
     return TG_VIEW(bytes, TG_U8, (int64_t)size);
 }
 

@@ -1,5 +1,3 @@
-#include "base/file.h"
-
 #include "safety/models.h"
 
 #include <string.h>
@@ -42,6 +40,10 @@ proto small_onnx(const char *external) {
                  onnx_node("Softmax", "c", "y", NOTHING), onnx_output("y", TG_F32, NULL)));
 }
 
+proto little_endian(uint64_t value, size_t width) {
+    return JOIN({(const char *)&value, width});
+}
+
 void compute(const tg_graph *graph, const tg_compile_options *options, tg_view x, float *y,
              tg_error *error) {
     tg_plan *plan = tg_compile(graph, options, error);
@@ -54,14 +56,9 @@ void compute(const tg_graph *graph, const tg_compile_options *options, tg_view x
 }
 
 tg_text contents_of(const char *path) {
-    const tg_allocator allocator = {0};
-    tg_error error = {0};
-    size_t size = 0;
-    char *bytes = tgi_file_read_all(&allocator, path, 1 << 24, &size, &error);
-    assert_ok(&error);
-    char *kept = memcpy(tg_arena_alloc(arena, size + 1, &error), bytes, size);
-    tgi_free(&allocator, bytes);
-    return (tg_text){kept, size};
+    tg_text text = {0};
+    text.bytes = read_file(arena, path, &text.length);
+    return text;
 }
 
 bool same_text(tg_text a, tg_text b) {

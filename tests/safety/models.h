@@ -13,6 +13,8 @@ tg_var small_forward(tg_var x, const tg_tree *weights);
 tg_graph *small_graph(const tg_tree *weights, tg_allocator allocator, tg_error *error);
 /* A non-NULL `external` names a file beside the model, which is written to hold a weight. */
 proto small_onnx(const char *external);
+/* As safetensors and GGUF files hold a number. */
+proto little_endian(uint64_t value, size_t width);
 
 /* Compiles, and gives the output "y" in `y`, which has the shape of `x`. It asserts nothing. */
 void compute(const tg_graph *graph, const tg_compile_options *options, tg_view x, float *y,

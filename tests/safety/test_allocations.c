@@ -218,7 +218,7 @@ static void check(job *work) {
         "{\"resources\": {\"file\": \"model.onnx\"}, \"stages\": ["
         "{\"name\": \"x\", \"type\": \"source\", \"outputs\": \"f32[batch,64]\"},"
         "{\"name\": \"net\", \"type\": \"model\", \"inputs\": \"x\", \"graph\": \"file\"}]}";
-    write_file(scratch_path("pipeline.json"), pipeline, strlen(pipeline));
+    write_text(scratch_path("pipeline.json"), pipeline);
     onnx_save("model.onnx", small_onnx("model.data"));
     tg_save(small_weights(), scratch_path("weights"), &err);
     x = random_values(TG_VIEW(NULL, TG_F32, ROWS, WIDTH));

@@ -31,12 +31,8 @@ static tg_graph *open_shard(void) {
     static const char index[] =
         "{\"weight_map\": {\"first.weight\": \"model\", \"second.weight\": \"model\"}}";
     tg_save(small_weights(), model(), &err);
-    write_file(scratch_path("model.safetensors.index.json"), index, strlen(index));
+    write_text(scratch_path("model.safetensors.index.json"), index);
     return graph_of_file(scratch_path("model.safetensors.index.json"));
-}
-
-static proto little_endian(uint64_t value, size_t width) {
-    return JOIN({(const char *)&value, width});
 }
 
 static proto gguf_matrix(const char *name, uint64_t offset) {

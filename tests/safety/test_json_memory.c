@@ -41,10 +41,6 @@ static void check(void (*work)(tg_error *error)) {
     }
 }
 
-static void write_text(const char *name, const char *text) {
-    write_file(scratch_path(name), text, strlen(text));
-}
-
 /* Its lexer's buffer grows at 16 bytes and at each doubling: within a token, or at its last byte.
  */
 static void parse_tokens_of_every_length(tg_error *error) {
@@ -58,12 +54,12 @@ static void a_token_may_end_where_memory_does(void **state) {
         char text[256];
         snprintf(text, sizeof text, "{\"stages\": [{\"name\": \"%0*d\", \"type\": \"sink\"}]}",
                  length, 0);
-        write_text("tokens.json", text);
+        write_text(scratch_path("tokens.json"), text);
         check(parse_tokens_of_every_length);
         snprintf(text, sizeof text,
                  "{\"stages\": [{\"name\": \"a\", \"type\": \"top_k\", \"k\": 1.%0*d}]}", length,
                  0);
-        write_text("tokens.json", text);
+        write_text(scratch_path("tokens.json"), text);
         check(parse_tokens_of_every_length);
     }
 }
@@ -88,8 +84,8 @@ static void load_shards_and_write_config(tg_error *error) {
 static void trees(void **state) {
     (void)state;
     check(save_and_load_tree);
-    write_text("config.json", "{\"model_type\": \"small\", \"rms_norm_eps\": 1e-05}");
-    write_text("model.safetensors.index.json",
+    write_text(scratch_path("config.json"), "{\"model_type\": \"small\", \"rms_norm_eps\": 1e-05}");
+    write_text(scratch_path("model.safetensors.index.json"),
                "{\"weight_map\": {\"first.weight\": \"model.safetensors\","
                "\"second.weight\": \"model.safetensors\"}}");
     check(load_shards_and_write_config);
@@ -113,8 +109,8 @@ static void wire_and_save_pipeline(tg_error *error) {
 static void graphs_and_pipelines(void **state) {
     (void)state;
     check(save_and_load_graph);
-    write_text("labels.json", "[\"cat\", \"dog\"]");
-    write_text("pipeline.json",
+    write_text(scratch_path("labels.json"), "[\"cat\", \"dog\"]");
+    write_text(scratch_path("pipeline.json"),
                "{\"resources\": {\"names\": \"labels.json\"}, \"stages\": ["
                "{\"name\": \"x\", \"type\": \"source\", \"outputs\": \"f32[2]\"},"
                "{\"name\": \"y\", \"type\": \"sink\", \"inputs\": \"x\", \"labels\": \"names\"}]}");

@@ -51,11 +51,11 @@ static void read_tokenizer(tg_arena *own, const char *path) {
 #endif
 
 /* The cap covers jansson's memory too. */
-static void assert_refused(reader *read_file, const char *path, size_t cap, const char *cause) {
+static void assert_refused(reader *load, const char *path, size_t cap, const char *cause) {
     memory = (meter){.cap = cap};
     json_set_alloc_funcs(allocate, release);
     tg_arena *own = tg_arena_new(&(tg_arena_options){metered(&memory)}, &err);
-    read_file(own, path);
+    load(own, path);
     tg_arena_free(own);
     json_set_alloc_funcs(malloc, free);
     assert_error(&err, TG_ERROR_LIMIT, cause);
@@ -72,10 +72,6 @@ static const char *long_file(const char *name, proto start, int size) {
     return path;
 }
 
-static proto word(uint64_t value) {
-    return JOIN({(const char *)&value, sizeof value});
-}
-
 static proto repeated(proto part, int doublings) {
     for (int i = 0; i < doublings; i++)
         part = JOIN(part, part);
@@ -85,21 +81,31 @@ static proto repeated(proto part, int doublings) {
 static void sizes_are_refused_unread(void **state) {
     (void)state;
     const proto brace = {"{", 1}, gguf = {"GGUF\3\0\0\0", 8};
-    const proto header = JOIN(word(100000001), brace);
+    const proto header = JOIN(little_endian(100000001, 8), brace);
     assert_refused(read_tree, long_file("a", header, 101000000), MIB, "the limit is 100000000");
     assert_refused(read_graph, scratch_path("a"), MIB, "the limit is 100000000");
     assert_refused(read_tree, long_file("a.safetensors.index.json", brace, 100000001), MIB,
                    "the limit is");
-    assert_refused(read_tree, long_file("a", JOIN(gguf, word(200001), word(0)), 50 * MIB), MIB,
-                   "200000");
-    assert_refused(read_tree, long_file("a", JOIN(gguf, word(0), word(200001)), 50 * MIB), MIB,
-                   "200000");
-    assert_refused(read_tree,
-                   long_file("a", JOIN(gguf, word(0), word(1), word(17 << 20)), 50 * MIB), MIB,
-                   "names");
-    const proto bytes = JOIN(word(1), {"k\11\0\0\0\0\0\0\0", 9}, word(8000001));
-    assert_refused(read_tree, long_file("a", JOIN(gguf, word(0), word(1), bytes), 50 * MIB), MIB,
-                   "8000000");
+    assert_refused(
+        read_tree,
+        long_file("a", JOIN(gguf, little_endian(200001, 8), little_endian(0, 8)), 50 * MIB), MIB,
+        "200000");
+    assert_refused(
+        read_tree,
+        long_file("a", JOIN(gguf, little_endian(0, 8), little_endian(200001, 8)), 50 * MIB), MIB,
+        "200000");
+    assert_refused(
+        read_tree,
+        long_file("a",
+                  JOIN(gguf, little_endian(0, 8), little_endian(1, 8), little_endian(17 << 20, 8)),
+                  50 * MIB),
+        MIB, "names");
+    const proto bytes =
+        JOIN(little_endian(1, 8), {"k\11\0\0\0\0\0\0\0", 9}, little_endian(8000001, 8));
+    assert_refused(
+        read_tree,
+        long_file("a", JOIN(gguf, little_endian(0, 8), little_endian(1, 8), bytes), 50 * MIB), MIB,
+        "8000000");
     assert_refused(read_array, long_file("a", (proto){"\x93NUMPY\2\0\0\0\0\1", 12}, 50 * MIB), MIB,
                    "10000");
     assert_refused(read_pipeline, long_file("a", brace, 17 * MIB), MIB, "the limit is");
@@ -113,8 +119,8 @@ static void json_values_are_counted_before_they_are_made(void **state) {
     (void)state;
     const proto objects = repeated((proto){"{},", 3}, 20);
     const proto text = JOIN({"{\"a\":[", 6}, objects, {"0]}", 3});
-    assert_refused(read_tree, onnx_save("a", JOIN(word(text.size), text)), text.size + MIB,
-                   "JSON values");
+    assert_refused(read_tree, onnx_save("a", JOIN(little_endian(text.size, 8), text)),
+                   text.size + MIB, "JSON values");
     assert_refused(read_tree, onnx_save("a.safetensors.index.json", text), text.size + MIB,
                    "JSON values");
     assert_refused(read_pipeline, onnx_save("a", text), text.size + MIB, "JSON values");

@@ -15,7 +15,7 @@ static void write_everything(tg_text texts[TEXTS]) {
         "\"scale\": 1.5},"
         "{\"name\": \"y\", \"type\": \"sink\", \"inputs\": \"n\"}]}";
     const char *path = scratch_path("text");
-    write_file(path, json, strlen(json));
+    write_text(path, json);
     tg_pipeline *pipeline = tg_pipeline_load(path, NULL, &err);
     const tg_graph *graph = keep_graph(tg_pipeline_graph(pipeline, &err));
     tg_pipeline_save(pipeline, path, &err);

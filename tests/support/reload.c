@@ -1,6 +1,6 @@
 #include "support/reload.h"
 
-#include "base/file.h"
+#include "support/shorthand.h"
 
 #include <string.h>
 
@@ -8,13 +8,8 @@ char *saved_bytes(tg_arena *owner, const tg_graph *graph, size_t *size) {
     tg_error error = {0};
     const char *path = scratch_path("saved.tgraph");
     tg_graph_save(graph, path, &error);
-    char *bytes = tgi_file_read_all(&(tg_allocator){0}, path, SIZE_MAX / 2, size, &error);
     assert_ok(&error);
-    const tg_view kept = tg_tensor_view(
-        tg_tensor_mutable(owner, TG_VIEW(bytes, TG_U8, (int64_t)*size), &error), &error);
-    tgi_free(&(tg_allocator){0}, bytes);
-    assert_ok(&error);
-    return kept.data;
+    return read_file(owner, path, size);
 }
 
 tg_graph *reloaded(const tg_graph *graph, const tg_graph_load_options *options) {
