@@ -4,7 +4,6 @@
 #include "base/system.h"
 #include "base/threads.h"
 
-#include <dirent.h>
 #include <fenv.h>
 #include <limits.h>
 #include <pthread.h>
@@ -183,16 +182,6 @@ static void a_forked_child_runs_and_frees(void **state) {
 #endif
 
 #if defined(__linux__)
-static int threads_in_process(void) {
-    DIR *folder = opendir("/proc/self/task");
-    assert_non_null(folder);
-    int count = 0;
-    for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder))
-        count += entry->d_name[0] != '.';
-    closedir(folder);
-    return count;
-}
-
 static void threads_start_late_and_follow_the_affinity_mask(void **state) {
     (void)state;
     const int before = threads_in_process();

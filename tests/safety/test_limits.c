@@ -1,4 +1,4 @@
-/* Files past a limit are refused for that reason, and within little memory. */
+/* What is past a limit is refused for that reason, and a file within little memory. */
 #include "safety/meter.h"
 #include "safety/models.h"
 
@@ -78,6 +78,15 @@ static proto repeated(proto part, int doublings) {
     return part;
 }
 
+/* Its format is in the config.json beside it. */
+static const char *write_foreign_layer(void) {
+    static const char header[] =
+        "{\"weight\":{\"dtype\":\"U32\",\"shape\":[1,4],\"data_offsets\":[0,16]},"
+        "\"scales\":{\"dtype\":\"U8\",\"shape\":[1,1],\"data_offsets\":[16,17]}}";
+    const proto start = JOIN(little_endian(strlen(header), 8), {header, strlen(header)});
+    return long_file("a", start, (int)start.size + 17);
+}
+
 static void sizes_are_refused_unread(void **state) {
     (void)state;
     const proto brace = {"{", 1}, gguf = {"GGUF\3\0\0\0", 8};
@@ -108,6 +117,9 @@ static void sizes_are_refused_unread(void **state) {
         "8000000");
     assert_refused(read_array, long_file("a", (proto){"\x93NUMPY\2\0\0\0\0\1", 12}, 50 * MIB), MIB,
                    "10000");
+    long_file("config.json", brace, 16 * MIB + 1);
+    assert_refused(read_tree, write_foreign_layer(), MIB, "config.json has");
+    assert_int_equal(remove(scratch_path("config.json")), 0);
     assert_refused(read_pipeline, long_file("a", brace, 17 * MIB), MIB, "the limit is");
 #ifdef HAS_TEXT
     assert_refused(read_tokenizer, long_file("a", brace, 65 * MIB), MIB, "the limit is");
@@ -149,11 +161,75 @@ static void small_onnx_files_cannot_ask_for_much(void **state) {
                    "its structure");
 }
 
+static proto text_of(const char *text) {
+    return (proto){text, strlen(text)};
+}
+
+static void stages_and_tokens_are_small(void **state) {
+    (void)state;
+    proto stage = text_of("{\"stages\": [{\"name\": \"a\", \"type\": \"sink\"");
+    for (int i = 0; i < 33; i++) {
+        char option[32];
+        snprintf(option, sizeof option, ", \"%d\": 0", i);
+        stage = JOIN(stage, text_of(option));
+    }
+    assert_refused(read_pipeline, onnx_save("a", JOIN(stage, text_of("}]}"))), MIB, "32 options");
+#ifdef HAS_TEXT
+    const proto start = text_of("{\"model\": {\"merges\": [], \"vocab\": {\"a");
+    const proto token = JOIN(start, repeated(text_of("a"), 12), text_of("\": 0}}}"));
+    assert_refused(read_tokenizer, onnx_save("a", token), MIB, "more than 4096 bytes");
+    const proto wrapped = JOIN(
+        start,
+        text_of("\": 0}}, \"post_processor\": {\"type\": \"TemplateProcessing\", \"single\": "
+                "[{\"SpecialToken\": {\"id\": \"a\"}}], \"special_tokens\": {\"a\": {\"ids\": ["),
+        repeated(text_of("0,"), 10), text_of("0]}}}}"));
+    assert_refused(read_tokenizer, onnx_save("a", wrapped), MIB, "more than 1024 tokens");
+#endif
+}
+
+static bool write_nothing(const tg_kernel_call *call, tg_error *error) {
+    (void)call, (void)error;
+    return true;
+}
+
+static size_t one_byte(const tg_kernel_call *call) {
+    (void)call;
+    return 1;
+}
+
+static void calls_have_limits_too(void **state) {
+    (void)state;
+    assert_null(tg_device_new(&(tg_device_options){.threads = 1025}, &err));
+    assert_error(&err, TG_ERROR_LIMIT, "1 to 1024 threads");
+
+    static const tg_op wide = {"wide",
+                               .min_inputs = 1,
+                               .max_inputs = 1,
+                               .infer = infer_like_input,
+                               .kernel = write_nothing,
+                               .scratch_size = one_byte};
+    const tg_var x = tg_input(trace, "x", TG_F32, TG_SHAPE(1));
+    tg_var outputs[16];
+    tg_apply(trace, &wide, NULL, &x, 1, outputs, COUNT(outputs));
+    tg_output(trace, "y", outputs[0]);
+    assert_null(tg_compile(finish(), NULL, &err));
+    assert_error(&err, TG_ERROR_LIMIT, "at most 16 inputs and outputs");
+
+    char path[1024 + sizeof ".weight"];
+    tg_tree *model = tg_record(arena, &err);
+    snprintf(path, sizeof path, "a%01023d.weight", 0);
+    put(model, path, tg_tensor_constant(arena, TG_VIEW(&(float){1}, TG_F32, 1, 1), &err));
+    assert_null(tg_lora_attach(arena, model, "*", NULL, &err));
+    assert_error(&err, TG_ERROR_LIMIT, "over 1023 bytes");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         workbench_test(sizes_are_refused_unread),
         workbench_test(json_values_are_counted_before_they_are_made),
         workbench_test(small_onnx_files_cannot_ask_for_much),
+        workbench_test(stages_and_tokens_are_small),
+        workbench_test(calls_have_limits_too),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,6 +2,8 @@
 #include "safety/child.h"
 #include "safety/models.h"
 
+#include "base/cores.h"
+
 #include <pthread.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -55,6 +57,10 @@ static void an_idle_device_uses_no_processor(void **state) {
     (void)state;
     tg_runner *runner = runner_with(prepare(), (tg_compile_options){.device = cpu(NULL, 4)});
     assert_same_bits(run_on(runner, x), TG_VIEW(expected, TG_F32, ROWS, WIDTH));
+#ifdef __linux__
+    /* A run that had become too small to share out would prove nothing. */
+    assert_true(tgi_affinity_cores() == 1 || threads_in_process() > 1);
+#endif
     for (int periods = 0; processor_seconds_asleep() > 0.001; periods++)
         assert_true(periods < 10);
     assert_same_bits(run_on(runner, x), TG_VIEW(expected, TG_F32, ROWS, WIDTH));

@@ -19,4 +19,8 @@ void free_runner(void *runner);
 /* The arena frees it. `options` may be NULL. */
 tg_runner *make_runner(tg_arena *arena, const tg_graph *graph, const tg_compile_options *options);
 
+#ifdef __linux__
+int threads_in_process(void);
+#endif
+
 #endif
