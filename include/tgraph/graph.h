@@ -40,7 +40,7 @@ typedef struct tg_port {
 
 /** Another handle on the same graph, made in constant time. Free both. */
 TG_API tg_graph *tg_graph_clone(const tg_graph *graph);
-TG_API void tg_graph_free(tg_graph *graph);
+TG_API void tg_graph_free(tg_graph *graph); /**< its clones and plans stay usable */
 
 /*
  * Reading. What these return lives as long as the graph; they return NULL for an index out of

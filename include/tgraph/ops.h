@@ -14,7 +14,7 @@ TG_BEGIN_DECLS
 
 TG_API tg_var tg_neg(tg_var x);
 TG_API tg_var tg_abs(tg_var x);
-TG_API tg_var tg_sign(tg_var x);
+TG_API tg_var tg_sign(tg_var x); /**< -1, 0 or 1 */
 TG_API tg_var tg_square(tg_var x);
 TG_API tg_var tg_floor(tg_var x);
 TG_API tg_var tg_ceil(tg_var x);
@@ -53,7 +53,7 @@ TG_API tg_var tg_pow(tg_var a, tg_var b);
 TG_API tg_var tg_atan2(tg_var y, tg_var x);
 TG_API tg_var tg_minimum(tg_var a, tg_var b);
 TG_API tg_var tg_maximum(tg_var a, tg_var b);
-TG_API tg_var tg_clip(tg_var x, tg_var low, tg_var high);
+TG_API tg_var tg_clip(tg_var x, tg_var low, tg_var high); /**< `high` wins if they cross */
 
 /* Logical on bools, bitwise on integers. */
 
@@ -91,7 +91,7 @@ typedef struct tg_axes {
 
 /** For a list that is not written out. An op reports one that is too long or out of range. */
 TG_API tg_axes tg_axes_of(int count, const int *axes, bool keep);
-TG_API tg_axes tg_all_axes(bool keep);
+TG_API tg_axes tg_all_axes(bool keep); /**< every axis, whatever the rank */
 
 /* `tg_sum(x, TG_AXES(0, 2))`, `tg_mean(x, TG_KEEP_AXES(-1))`, `tg_max(x, TG_ALL_AXES)`. */
 #define TG_ALL_AXES tg_all_axes(false)
@@ -155,7 +155,7 @@ TG_API tg_var tg_expand_dims(tg_var x, int axis);
 TG_API tg_var tg_squeeze(tg_var x, int axis);
 /** Axis i of the result is `order.axes[i]` of `x`. TG_ALL_AXES reverses the axes. */
 TG_API tg_var tg_transpose(tg_var x, tg_axes order);
-TG_API tg_var tg_swap_axes(tg_var x, int a, int b);
+TG_API tg_var tg_swap_axes(tg_var x, int a, int b); /**< a transpose of these two */
 /** NumPy's `broadcast_to`. */
 TG_API tg_var tg_broadcast(tg_var x, tg_shape shape);
 
@@ -168,7 +168,7 @@ TG_API tg_var tg_slice(tg_var x, int axis, int64_t start, int64_t stop, int64_t 
 TG_API tg_var tg_narrow(tg_var x, int axis, tg_dim start, tg_dim length);
 /** The elements at `index` along `axis`, without that axis. */
 TG_API tg_var tg_index(tg_var x, int axis, int64_t index);
-TG_API tg_var tg_flip(tg_var x, int axis);
+TG_API tg_var tg_flip(tg_var x, int axis); /**< reverses the order along `axis` */
 /** Joins Vars along an axis that they have. */
 TG_API tg_var tg_concat(const tg_var *parts, int count, int axis);
 /** Joins Vars of one shape along a new axis. */

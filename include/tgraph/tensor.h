@@ -29,7 +29,7 @@ typedef enum tg_dtype {
 TG_API const char *tg_dtype_name(tg_dtype dtype);
 /** Bytes in one element; 0 for what is no dtype. */
 TG_API size_t tg_dtype_size(tg_dtype dtype);
-TG_API bool tg_dtype_is_float(tg_dtype dtype);
+TG_API bool tg_dtype_is_float(tg_dtype dtype); /**< f16, bf16, f32 or f64 */
 
 /** Describes host memory and owns nothing. */
 typedef struct tg_view {
@@ -79,7 +79,7 @@ TG_API tg_tensor *tg_tensor_borrow(tg_arena *arena, tg_view memory, tg_error *er
 TG_API tg_view tg_tensor_info(const tg_tensor *tensor);
 /** The size of its plain values, wherever and however they are held now. */
 TG_API size_t tg_tensor_bytes(const tg_tensor *tensor);
-TG_API bool tg_tensor_is_mutable(const tg_tensor *tensor);
+TG_API bool tg_tensor_is_mutable(const tg_tensor *tensor); /**< a borrowed one is too */
 
 /**
  * The tensor's own memory, valid as long as the tensor is. Write only to a mutable tensor, and

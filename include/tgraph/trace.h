@@ -117,7 +117,7 @@ TG_API int tg_var_rank(tg_var var);
 TG_API tg_shape tg_var_shape(tg_var var);
 /** A negative `axis` counts from the end. */
 TG_API tg_dim tg_var_dim(tg_var var, int axis);
-TG_API bool tg_var_is_batched(tg_var var);
+TG_API bool tg_var_is_batched(tg_var var); /**< its shape depends on `tg_batch` */
 
 TG_END_DECLS
 #endif
