@@ -18,6 +18,8 @@ if get_option('examples')
   endforeach
   executable('bench_scale', 'scale.c', dependencies: [bench_deps, scale_dep])
   sweep = shared_module('bench_sweep', 'sweep.c', dependencies: tgraph_dep)
-  alias_target('bench-programs', bench_programs, sweep)
-  alias_target('bench-sweep', sweep)
+  alias_target('bench-programs', bench_programs)
+  if get_option('cli') and tgraph_text_dep.found()
+    alias_target('bench-sweep', sweep, tgraph_command, libtgraph_text)
+  endif
 endif

@@ -1,4 +1,4 @@
-"""Times each op, layer and gradient beside PyTorch and ONNX Runtime. See docs/performance.md."""
+"""Times each op, layer, gradient, loader and command beside its peers. See docs/performance.md."""
 
 import argparse
 import ctypes
@@ -8,6 +8,8 @@ import random
 import re
 import sys
 import warnings
+from contextlib import nullcontext
+from subprocess import CalledProcessError
 
 # PyTorch's idle threads spin for about half a millisecond, and so are asleep in others' turns.
 os.environ["GOMP_SPINCOUNT"] = "20000"
@@ -18,12 +20,29 @@ import results
 from bench import progress
 from options import add_shared_options
 from results import Row
-from sweep import maths_cases, move_cases, product_cases
+from sweep import (
+    command_cases,
+    file_cases,
+    maths_cases,
+    move_cases,
+    product_cases,
+    runner_cases,
+    text_cases,
+)
 from sweep.contest import OURS, Case, Setting, WrongResult, own_core, take_turns
 from sweep.library import LibraryFailed, tg
 from sweep.summary import LEAST_RATIO, cases_table, summary
 
-CASES = [*maths_cases.CASES, *move_cases.CASES, *product_cases.CASES]
+TABLES = [
+    maths_cases,
+    move_cases,
+    product_cases,
+    runner_cases,
+    file_cases,
+    text_cases,
+    command_cases,
+]
+CASES = [case for table in TABLES for case in table.CASES]
 HEADERS = ["ops.h", "nn.h", "loss.h", "convolution.h", "signal.h", "optimizer.h", "init.h"]
 
 
@@ -50,18 +69,17 @@ def measure(case: Case, size: str, options: argparse.Namespace) -> Row:
     row = Row(f"sweep/{case.key}/{size}", "", f"{LEAST_RATIO}x", "us", target_ratio=LEAST_RATIO)
     generator = random.Random(f"{options.seed} {row.key}")
     torch.manual_seed(generator.getrandbits(32))
+    setting = Setting(generator, size == "large", options.threads, options.build, options.cache)
     try:
-        with case.enter(
-            Setting(generator, size == "large", options.threads, options.build)
-        ) as entries:
+        with case.enter(setting) as entries:
             row.name = entries.description
             if not options.check:
-                with own_core():
+                with nullcontext() if entries.starts_threads else own_core():
                     row.peers = take_turns(entries.contenders, options.rounds)
                 row.ours = row.peers.pop(OURS)
                 row.ratio = min(peer.value for peer in row.peers.values()) / row.ours.value
                 row.met = row.ratio >= LEAST_RATIO
-    except (LibraryFailed, WrongResult) as failure:
+    except (CalledProcessError, LibraryFailed, WrongResult) as failure:
         row.ratio, row.met, row.note = None, False, f"FAILED: {failure}"
     progress(f"{case.key}/{size} {f'{row.ratio:.2f}' if row.ratio else row.note}")
     return row

@@ -38,10 +38,11 @@ class Contender:
 
 @dataclass(frozen=True)
 class Entries:
-    """Ours comes first, and then the peer whose results are taken as right."""
+    """Those whose results agree."""
 
     description: str
     contenders: Mapping[str, Contender]
+    starts_threads: bool = False  # or processes, which would inherit a timing's one core
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Setting:
     large: bool
     threads: int
     build: Path
+    cache: Path
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,7 @@ def take_turns(contenders: Mapping[str, Contender], rounds: int) -> dict[str, Fi
         fastest = min(min(each, default=0) for each in times.values())
         for name, contender in contenders.items():
             last = min(times[name], default=0)
-            if turn > 1 and name != OURS and last > max(3 * fastest, 10 * TURN_SECONDS):
+            if turn > 2 and name != OURS and last > max(2 * fastest, 10 * TURN_SECONDS):
                 continue
             time.sleep(PAUSE_SECONDS)
             took = seconds_of(contender, 1)

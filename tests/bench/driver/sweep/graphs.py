@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -68,27 +68,25 @@ def traced(op: Op, operands: Sequence[Operand], cotangent: Any, mutable: bool) -
     return tg.trace_finish(), model
 
 
-def enter_ours(
-    stack: ExitStack, op: Op, operands: Sequence[Operand], cotangent: Any, steps: bool
-) -> Contender:
+def enter_ours(op: Op, operands: Sequence[Operand], cotangent: Any, steps: bool) -> Contender:
     graph, model = traced(op, operands, cotangent, steps or cotangent is not None)
-    stack.callback(tg.graph_free, graph)
-    stack.callback(tg.plan_free, plan := tg.compile(graph, device=tg.device))
-    stack.callback(tg.runner_free, runner := tg.runner_new(plan))
+    tg.cleanups.callback(tg.graph_free, graph)
+    tg.cleanups.callback(tg.plan_free, plan := tg.compile(graph, device=tg.device))
+    tg.cleanups.callback(tg.runner_free, runner := tg.runner_new(plan))
     if op.state:
         tg.set_state(runner, op.state, tg.graph_make_state(graph, op.state, None))
     inputs = [each.values for each in operands if not each.name]
     inputs += [] if cotangent is None else [cotangent]
     views = tg.converted(ffi.typeof("tg_view *"), inputs)
     count = tg.graph_output_count(graph)
+    run = partial(tg.c.tg_sweep_run, runner, views, len(inputs), count)
 
     def repeat(calls: int) -> None:
-        run(runner, views, len(inputs), count, calls, tg.err)
+        run(calls, tg.err)
 
-    run = tg.c.sweep_run
     repeat(1)
     tg.check()
-    stack.callback(tg.check)
+    tg.cleanups.callback(tg.check)
     results = [tg.get_output_at(runner, index) for index in range(count)] or [
         tg.tensor_view(tg.tree_tensor(model, each.name)) for each in operands if each.name
     ]
@@ -168,6 +166,8 @@ def exported(peer: Function, operands: Sequence[Operand]) -> bytes:
 def enter_onnxruntime(op: Op, operands: Sequence[Operand], threads: int) -> Contender:
     """Inputs and outputs are bound beforehand, which is its fastest way to run."""
     inputs = [each.values.numpy() for each in operands if not each.name]
+    if not all(each.flags.c_contiguous for each in inputs):
+        raise ValueError("binding would copy a strided input once, and not in each run")
     session = onnxruntime.InferenceSession(exported(op.peer, operands), session_options(threads))
     feed = {each.name: inputs[int(each.name[1:])] for each in session.get_inputs()}
     if not feed:
@@ -202,15 +202,15 @@ def enter(op: Op, dtype: str, kind: str, setting: Setting) -> Iterator[Entries]:
             each.values.requires_grad_(trained)
         result = listed(op.peer(*values))[0]
         cotangent = torch.randn(result.shape).to(result.dtype)
-    with tg.scope(), ExitStack() as stack:
-        ours = enter_ours(stack, op, operands, cotangent, kind == "step")
+    with tg.scope():
+        ours = enter_ours(op, operands, cotangent, kind == "step")
         if kind == "step":
             (step := op.peer(*values))()
             pytorch = Contender([x.values.clone() for x in operands if x.name], repeated(step))
         elif kind == "grad":
             pytorch = enter_gradients(op.peer, cotangent, values)
         else:
-            stack.enter_context(torch.no_grad())
+            tg.cleanups.enter_context(torch.no_grad())
             pytorch = enter_pytorch(op.peer, values)
         contenders = {OURS: check(ours), "PyTorch": pytorch}
         if kind == "forward":

@@ -3,8 +3,9 @@
 import re
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -57,13 +58,13 @@ class Var:
         return tg.mul(self, other)
 
 
-def declarations(headers: Path) -> str:
+def declarations(root: Path) -> str:
     """Without the system's headers and the compiler's extensions, which cffi cannot read."""
-    command = ["cc", "-E", "-U__GNUC__", "-I", headers.parent, "-include", "tgraph/text.h"]
-    text = subprocess.check_output([*command, headers / "tgraph.h"], text=True)
+    command = ["cc", "-E", "-U__GNUC__", "-Iinclude", "tests/bench/sweep.h"]
+    text = subprocess.check_output(command, cwd=root, text=True)
     parts = re.split(r'^# \d+ "(.*)".*$', text, flags=re.MULTILINE)
     pairs = zip(parts[1::2], parts[2::2], strict=True)
-    ours = "".join(part for file, part in pairs if Path(file).parent == headers)
+    ours = "".join(part for file, part in pairs if not Path(file).is_absolute())
     return re.sub(r"static inline.*?}", "", ours, flags=re.DOTALL)
 
 
@@ -77,17 +78,21 @@ class Library:
         self.called: set[str] = set()
         self.trace: Any = None
         self.kept: list[object] = []
+        self.cleanups = ExitStack()
 
     def open(self, root: Path, build: Path, threads: int) -> None:
-        self.headers = root.resolve() / "include/tgraph"
-        loop = "void sweep_run(tg_runner *, const tg_view *, int, int, int, tg_error *);"
-        ffi.cdef(declarations(self.headers) + loop)
+        self.headers, self.build = root / "include/tgraph", build
+        ffi.cdef(declarations(root))
         self.c = ffi.dlopen(str(build / "tests/bench/libbench_sweep.so"))
         self.err = ffi.new("tg_error *")
         self.seed = ffi.new("uint64_t *")
         self.arena = None
-        self.arena = self.arena_new()
+        self.arena, self.scratch = self.arena_new(), self.arena_new()
         self.device = self.device_new(threads=threads)
+
+    @cached_property
+    def text(self) -> Any:
+        return ffi.dlopen(str(self.build / "src/text/libtgraph-text.so"))
 
     def check(self) -> None:
         if self.err.code:
@@ -98,10 +103,12 @@ class Library:
     def scope(self) -> Iterator[None]:
         """Frees what was made within it."""
         try:
-            yield
+            with self.cleanups:
+                yield
         finally:
             self.kept.clear()
-            self.c.tg_arena_reset(self.arena)
+            self.arena_reset()
+            self.c.tg_arena_reset(self.scratch)
 
     def converted(self, kind: Any, value: Any) -> Any:
         if isinstance(value, Var):
@@ -115,12 +122,15 @@ class Library:
                 return {"value": value}
             case "tg_shape":
                 return {"rank": len(value), "dims": [{"value": size} for size in value]}
+            case "tg_axes" if value is None:
+                return self.all_axes(False)
             case "tg_axes" if not isinstance(value, dict):
-                axes = (value,) if isinstance(value, int) else value
-                return {"all": True} if axes is None else {"count": len(axes), "axes": axes}
+                axes = [value] if isinstance(value, int) else list(value)
+                return self.axes_of(len(axes), axes, False)
             case "tg_dtype" if isinstance(value, str):
                 return getattr(self.c, f"TG_{value.upper()}")
             case "tg_view":
+                self.kept.append(value)
                 dtype = self.converted(ffi.typeof("tg_dtype"), DTYPE_NAMES[value.dtype])
                 data = ffi.cast("void *", value.data_ptr())
                 return [data, dtype, value.dim(), tuple(value.shape), value.stride()]
@@ -139,9 +149,9 @@ class Library:
             return array
         return ffi.NULL if value is None else value
 
-    def bound(self, name: str, *given: Any, **options: Any) -> Callable[[], Any]:
+    def bound(self, name: str, *given: Any, **options: Any) -> partial[Any]:
         """The call with its arguments converted, for timing."""
-        function = getattr(self.c, f"tg_{name}")
+        function = getattr(self.c, f"tg_{name}", None) or getattr(self.text, f"tg_{name}")
         self.called.add(f"tg_{name}")
         implied = {"tg_arena *": self.arena, "tg_trace *": self.trace, "uint64_t *": self.seed}
         implied["tg_error *"] = self.err
@@ -157,7 +167,17 @@ class Library:
             else:
                 arguments.append(self.converted(kind, options))
                 options = {}
-        return lambda: function(*arguments)
+        return partial(function, *arguments)
+
+    def afresh(self, name: str, *given: Any, **options: Any) -> Callable[[], Any]:
+        """As `bound`, for a call that fills an arena: each frees what the one before made."""
+        call, reset = (
+            self.bound(name, *given, **options),
+            partial(self.c.tg_arena_reset, self.scratch),
+        )
+        assert call.args[0] == self.arena
+        call = partial(call.func, self.scratch, *call.args[1:])
+        return lambda: reset() or call()
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         def call(*given: Any, **options: Any) -> Any:
@@ -179,6 +199,12 @@ class Library:
         result = torch.empty(tuple(view.shape)[: view.rank], dtype=dtype)
         ffi.memmove(ffi.cast("void *", result.data_ptr()), view.data, result.nbytes)
         return result
+
+    def tensors_of(self, tree: Any) -> dict[str, Any]:
+        flat = self.tree_flatten(tree)
+        views = (self.tensor_view(flat.leaves[index].tensor) for index in range(flat.count))
+        paths = (ffi.string(path).decode() for path in flat.paths[0 : flat.count])
+        return dict(zip(paths, map(self.tensor_of, views), strict=True))
 
     def functions_of(self, header: str) -> set[str]:
         text = (self.headers / header).read_text()

@@ -3,7 +3,8 @@ Draws a case's operands from a text such as "m,k weight=n,k n:<k".
 
 An operand is its dimensions, each a product of letters and numbers, and then any of these after
 colons: a dtype; `positive`; `small`, for 0 to 7; `near1`; `<k`, for i64 indices below a dimension;
-`unique`, for indices that differ along the first axis. One with a name is a weight, not an input.
+`unique`, for indices that differ along the first axis; `transposed` or `sliced`, for other strides.
+One with a name is a weight, not an input.
 """
 
 from collections.abc import Mapping
@@ -65,4 +66,7 @@ def draw_operand(text: str, dtype_name: str, sizes: Mapping[str, int]) -> Operan
         values = torch.randn(shape)
         if name and len(shape) > 1:
             values /= prod(shape[1:]) ** 0.5
-    return Operand(name, values.to(dtype))
+    values = values.to(dtype)
+    if "transposed" in marks:
+        values = values.mT.contiguous().mT
+    return Operand(name, values[..., 1:] if "sliced" in marks else values)
