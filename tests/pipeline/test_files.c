@@ -104,7 +104,7 @@ static void pipelines_clone_compare_and_write_back(void **state) {
 
 static void broken_pipeline_files_are_named(void **state) {
     static const char *const cases[][2] = {
-        {"", "not valid JSON"},
+        {"", "is empty"},
         {"{'stages': [],}", "line 1, column 15"},
         {"<html>", "an HTML page"},
         {"[]", "a list \"stages\""},
