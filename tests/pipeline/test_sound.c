@@ -82,7 +82,7 @@ static tg_runner *resampler(tg_arena *arena, int rate, int new_rate) {
              "{'name': 'r', 'type': 'resample', 'inputs': 'x', 'rate': %d, 'new_rate': %d},"
              "{'name': 'y', 'type': 'sink', 'inputs': 'r'}]}",
              rate, new_rate);
-    return runner_of(arena, graph_of(arena, pipeline_of(arena, text, NULL)));
+    return make_runner(arena, graph_of(arena, pipeline_of(arena, text, NULL)), NULL);
 }
 
 /* Tones up to 80% of the lower rate's limit pass, and those from 104% vanish. */
