@@ -65,7 +65,7 @@ def declarations(root: Path) -> str:
     parts = re.split(r'^# \d+ "(.*)".*$', text, flags=re.MULTILINE)
     pairs = zip(parts[1::2], parts[2::2], strict=True)
     ours = "".join(part for file, part in pairs if not Path(file).is_absolute())
-    return re.sub(r"static inline.*?}", "", ours, flags=re.DOTALL)
+    return re.sub(r"static inline.*?\n}", "", ours, flags=re.DOTALL)
 
 
 class Library:
@@ -117,7 +117,7 @@ class Library:
             return value
         match kind.cname:
             case "tg_var":
-                return self.c.tg_none() if value is None else self.c.tg_number(value)
+                return {} if value is None else self.c.tg_number(value)
             case "tg_dim":
                 return {"value": value}
             case "tg_shape":
