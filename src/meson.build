@@ -9,6 +9,7 @@ compact_levels = {
   'base/read': 's', 'base/replacement': 's', 'base/signals': 's', 'base/write': 's',
   'runtime/device': 's', 'runtime/eval': 's', 'runtime/plan': 's', 'runtime/remote': 's',
   'runtime/runner': 's', 'tensor/dlpack': 's', 'tensor/tensor': 's',
+  'base/arena': 's', 'base/error': 's', 'base/heap': 's', 'base/writer': 's', 'tensor/storage': 's',
   # Kernels whose loops are elsewhere.
   'cpu/attention_backward': 's', 'cpu/backward': 's', 'cpu/transposed': 's', 'cpu/update': 's',
   'cpu/index': 's',
@@ -31,7 +32,10 @@ if is_compact
   # Clang's -Oz is far slower than its -Os, and its -O2 vectorizes.
   if cc.get_id() == 'gcc'
     level_args = {
-      's': cc.get_supported_arguments('-Oz', '-fno-caller-saves'),
+      's': cc.get_supported_arguments('-Oz', '-fno-caller-saves',
+        # These passes make such code larger, most of all by splitting structs.
+        '-fno-optimize-sibling-calls', '-fno-expensive-optimizations', '-fno-schedule-insns2',
+        '--param=sra-max-propagations=0', '--param=loop-invariant-max-bbs-in-loop=0'),
       '2': ['-falign-functions=1', '-falign-jumps=1'],
       'vectorized': ['-ftree-vectorize', '-fvect-cost-model=dynamic', '-funswitch-loops'],
     }
