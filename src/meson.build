@@ -12,7 +12,7 @@ compact_levels = {
   'base/arena': 's', 'base/error': 's', 'base/heap': 's', 'base/writer': 's', 'tensor/storage': 's',
   # Kernels whose loops are elsewhere.
   'cpu/attention_backward': 's', 'cpu/backward': 's', 'cpu/transposed': 's', 'cpu/update': 's',
-  'cpu/index': 's',
+  'cpu/blend': 's', 'cpu/index': 's',
   # What surrounds the loops of convolution.
   'cpu/depthwise': 's', 'cpu/epilogues': 's', 'cpu/filters': 's', 'cpu/patches': 's',
   'cpu/windows': 's',
@@ -20,6 +20,7 @@ compact_levels = {
   'tree/node': '2', 'tree/part': '2', 'tree/visit': '2',
   # Reference kernels that run for want of tuned ones.
   'ops/picks': '2',  'ops/random': '2', 'ops/reduce': '2', 'ops/ranking': '2',
+  'ops/suppress': '2',
 }
 level_options = {'s': [], '2': [], 'vectorized': []}
 level_args = level_options

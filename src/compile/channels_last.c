@@ -2,6 +2,7 @@
 #include "compile/channels_last.h"
 
 #include "ops/rules.h"
+#include "ops/vision.h"
 
 static bool infer(const tg_inference *inference, tg_error *err) {
     (void)err;
@@ -131,7 +132,7 @@ static tg_var move_window(const tg_op *op, const tg_node *node, const tg_var *in
 static bool move_attribute(const tg_node *node, const tg_shape *input, tg_attr *attr) {
     const tg_op *op = node->op;
     const tg_shape *shape = &node->outputs[0].fact.shape;
-    if (op == &tgi_op_concat || op == &tgi_op_slice || op == &tgi_op_take) {
+    if (op == &tgi_op_concat || op == &tgi_op_slice || op == &tgi_op_take || op == &tgi_op_blend) {
         attr->integer = moved_axis(attr->integer, shape->rank);
     } else if (op == &tgi_op_reshape) {
         attr->dims = moved_shape(shape);
@@ -165,10 +166,10 @@ static bool move_node(void *context, tg_trace *trace, int index, const tg_var *i
         if (!tg_is_none(source_of(inputs[i])) && tg_var_rank(inputs[i]) > followed.rank)
             followed = tg_var_shape(inputs[i]);
     tg_attr attrs[TGI_SLICE_STEP + 1] = {0};
-    /* A take follows its x, and its indices stay as they are. */
-    const bool takes = node->op == &tgi_op_take;
-    if (followed.rank < 3 || (takes && tg_var_rank(inputs[1]) != 1) || node->output_count != 1 ||
-        node->op->attr_count > (int)TGI_COUNT(attrs))
+    /* A take or a blend follows its x, and its other inputs stay as they are. */
+    const bool takes = node->op == &tgi_op_take || node->op == &tgi_op_blend;
+    if (followed.rank < 3 || (node->op == &tgi_op_take && tg_var_rank(inputs[1]) != 1) ||
+        node->output_count != 1 || node->op->attr_count > (int)TGI_COUNT(attrs))
         return false;
     const int rank = node->outputs[0].fact.shape.rank;
     for (int i = 0; i < node->op->attr_count; i++)

@@ -25,18 +25,43 @@ static void lower_slice(tgi_lowering *self, const tg_node *node, const tgi_value
     results[0] = tgi_emit_view(self->emitter, view);
 }
 
-static void lower_concat(tgi_lowering *self, const tg_node *node, const tgi_value **results) {
+/* Fills `whole`. A part that has no value is a concat too, whose own parts go straight there. */
+static void place_parts(tgi_lowering *self, const tg_node *node, const tgi_value *whole) {
     const int axis = (int)node->attrs[0].integer;
-    results[0] =
-        tgi_emit_work(self->emitter, node->outputs[0].fact.dtype, &node->outputs[0].fact.shape);
     tg_dim start = tg_dim_of(0);
     for (int i = 0; i < node->input_count; i++) {
         const tgi_value *part = tgi_lowered(self, node->inputs[i]);
-        tgi_value place = *results[0];
-        tgi_value_slice(&place, axis, start, part->shape.dims[axis], 1);
-        tgi_emit_copy(self->emitter, tgi_emit_view(self->emitter, place), part);
-        start = tg_dim_add(start, part->shape.dims[axis]);
+        const tg_dim length = tg_graph_fact(self->graph, node->inputs[i])->shape.dims[axis];
+        tgi_value place = *whole;
+        tgi_value_slice(&place, axis, start, length, 1);
+        if (part)
+            tgi_emit_copy(self->emitter, tgi_emit_view(self->emitter, place), part);
+        else
+            place_parts(self, &self->graph->program->nodes[node->inputs[i].node], &place);
+        start = tg_dim_add(start, length);
     }
+}
+
+/* Whether only a concat reads this one, as when several axes are padded, and not too deep. */
+static bool is_placed_by_reader(const tgi_lowering *self, const tg_node *node) {
+    enum { MOST_NESTED = 3 };
+    const tg_node *nodes = self->graph->program->nodes;
+    for (int depth = 0; depth <= MOST_NESTED; depth++) {
+        if (self->exported[node - nodes] || node->outputs->successor_count != 1)
+            return depth;
+        node = &nodes[node->outputs->successors->node];
+        if (node->op != &tgi_op_concat)
+            return depth;
+    }
+    return false;
+}
+
+static void lower_concat(tgi_lowering *self, const tg_node *node, const tgi_value **results) {
+    if (is_placed_by_reader(self, node))
+        return;
+    results[0] =
+        tgi_emit_work(self->emitter, node->outputs[0].fact.dtype, &node->outputs[0].fact.shape);
+    place_parts(self, node, results[0]);
 }
 
 static void lower_barrier(tgi_lowering *self, const tg_node *node, const tgi_value **results) {

@@ -1,6 +1,8 @@
 /* Copying a tile of any strides. Memory sets the pace, so vectors of 16 bytes serve every tier. */
 #include "cpu/kernels.h"
 
+#include <wchar.h>
+
 #define BY_SIZE static inline __attribute__((always_inline))
 
 enum { VECTOR = 16, LINE = 64, SHORT_ROW = 256, FEW_COLUMNS = 8 };
@@ -73,6 +75,10 @@ BY_SIZE void fill_rows(copying job, size_t size) {
             memset(to, *from, (size_t)(last + VECTOR));
             continue;
         }
+        if (last > SHORT_ROW && size == sizeof(wchar_t)) {
+            wmemset((wchar_t *)to, (wchar_t)word, (size_t)job.columns);
+            continue;
+        }
         for (int64_t at = 0; at < last; at += VECTOR)
             memcpy(to + at, &value, VECTOR);
         memcpy(to + last, &value, VECTOR);
@@ -95,9 +101,9 @@ BY_SIZE void reverse_rows(copying job, size_t size) {
     for (int64_t row = 0; row < job.rows; row++) {
         char *to = job.to + row * job.to_row;
         const char *from = job.from + row * job.from_row + size - VECTOR;
-        for (int64_t at = 0; at < last; at += VECTOR)
+        for (int64_t at = last; at > 0; at -= VECTOR)
             reverse_vector(to + at, from - at, size);
-        reverse_vector(to + last, from - last, size);
+        reverse_vector(to, from, size);
     }
 }
 

@@ -2,8 +2,8 @@
 
 #include "base/cores.h"
 #include "cpu/convolution/convolution.h"
-#include "ops/common.h"
 #include "ops/cross_entropy.h"
+#include "ops/vision.h"
 
 #include <stdio.h>
 
@@ -129,6 +129,10 @@ static const tgi_kernel *choose(const tg_device *device, const tg_op *op, const 
         return &tgi_cpu_picks;
     if (op == &tgi_op_dynamic_slice || op == &tgi_op_dynamic_update)
         return &tgi_cpu_window;
+    if (op == &tgi_op_iota)
+        return &tgi_cpu_iota;
+    if (op == &tgi_op_blend)
+        return inputs[0]->dtype == TG_F64 ? NULL : &tgi_cpu_blend;
     if (op == &tgi_op_sort)
         return &tgi_cpu_sort;
     if (op == &tgi_op_cache_append)
@@ -167,7 +171,7 @@ static void run_range(void *context, int64_t index, int worker) {
     all->task(all->context, index * all->length, tgi_min((index + 1) * all->length, all->count));
 }
 
-int64_t tgi_cpu_task_count(const tgi_cpu *cpu, int64_t count, int64_t cost) {
+static int64_t task_count(const tgi_cpu *cpu, int64_t count, int64_t cost) {
     const int threads = tgi_threads_count(cpu->device.threads);
     int64_t total = 0;
     if (!tgi_mul(count, cost, &total))
@@ -180,11 +184,44 @@ int64_t tgi_cpu_task_count(const tgi_cpu *cpu, int64_t count, int64_t cost) {
 
 void tgi_cpu_split(const tgi_cpu *cpu, int64_t count, int64_t cost, tgi_range_task *task,
                    void *context) {
-    const int64_t tasks = tgi_cpu_task_count(cpu, count, cost);
+    const int64_t tasks = task_count(cpu, count, cost);
     if (tasks == 1) {
         task(context, 0, count);
         return;
     }
     ranges all = {task, context, count, tgi_ceil_div(count, tasks)};
     tgi_parallel(cpu->device.threads, tgi_ceil_div(count, all.length), run_range, &all);
+}
+
+typedef struct scratch_ranges {
+    tgi_scratch_task *task;
+    void *context;
+    int64_t count, length;
+    char *scratch;
+    size_t bytes;
+    bool has_fewer_tasks; /* than threads, so that each task has a part of the scratch */
+} scratch_ranges;
+
+static void run_scratch_range(void *context, int64_t index, int worker) {
+    const scratch_ranges *all = context;
+    all->task(all->context, index * all->length, tgi_min((index + 1) * all->length, all->count),
+              all->scratch + (size_t)(all->has_fewer_tasks ? index : worker) * all->bytes);
+}
+
+void tgi_cpu_split_scratch(const tgi_call *call, int64_t count, int64_t cost, size_t bytes,
+                           tgi_scratch_task *task, void *context) {
+    const int64_t tasks = task_count(tgi_cpu_of(call->device), count, cost);
+    scratch_ranges all = {task,
+                          context,
+                          count,
+                          tgi_ceil_div(count, tasks),
+                          call->scratch,
+                          bytes,
+                          tasks < tgi_threads_count(call->device->threads)};
+    tgi_parallel(call->device->threads, tgi_ceil_div(count, all.length), run_scratch_range, &all);
+}
+
+size_t tgi_cpu_scratch_size(const tgi_call *call, int64_t count, size_t bytes) {
+    const size_t parts = (size_t)tgi_min(count, tgi_threads_count(call->device->threads));
+    return __builtin_mul_overflow(parts, bytes, &bytes) ? SIZE_MAX : bytes;
 }

@@ -1,4 +1,5 @@
-/* Reading and writing at run-time indices, and sorting: their loops, shared among threads. */
+/* Reading and writing at run-time indices, sorting and counting: their loops, shared among threads.
+ */
 #include "ops/index.h"
 #include "cpu/kernels.h"
 #include "ops/picks.h"
@@ -95,40 +96,37 @@ static bool run_window(const tgi_call *call, tg_error *err) {
 const tgi_kernel tgi_cpu_window = {
     .name = "window", .operand_layout = TGI_STRIDED, .run = run_window};
 
-typedef struct sorting {
-    tgi_ranking ranking;
-    char *scratch;
-    int64_t threads, tasks;
-} sorting;
-
-static sorting sorting_of(const tgi_call *call) {
-    const tgi_ranking ranking =
-        tgi_ranking_of(call->attrs, call->operands[0], call->results[0], call->results[1]);
-    return (sorting){ranking, call->scratch, tgi_threads_count(call->device->threads)};
+static tgi_ranking ranking_of(const tgi_call *call) {
+    return tgi_ranking_of(call->attrs, call->operands[0], call->results[0], call->results[1]);
 }
 
 static size_t sort_scratch_size(const tgi_call *call) {
-    const sorting job = sorting_of(call);
-    return tgi_ranking_scratch_size(&job.ranking, tgi_min(job.threads, job.ranking.lanes));
-}
-
-static void sort_lanes(void *context, int64_t task, int worker) {
-    const sorting *job = context;
-    const int64_t lanes = job->ranking.lanes, share = tgi_ceil_div(lanes, job->tasks);
-    const int64_t slot = job->tasks < job->threads ? task : worker;
-    tgi_rank_lanes(&job->ranking, task * share, tgi_min(lanes, (task + 1) * share),
-                   job->scratch + tgi_ranking_scratch_size(&job->ranking, slot));
+    const tgi_ranking job = ranking_of(call);
+    return tgi_cpu_scratch_size(call, job.lanes, tgi_ranking_scratch_size(&job));
 }
 
 static bool run_sort(const tgi_call *call, tg_error *err) {
     (void)err;
-    sorting job = sorting_of(call);
-    const tgi_ranking *all = &job.ranking;
-    job.tasks = tgi_cpu_task_count(tgi_cpu_of(call->device), all->lanes,
-                                   all->size * SCAN_COST + all->length * SORT_COST);
-    tgi_parallel(call->device->threads, job.tasks, sort_lanes, &job);
+    tgi_ranking job = ranking_of(call);
+    tgi_cpu_split_scratch(call, job.lanes, job.size * SCAN_COST + job.length * SORT_COST,
+                          tgi_ranking_scratch_size(&job), tgi_rank_lanes, &job);
     return true;
 }
 
 const tgi_kernel tgi_cpu_sort = {
     .name = "sort", .scratch_size = sort_scratch_size, .run = run_sort};
+
+static void count_range(void *context, int64_t begin, int64_t end) {
+    const tgi_call *call = context;
+    tgi_count_up((int64_t *)call->results[0]->data + begin,
+                 (uint64_t)call->attrs[0].dims.dims[0].value + (uint64_t)begin, end - begin);
+}
+
+static bool run_iota(const tgi_call *call, tg_error *err) {
+    (void)err;
+    tgi_cpu_split(tgi_cpu_of(call->device), call->results[0]->shape[0], 1, count_range,
+                  (void *)call);
+    return true;
+}
+
+const tgi_kernel tgi_cpu_iota = {.name = "iota", .run = run_iota};

@@ -6,7 +6,8 @@
 #include "cpu/backward.h"
 #include "cpu/cpu.h"
 
-extern const tgi_kernel tgi_cpu_map, tgi_cpu_picks, tgi_cpu_window, tgi_cpu_sort;
+extern const tgi_kernel tgi_cpu_map, tgi_cpu_picks, tgi_cpu_window, tgi_cpu_sort, tgi_cpu_blend,
+    tgi_cpu_iota;
 extern const tgi_kernel tgi_cpu_rms_norm, tgi_cpu_layer_norm, tgi_cpu_softmax, tgi_cpu_rope;
 extern const tgi_kernel tgi_cpu_reduce, tgi_cpu_arg_reduce;
 extern const tgi_kernel tgi_cpu_attention, tgi_cpu_cache_append;
@@ -23,8 +24,12 @@ typedef void tgi_range_task(void *context, int64_t begin, int64_t end);
 void tgi_cpu_split(const tgi_cpu *cpu, int64_t count, int64_t cost, tgi_range_task *task,
                    void *context);
 
-/* How many tasks, from 1 to `count`, it would make of that work. */
-int64_t tgi_cpu_task_count(const tgi_cpu *cpu, int64_t count, int64_t cost);
+/* The same, but each range has `bytes` of the call's scratch to itself, a multiple of 64. */
+typedef void tgi_scratch_task(void *context, int64_t begin, int64_t end, void *scratch);
+void tgi_cpu_split_scratch(const tgi_call *call, int64_t count, int64_t cost, size_t bytes,
+                           tgi_scratch_task *task, void *context);
+/* The scratch that it needs. */
+size_t tgi_cpu_scratch_size(const tgi_call *call, int64_t count, size_t bytes);
 
 /* Between views of one dtype and shape, on several threads if that pays. */
 void tgi_cpu_copy(const tgi_cpu *cpu, const tg_view *to, const tg_view *from);
@@ -34,12 +39,27 @@ void tgi_copy_any_tile(const tgi_tile *to, const tgi_tile *from, size_t size, in
 
 typedef enum tgi_reduction { TGI_REDUCE_SUM, TGI_REDUCE_MAX, TGI_REDUCE_MIN } tgi_reduction;
 
+enum { TGI_BLEND_BYTES = 64 };
+
+/* A blend node on one block: x [size, inner] gives [places, inner]. */
+typedef struct tgi_blending {
+    const char *x;
+    const int64_t *indices;
+    const float *weights;
+    char *result;
+    int64_t width; /* of an element: 1 for u8, or 4 for f32 */
+    int64_t size, places, taps, inner;
+    int64_t columns; /* `inner`, or more to fill TGI_BLEND_BYTES */
+} tgi_blending;
+
 typedef struct tgi_vector_kernels {
     void (*formula)(const tgi_formula *formula, const tgi_tile *inputs, const tgi_tile *result,
                     int64_t rows, int64_t columns);
     /* `size` is that of an element. */
     void (*copy)(const tgi_tile *to, const tgi_tile *from, size_t size, int64_t rows,
                  int64_t columns);
+
+    void (*blend)(const tgi_blending *job, int64_t begin, int64_t end);
 
     /* These work on one row. */
     void (*rms_norm)(float *to, const float *x, const float *weight, float epsilon, int64_t count);

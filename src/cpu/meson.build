@@ -1,10 +1,11 @@
 core_sources += files('attention.c', 'cpu.c', 'index.c', 'map.c', 'reduce.c', 'rows.c')
-core_sources += files('attention_backward.c', 'backward.c', 'copy.c', 'update.c')
+core_sources += files('attention_backward.c', 'backward.c', 'blend.c', 'copy.c', 'update.c')
 
 # `tier_sources` are compiled once for each tier; see vector/vector.h.
 tier_sources = files(
   'vector/attention.c',
   'vector/backward.c',
+  'vector/blend.c',
   'vector/formula.c',
   'vector/pairs.c',
   'vector/product.c',

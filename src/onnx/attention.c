@@ -165,32 +165,23 @@ static void lower_attention(const tgi_onnx_call *call) {
     tgi_onnx_give(call, joins_heads ? tg_flatten(tg_swap_axes(y, 1, 2), 2, 3) : y);
 }
 
-/* The cosines or the sines [batch, tokens, pairs], with an axis of size 1 for the heads. */
-static tg_var rotation_table(const tgi_onnx_call *call, int input, tg_dim pairs) {
+/* The cosines or the sines, in the dtype of `x` and with the sizes of `angles`. */
+static tg_var rotation_table(const tgi_onnx_call *call, int input, tg_var x, tg_shape angles) {
     const tg_var positions = tgi_onnx_input(call, 3);
     tg_var table = call->inputs[input];
     if (!tg_is_none(positions))
         table = tg_take(table, positions, 0);
     tgi_onnx_check_rank(call, "the table of angles, at the positions,", table, 3, 3);
-    return tg_expand_dims(tg_narrow(tgi_onnx_widen(table), -1, tg_dim_of(0), pairs),
-                          tg_var_rank(call->inputs[0]) == 3 ? 2 : 1);
-}
-
-static tg_var rotate(tg_var x, tg_var cosines, tg_var sines, bool is_interleaved) {
-    const tg_dim pairs = tg_var_dim(sines, -1);
-    const int step = is_interleaved ? 2 : 1;
-    const tg_var a = tgi_slice(x, SIZE, tg_dim_of(0), pairs, step);
-    const tg_var b = tgi_slice(x, SIZE, is_interleaved ? tg_dim_of(1) : pairs, pairs, step);
-    const tg_var turned[] = {tg_sub(tg_mul(a, cosines), tg_mul(b, sines)),
-                             tg_add(tg_mul(a, sines), tg_mul(b, cosines))};
-    return tg_flatten(tg_stack(turned, 2, SIZE + is_interleaved), SIZE, SIZE + 1);
+    table = tg_narrow(table, -1, tg_dim_of(0), angles.dims[2]);
+    return tg_broadcast(tg_cast(table, tg_var_dtype(x)), angles);
 }
 
 /* The tables can hold any values, so this is not `tg_rope`. */
 static void lower_rotary_embedding(const tgi_onnx_call *call) {
     tg_var x = tgi_onnx_widen(call->inputs[0]);
-    if (tg_var_rank(x) != 4)
-        x = split_heads(call, "X", x, tgi_onnx_integer(call, "num_heads", 0));
+    const bool has_joined_heads = tg_var_rank(x) != 4;
+    if (has_joined_heads)
+        x = tg_swap_axes(split_heads(call, "X", x, tgi_onnx_integer(call, "num_heads", 0)), 1, 2);
     const int64_t given = tgi_onnx_integer(call, "rotary_embedding_dim", 0);
     const tg_dim size = tg_var_dim(x, SIZE);
     const tg_dim turned = given ? tg_dim_of(given) : size;
@@ -198,11 +189,13 @@ static void lower_rotary_embedding(const tgi_onnx_call *call) {
     if (given < 0 || !tgi_guard_equal(call->trace, tg_dim_add(pairs, pairs), turned) ||
         !tgi_guard_at_most(call->trace, turned, size))
         tgi_onnx_fail(call, "the features that turn must be even in number, and within a head");
-    tg_var y = rotate(x, rotation_table(call, 1, pairs), rotation_table(call, 2, pairs),
-                      tgi_onnx_integer(call, "interleaved", 0));
-    if (!tg_dim_equal(turned, size))
-        y = tg_concat((const tg_var[]){y, tg_narrow(x, SIZE, turned, tg_dim_sub(size, turned))}, 2,
-                      SIZE);
+    const tg_shape angles = TG_SHAPE(tg_var_dim(x, 0), tg_var_dim(x, TOKENS), pairs);
+    const tg_var inputs[] = {x, rotation_table(call, 1, x, angles),
+                             rotation_table(call, 2, x, angles)};
+    const tg_attr interleaved = {.integer = tgi_onnx_integer(call, "interleaved", 0) != 0};
+    tg_var y = tg_apply_var(&tgi_op_rope, &interleaved, inputs, 3);
+    if (has_joined_heads)
+        y = tg_swap_axes(y, 1, 2);
     tgi_onnx_give(call, tg_reshape(y, tg_var_shape(call->inputs[0])));
 }
 

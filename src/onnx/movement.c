@@ -1,5 +1,7 @@
 #include "onnx/movement.h"
 
+#include "ops/ranking.h"
+
 tg_var tgi_onnx_positions(tg_trace *trace, tg_dim length, int axis, int rank) {
     tg_shape shape = {rank};
     for (int other = 0; other < rank; other++)
@@ -14,6 +16,11 @@ tg_var tgi_onnx_as_matrix(tg_var x, int axis) {
     const tg_shape shape = tg_var_shape(x);
     return tg_reshape(x, TG_SHAPE(tgi_shape_product(&shape, 0, axis),
                                   tgi_shape_product(&shape, axis, shape.rank)));
+}
+
+tg_var tgi_onnx_places(const tgi_onnx_call *call, tg_var vector) {
+    const tg_var flags = tg_cast(vector, TG_BOOL);
+    return tgi_sort_first(flags, 0, true, tgi_onnx_size(call, tg_sum(flags, TG_ALL_AXES))).indices;
 }
 
 bool tgi_onnx_check_list(const tgi_onnx_call *call, const char *role, tg_var operand, int length) {

@@ -13,15 +13,9 @@ static tg_var zeros(tg_trace *trace, tg_dim length) {
     return tg_full(trace, TG_I64, TG_SHAPE(length), 0);
 }
 
-/* Where a vector is not zero. */
-static tg_var places_of(const tgi_onnx_call *call, tg_var vector) {
-    const tg_var flags = tg_cast(vector, TG_BOOL);
-    return tgi_sort_first(flags, 0, true, tgi_onnx_size(call, tg_sum(flags, TG_ALL_AXES))).indices;
-}
-
 static void lower_non_zero(const tgi_onnx_call *call) {
     const tg_shape shape = tg_var_shape(call->inputs[0]);
-    tg_var places = places_of(call, flattened(call->inputs[0]));
+    tg_var places = tgi_onnx_places(call, flattened(call->inputs[0]));
     if (!shape.rank) {
         call->outputs[0] = tg_full(call->trace, TG_I64, TG_SHAPE(0, tg_var_dim(places, 0)), 0);
         return;
@@ -49,7 +43,7 @@ static void lower_compress(const tgi_onnx_call *call) {
     int axis = 0;
     const tg_var x = input_along(call, &axis);
     if (tgi_onnx_check_rank(call, "the condition", call->inputs[1], 1, 1))
-        call->outputs[0] = tg_take(x, places_of(call, call->inputs[1]), axis);
+        call->outputs[0] = tg_take(x, tgi_onnx_places(call, call->inputs[1]), axis);
 }
 
 static void lower_top_k(const tgi_onnx_call *call) {
@@ -101,7 +95,7 @@ static void lower_unique(const tgi_onnx_call *call) {
     const tg_var rows = tgi_onnx_as_matrix(tg_transpose(x, to_front), 1);
     const tg_var order = order_of_rows(rows);
     const tg_var starts = starts_of_runs(tg_take(rows, order, 0));
-    tg_var firsts = tg_take(order, places_of(call, starts), 0);
+    tg_var firsts = tg_take(order, tgi_onnx_places(call, starts), 0);
     const tg_dim count = tg_var_dim(firsts, 0);
     tg_var groups = tg_sub(tg_cumsum(tg_cast(starts, TG_I64), 0), tg_number(1));
     if (!tgi_onnx_integer(call, "sorted", 1)) {

@@ -5,11 +5,11 @@
 #include "onnx/interpolation.h"
 #include "onnx/window.h"
 #include "ops/convolution.h"
+#include "ops/vision.h"
 
 #include <math.h>
 
 enum {
-    MOST_SEPARATE_TAPS = 4,
     LARGEST_FACTOR = 8,
     LEAST_CHANNELS = 16,
     SIMPLE_FRACTION = 256, /* f32 multiplies a size by so many parts of 1 without rounding */
@@ -103,20 +103,6 @@ static tg_var is_inside(const resizing *job, const stretch *own, tg_var places) 
                   tg_less_equal(places, less_one(real(job, own->from))));
 }
 
-/* `indices` and `weights` are [taps, places]. */
-static tg_var blend(tg_var x, int axis, tg_var indices, tg_var weights) {
-    const tg_dim taps = tg_var_dim(indices, 0);
-    if (!tg_dim_is_known(taps) || taps.value > MOST_SEPARATE_TAPS)
-        return tg_sum(tg_mul(tg_take(x, indices, axis), along(weights, x, axis)), TG_AXES(axis));
-    tg_var sum = tgi_failed_var(x.trace);
-    for (int tap = 0; tap < taps.value; tap++) {
-        const tg_var term = tg_mul(tg_take(x, tg_index(indices, 0, tap), axis),
-                                   along(tg_index(weights, 0, tap), x, axis));
-        sum = tap ? tg_add(sum, term) : term;
-    }
-    return sum;
-}
-
 static tg_var interpolate(const resizing *job, const stretch *own, tg_var x, tg_var positions) {
     const tgi_onnx_call *call = job->call;
     const bool antialiases = tgi_onnx_integer(call, "antialias", 0);
@@ -139,7 +125,7 @@ static tg_var interpolate(const resizing *job, const stretch *own, tg_var x, tg_
     }
     /* An element without weight is not read, in case it is NaN. */
     const tg_var read = tg_where(tg_equal(weights, tg_number(0)), tg_floor(positions), places);
-    return blend(x, own->axis, tgi_onnx_clamped_index(read, own->from), weights);
+    return tgi_blend(x, tgi_onnx_clamped_index(read, own->from), weights, own->axis);
 }
 
 static tg_var resize_axis(const resizing *job, const stretch *own, tg_var x) {

@@ -1,5 +1,5 @@
 /* Values made from sizes alone. */
-#include "ops/common.h"
+#include "ops/picks.h"
 
 static bool infer_iota(const tg_inference *inference, tg_error *err) {
     const tg_shape *range = &inference->attrs[0].dims;
@@ -11,11 +11,8 @@ static bool infer_iota(const tg_inference *inference, tg_error *err) {
 
 static bool iota_kernel(const tg_kernel_call *call, tg_error *err) {
     (void)err;
-    const uint64_t start = (uint64_t)call->attrs[0].dims.dims[0].value;
-    const int64_t length = call->outputs->shape[0];
-    uint64_t *values = call->outputs->data;
-    for (int64_t i = 0; i < length; i++)
-        values[i] = start + (uint64_t)i;
+    tgi_count_up(call->outputs->data, (uint64_t)call->attrs[0].dims.dims[0].value,
+                 call->outputs->shape[0]);
     return true;
 }
 

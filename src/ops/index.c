@@ -10,8 +10,7 @@ bool tgi_fail_index(int64_t index, int64_t size, tg_error *err) {
                    "index %" PRId64 " is out of range for an axis of size %" PRId64, index, size);
 }
 
-/* Reference kernels check every index first, even where the result is empty. */
-static bool check_indices(const tg_view *indices, int64_t size, tg_error *err) {
+bool tgi_check_indices(const tg_view *indices, int64_t size, tg_error *err) {
     const int64_t *values = indices->data;
     const int64_t count = tgi_view_count(indices);
     for (int64_t i = 0; i < count; i++)
@@ -83,7 +82,7 @@ bool tgi_run_picks(const tgi_picks *picks, tg_error *err) {
 
 static bool picks_kernel(const tg_kernel_call *call, tg_error *err) {
     const int axis = (int)call->attrs[0].integer;
-    if (!check_indices(&call->inputs[1], call->inputs->shape[axis], err))
+    if (!tgi_check_indices(&call->inputs[1], call->inputs->shape[axis], err))
         return false;
     tgi_picks picks;
     tgi_picks_of(&picks, call->op, axis, &call->inputs[call->input_count > 2 ? 2 : 0],
@@ -290,7 +289,7 @@ static bool scatter_add_kernel(const tg_kernel_call *call, tg_error *err) {
     const tg_view *result = call->outputs;
     const tg_view *indices = &call->inputs[1];
     const int axis = (int)call->attrs[0].integer;
-    if (!check_indices(indices, result->shape[axis], err))
+    if (!tgi_check_indices(indices, result->shape[axis], err))
         return false;
     tgi_view_copy(result, &call->inputs[0]);
     const int64_t lanes = indices->shape[axis] ? tgi_lane_count(indices, axis) : 0;

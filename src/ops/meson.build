@@ -1,6 +1,7 @@
 core_sources += files(
   'arithmetic.c',
   'attention.c',
+  'blend.c',
   'common.c',
   'contents.c',
   'convolution.c',
@@ -25,5 +26,6 @@ core_sources += files(
   'sizes.c',
   'slice.c',
   'sort.c',
+  'suppress.c',
   'weight.c',
 )

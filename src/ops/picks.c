@@ -156,3 +156,12 @@ const int64_t *tgi_move_picks(const tgi_picks *picks) {
     }
     return bad;
 }
+
+void tgi_count_up(int64_t *to, uint64_t start, int64_t count) {
+    typedef uint64_t pair __attribute__((vector_size(VECTOR)));
+    pair next = {start, start + 1};
+    for (; count >= 2; count -= 2, to += 2, next += 2)
+        memcpy(to, &next, VECTOR);
+    if (count)
+        *to = (int64_t)next[0];
+}

@@ -26,4 +26,7 @@ bool tgi_picks_rows(const tgi_picks *picks);
 /* Goes in row-major order. Returns NULL, or else the bad index at which it stopped. */
 const int64_t *tgi_move_picks(const tgi_picks *picks);
 
+/* `count` indices from `start`, which wrap. */
+void tgi_count_up(int64_t *to, uint64_t start, int64_t count);
+
 #endif

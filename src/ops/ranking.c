@@ -142,11 +142,10 @@ static int64_t room_of(const tgi_ranking *job) {
                             : job->length + tgi_min(job->length, job->size - job->length);
 }
 
-size_t tgi_ranking_scratch_size(const tgi_ranking *job, int64_t calls) {
+size_t tgi_ranking_scratch_size(const tgi_ranking *job) {
     int64_t bytes = 0;
-    return tgi_mul(tgi_max(room_of(job), FEW) / 2 + 1, calls * TGI_ALIGNMENT, &bytes)
-               ? (size_t)bytes
-               : SIZE_MAX;
+    return tgi_mul(tgi_max(room_of(job), FEW) / 2 + 1, TGI_ALIGNMENT, &bytes) ? (size_t)bytes
+                                                                              : SIZE_MAX;
 }
 
 /* The next element from `at` on whose key may be below `limit`, or else `size`. */
@@ -238,7 +237,8 @@ static void copy_element(char *to, const char *from, int64_t width) {
         *to = *from;
 }
 
-void tgi_rank_lanes(const tgi_ranking *job, int64_t begin, int64_t end, void *scratch) {
+void tgi_rank_lanes(void *context, int64_t begin, int64_t end, void *scratch) {
+    const tgi_ranking *job = context;
     const int64_t width = (int64_t)tg_dtype_size(job->dtype);
     const int64_t inner = job->inner, length = job->length;
     const keying keys = keying_of(job->dtype, job->descending);

@@ -19,8 +19,8 @@ typedef struct tgi_ranking {
 
 tgi_ranking tgi_ranking_of(const tg_attr *attrs, const tg_view *x, const tg_view *values,
                            const tg_view *indices);
-/* For so many calls of `tgi_rank_lanes` at once. */
-size_t tgi_ranking_scratch_size(const tgi_ranking *ranking, int64_t calls);
-void tgi_rank_lanes(const tgi_ranking *ranking, int64_t begin, int64_t end, void *scratch);
+size_t tgi_ranking_scratch_size(const tgi_ranking *job);
+/* `context` is a `tgi_ranking`. */
+void tgi_rank_lanes(void *context, int64_t begin, int64_t end, void *scratch);
 
 #endif

@@ -24,12 +24,12 @@ tgi_ranking tgi_ranking_of(const tg_attr *attrs, const tg_view *x, const tg_view
 static size_t sort_scratch_size(const tg_kernel_call *call) {
     const tgi_ranking ranking =
         tgi_ranking_of(call->attrs, call->inputs, call->outputs, call->outputs + 1);
-    return tgi_ranking_scratch_size(&ranking, 1);
+    return tgi_ranking_scratch_size(&ranking);
 }
 
 static bool sort_kernel(const tg_kernel_call *call, tg_error *err) {
     (void)err;
-    const tgi_ranking ranking =
+    tgi_ranking ranking =
         tgi_ranking_of(call->attrs, call->inputs, call->outputs, call->outputs + 1);
     tgi_rank_lanes(&ranking, 0, ranking.lanes, call->scratch);
     return true;

@@ -1,11 +1,11 @@
 /* Scaling, cropping and normalising pictures. */
 #include "graph/build.h"
 #include "nn/common.h"
+#include "ops/vision.h"
 
 #include <math.h>
 
-/* A band is the run of new pixels that one matrix product makes. Products work in whole panels. */
-enum { LARGEST_SIDE = 65536, BAND = 16, PANEL = 32, MOST_INTERLEAVED = 4 };
+enum { LARGEST_SIDE = 65536 };
 
 /* Leaves it with a batch. */
 static tg_var batched(const char *op, tg_var picture) {
@@ -53,12 +53,9 @@ tg_var tg_crop(tg_var picture, const tg_crop_options *options) {
 /* Of an axis that goes from `length` to `scaled` pixels, `count` are made, from `first` on. */
 typedef struct scaling {
     tg_resize_filter filter;
-    bool rounds;
     tg_dim length, scaled, first, count;
     tg_dim radius;  /* the filter's in source pixels, times `scaled` */
     tg_dim skipped; /* source pixels that were cut off before `x` */
-    tg_var x;       /* [rows, pixels * depth] or [rows, pixels, depth] */
-    tg_dim span;    /* of what one band reads of that second axis */
 } scaling;
 
 static tg_var filter_at(tg_resize_filter filter, tg_var distance) {
@@ -71,91 +68,33 @@ static tg_var filter_at(tg_resize_filter filter, tg_var distance) {
     return tg_mul(near, tg_where(tg_less(distance, one), inner, outer));
 }
 
-/*
- * Gives each band's first pixel of `x` [bands] and its weights [bands, band, span]. Places are
- * counted in steps of 1 / (2 * scaled) source pixels, which makes them whole numbers.
- */
-static void weigh_bands(scaling *self, int64_t band, tg_var *starts, tg_var *weights) {
-    tg_trace *trace = self->x.trace;
-    const tg_dim length = self->length, scaled = self->scaled, pixels = tg_var_dim(self->x, 1);
-    const tg_dim reach = times(self->radius, 2), bands = quotient(self->count, band - 1, band);
-    const tg_dim width = tg_dim_add(times(length, band - 1), tg_dim_add(reach, scaled));
-    self->span = tg_dim_min(pixels, tg_dim_div(width, scaled));
+/* Places are counted in steps of 1 / (2 * scaled) source pixels, which makes them whole numbers. */
+static tg_var scale_axis(const scaling *self, tg_var x, int axis) {
+    tg_trace *trace = x.trace;
+    const tg_dim length = self->length, scaled = self->scaled, pixels = tg_var_dim(x, axis);
+    const tg_dim reach = times(self->radius, 2);
+    const tg_dim taps =
+        tg_dim_min(pixels, quotient(tg_dim_div(quotient(reach, -1, 1), scaled), 1, 1));
     const tg_dim shift =
         tg_dim_sub(tg_dim_mul(self->first, length), tg_dim_mul(self->skipped, scaled));
     const tg_dim origin = tg_dim_add(times(shift, 2), tg_dim_sub(length, scaled));
     const tg_var pixel = tg_dim_to_var(trace, times(scaled, 2)), edge = tg_dim_to_var(trace, reach);
 
-    /* Copies of the last new pixel fill up its band. */
-    tg_var centres = tg_minimum(tg_iota(trace, TG_I64, times(bands, band)),
-                                tg_dim_to_var(trace, quotient(self->count, -1, 1)));
-    centres = tg_add(tg_mul(centres, tg_dim_to_var(trace, times(length, 2))),
-                     tg_dim_to_var(trace, origin));
-    centres = tg_reshape(centres, (tg_shape){3, {bands, {band}, {1}}});
-    tg_var start =
-        tg_add(tg_floor_div(tg_sub(tg_slice(centres, 1, 0, 1, 1), edge), pixel), tg_number(1));
-    start = tg_minimum(tg_relu(start), tg_dim_to_var(trace, tg_dim_sub(pixels, self->span)));
-    const tg_var offsets = tg_add(tg_sub(tg_mul(start, pixel), centres),
-                                  tg_mul(tg_iota(trace, TG_F32, self->span), pixel));
+    const tg_var centres =
+        tg_add(tg_mul(tg_iota(trace, TG_I64, self->count), tg_dim_to_var(trace, times(length, 2))),
+               tg_dim_to_var(trace, origin));
+    tg_var start = tg_add(tg_floor_div(tg_sub(centres, edge), pixel), tg_number(1));
+    start = tg_minimum(tg_relu(start), tg_dim_to_var(trace, tg_dim_sub(pixels, taps)));
+    const tg_var steps = tg_expand_dims(tg_iota(trace, TG_I64, taps), 1);
+    const tg_var offsets =
+        tg_add(tg_sub(tg_mul(start, pixel), centres), tg_mul(tg_cast(steps, TG_F32), pixel));
     const tg_var shares =
         filter_at(self->filter, tgi_scale(tg_div(tg_abs(offsets), edge), 1 + self->filter));
-    *starts = tg_flatten(start, 0, 2);
-    *weights = tg_div(shares, tg_sum(shares, TG_KEEP_AXES(-1)));
-}
-
-static void make_band(tg_trace *trace, void *context, const tg_var *inputs, tg_var *outputs) {
-    (void)trace;
-    const scaling *self = context;
-    tg_var x = tgi_widen(tg_dynamic_slice(self->x, 1, inputs[0], self->span));
-    x = tg_var_rank(x) == 2 ? tg_matmul(x, inputs[1]) : tg_matmul(inputs[1], x);
-    *outputs = self->rounds
-                   ? tg_minimum(tg_relu(tg_floor(tg_add(x, tg_number(0.5)))), tg_number(UINT8_MAX))
-                   : x;
-}
-
-/*
- * Scales `x [rows, pixels, depth]` to [bands, rows, band, depth]. A loop over the bands widens a
- * little of the picture at a time, and multiplies few zeros.
- */
-static tg_var scale_axis(scaling *self, tg_var x) {
-    const tg_dim depth = tg_var_dim(x, 2);
-    /* Weights that skip the other channels cost less than taking the channels apart. */
-    const bool interleaves = !depth.form && depth.value > 0 && depth.value <= MOST_INTERLEAVED;
-    const int64_t band = interleaves ? PANEL / depth.value : BAND;
-    tg_var inputs[2];
-    self->x = x;
-    weigh_bands(self, band, &inputs[0], &inputs[1]);
-    if (interleaves) {
-        const tg_var channels = tg_iota(x.trace, TG_F32, depth);
-        const tg_var same = tg_equal(tg_expand_dims(tg_expand_dims(channels, 1), 1), channels);
-        const tg_var weights = tg_mul(tg_expand_dims(tg_expand_dims(inputs[1], 2), 4), same);
-        inputs[0] = tgi_scale(inputs[0], (double)depth.value);
-        inputs[1] = tg_swap_axes(tg_flatten(tg_flatten(weights, 3, 4), 1, 2), 1, 2);
-        self->span = times(self->span, depth.value);
-        self->x = tg_flatten(x, 1, 2);
-    }
-    tg_scan(make_band, self, inputs, 2, &x, 1, NULL);
-    return tg_reshape(x, (tg_shape){4, {tg_var_dim(x, 0), tg_var_dim(x, 1), {band}, depth}});
-}
-
-/* The strips that the first pass makes are scaled down as they lie, and joined only at the end. */
-static tg_var scale(scaling *across, scaling *down, tg_var x) {
-    const tg_shape picture = tg_var_shape(x);
-    x = scale_axis(across, tg_flatten(x, 0, 1));
-    const tg_shape strips = tg_var_shape(x);
-    const tg_dim depth = tg_dim_mul(strips.dims[2], strips.dims[3]);
-    x = scale_axis(down, tg_reshape(x, (tg_shape){3,
-                                                  {tg_dim_mul(strips.dims[0], picture.dims[0]),
-                                                   picture.dims[1], depth}}));
-    x = tg_reshape(x, (tg_shape){6,
-                                 {tg_var_dim(x, 0), strips.dims[0], picture.dims[0],
-                                  tg_var_dim(x, 2), strips.dims[2], strips.dims[3]}});
-    x = tg_flatten(tg_flatten(tg_transpose(x, TG_AXES(2, 0, 3, 1, 4, 5)), 3, 4), 1, 2);
-    return tg_narrow(tg_narrow(x, 1, tg_dim_of(0), down->count), 2, tg_dim_of(0), across->count);
+    return tgi_blend(x, tg_add(start, steps), tg_div(shares, tg_sum(shares, TG_AXES(0))), axis);
 }
 
 static scaling scaling_of(tg_var x, int axis, const tg_resize_options *how, tg_dim shorter) {
-    scaling self = {how->filter, tg_var_dtype(x) == TG_U8, tg_var_dim(x, axis + 1)};
+    scaling self = {how->filter, tg_var_dim(x, axis + 1)};
     self.count = self.scaled = how->shorter ? tg_dim_div(times(self.length, how->shorter), shorter)
                                             : tg_dim_of(how->size[axis]);
     self.radius = times(tg_dim_max(self.length, self.scaled), 1 + how->filter);
@@ -197,7 +136,8 @@ tg_var tg_resize(tg_var picture, const tg_resize_options *options) {
     scaling down = scaling_of(x, 0, &how, shorter), across = scaling_of(x, 1, &how, shorter);
     if (how.crop.size[0])
         x = rows_that_count(&down, x);
-    return like_picture(tg_cast(scale(&across, &down, x), tg_var_dtype(picture)), picture);
+    x = scale_axis(&across, tg_var_dtype(x) == TG_U8 ? x : tgi_widen(x), 2);
+    return like_picture(tg_cast(scale_axis(&down, x, 1), tg_var_dtype(picture)), picture);
 }
 
 static tg_var by_channel(tg_trace *trace, const double *values, int count) {

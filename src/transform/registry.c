@@ -3,6 +3,7 @@
 #include "ops/convolution.h"
 #include "ops/cross_entropy.h"
 #include "ops/random.h"
+#include "ops/vision.h"
 #include "transform/control.h"
 #include "transform/stream.h"
 
@@ -17,7 +18,7 @@ static const tg_op *const listed[] = {
     &tgi_op_sum, &tgi_op_product, &tgi_op_max, &tgi_op_min, &tgi_op_argmax, &tgi_op_argmin,
     &tgi_op_cumsum, &tgi_op_sort,
     &tgi_op_take, &tgi_op_gather, &tgi_op_scatter, &tgi_op_scatter_add,
-    &tgi_op_dynamic_slice, &tgi_op_dynamic_update,
+    &tgi_op_dynamic_slice, &tgi_op_dynamic_update, &tgi_op_blend, &tgi_op_suppress,
     &tgi_op_matmul, &tgi_op_project, &tgi_op_project_gathered, &tgi_op_lookup, &tgi_op_dequantize,
     &tgi_op_softmax, &tgi_op_rms_norm, &tgi_op_layer_norm, &tgi_op_norm_backward,
     &tgi_op_rope, &tgi_op_attention, &tgi_op_cache_append,

@@ -1,6 +1,7 @@
 /* The reference kernels share these loops, so the results are checked against plain ones here. */
 #include "harness.h"
 #include "ops/ranking.h"
+#include "ops/vision.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -209,12 +210,70 @@ static void windows_match_the_reference(void **state) {
     assert_matches_reference(*state, &(kernel_case){build_windows, NULL, {x, start}, "window"});
 }
 
+/* The weights are eighths, so that the sums of whole numbers are exact, and often end in a half. */
+static void build_blend(tg_trace *trace, const tg_var *inputs, const void *context,
+                        tg_var *outputs) {
+    (void)trace, (void)context;
+    const tg_var weights =
+        tg_div(tg_sub(tg_mod(inputs[1], tg_number(13)), tg_number(3)), tg_number(8));
+    const tg_var x = tg_cast(tg_mul(inputs[0], tg_number(2)), tg_var_dtype(inputs[2]));
+    outputs[0] = tgi_blend(x, tg_sub(inputs[1], tg_number(50)), tg_cast(weights, TG_F32), 1);
+}
+
+static void blends_match_the_reference(void **state) {
+    /* The elements before the axis and after it, the taps, and the places. */
+    static const int64_t sizes[][4] = {{1, 1, 1, 1},   {3, 2, 0, 5},   {130, 1, 2, 77},
+                                       {67, 3, 5, 41}, {5, 15, 3, 9},  {2, 16, 3, 9},
+                                       {33, 63, 2, 7}, {3, 64, 4, 90}, {2, 301, 3, 50}};
+    uint64_t seed = 5;
+    for (size_t i = 0; i < 2 * COUNT(sizes); i++) {
+        const int64_t *own = sizes[i / 2];
+        const tg_view x = random_view(*state, &seed, TG_VIEW(NULL, TG_U8, own[0], 50, own[1]));
+        const tg_view taps = random_view(*state, &seed, TG_VIEW(NULL, TG_I64, own[2], own[3]));
+        assert_matches_reference(
+            *state,
+            &(kernel_case){
+                build_blend, NULL, {x, taps, TG_VIEW(NULL, i % 2 ? TG_U8 : TG_F32, 0)}, "blend"});
+    }
+}
+
+static void build_counting(tg_trace *trace, const tg_var *inputs, const void *context,
+                           tg_var *outputs) {
+    (void)inputs, (void)context;
+    outputs[0] = tgi_count_from(trace, TG_DIM(-7), TG_DIM(100001));
+}
+
+static void counting_is_shared_out(void **state) {
+    const tg_view expected = random_view(*state, &(uint64_t){6}, TG_VIEW(NULL, TG_I64, 100001));
+    for (int64_t i = 0; i < expected.shape[0]; i++)
+        ((int64_t *)expected.data)[i] = i - 7;
+    assert_gives(*state, &(kernel_case){build_counting, .kernel = "iota"}, &expected);
+}
+
+static void build_nested(tg_trace *trace, const tg_var *inputs, const void *context,
+                         tg_var *outputs) {
+    (void)trace, (void)context;
+    tg_var x = inputs[0];
+    for (int turn = 0; turn < 9; turn++) {
+        x = tg_pad(x, turn % 3, TG_DIM(turn % 2), TG_DIM(1), tg_number(turn));
+        outputs[turn > 1] = x;
+    }
+}
+
+static void concats_within_concats_match_the_reference(void **state) {
+    const tg_view x = random_view(*state, &(uint64_t){7}, TG_VIEW(NULL, TG_I16, 3, 4, 5));
+    assert_matches_reference(*state, &(kernel_case){build_nested, NULL, {x}});
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(indexing_matches_plain_loops),
         arena_test(the_first_bad_index_is_reported),
         arena_test(sorts_are_stable_with_nan_as_the_largest),
         arena_test(windows_match_the_reference),
+        arena_test(blends_match_the_reference),
+        arena_test(counting_is_shared_out),
+        arena_test(concats_within_concats_match_the_reference),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,7 @@
 /* First, since the harness declares a global `trace` that its parameters would shadow. */
 #include "ops/random.h"
 #include "ops/rules.h"
+#include "ops/vision.h"
 
 #include "cases.h"
 
@@ -32,6 +33,8 @@ CASE(cumsum, tg_cumsum(x[0], 0))
 CASE(sort, tg_add(tg_sort(x[0], 1, false).values, tg_top_k(x[0], 1, 1).values))
 CASE(take, tg_take(x[0], x[1], 1))
 CASE(take_transposed, tgi_take_transposed(x[0], x[1], 1, TG_DIM(3)))
+CASE(blend, tgi_blend(x[0], x[1], tg_cast(x[2], TG_F32), 1))
+CASE(suppress, tg_apply_var(&tgi_op_suppress, NULL, x, 4))
 CASE(gather, tg_gather(x[0], x[1], 1))
 CASE(scatter, tg_scatter(x[0], x[1], x[2], 1))
 CASE(scatter_add, tg_scatter_add(x[0], x[1], x[2], 2))
@@ -163,6 +166,10 @@ static const op_case cases[] = {
     {"take", take, {"f64[2,3,2]", "i64[2,2] 0 -1 2 1"}},
     {"take one", take, {"f64[2,3]", "i64[] 1"}},
     {"take transposed", take_transposed, {"f64[2,4,2]", "i64[4] 0 -1 2 0"}},
+    {"blend", blend, {"f64[2,3,2]", "i64[2,2] 0 -1 2 1", "i32[2,2] 1 2 -1 3"}},
+    {"suppress",
+     suppress,
+     {"f32[1,3,4] 0 0 2 2  0 0 2 3  5 5 6 6", "i64[1] 3", "i64[] 2", "f32[] 0.5"}},
     {"gather", gather, {"f64[1,3]", "i64[2,2] 0 0 -1 1"}},
     {"scatter", scatter, {"f64[2,3]", "i64[2,3] 0 0 1 2 -1 2", "f64[3]"}},
     {"scatter add", scatter_add, {"f64[2,1,3]", "i64[1,1,4] 0 0 1 -1", "f64[2,1,4]"}},

@@ -89,9 +89,26 @@ void tgi_softmax_row(float *to, const float *x, int64_t count) {
         vec_store_part(to + whole, end * scale, left);
 }
 
+typedef uint64_t vec_pairs __attribute__((vector_size(sizeof(vec))));
+
+/* Half a vector of floats, each as the first of a pair. */
+VEC_INLINE vec_pairs spread(const float *from) {
+    uint32_t __attribute__((vector_size(sizeof(vec) / 2))) bits;
+    memcpy(&bits, from, sizeof bits);
+    return __builtin_convertvector(bits, vec_pairs);
+}
+
 static void rope_neighbours(float *restrict to, const float *x, const float *cosines,
                             const float *sines, int64_t pairs) {
-    for (int64_t i = 0; i < pairs; i++) {
+    int64_t i = 0;
+    for (; VEC_IS_TUNED && i + VEC_LANES / 2 <= pairs; i += VEC_LANES / 2) {
+        const vec_pairs cosine = spread(cosines + i), sine = spread(sines + i);
+        const vec_pairs both = (vec_pairs)vec_load(x + 2 * i);
+        const vec signed_sine = (vec)((sine | sine << 32) ^ 0x80000000U);
+        vec_store(to + 2 * i, (vec)both * (vec)(cosine | cosine << 32) +
+                                  (vec)(both << 32 | both >> 32) * signed_sine);
+    }
+    for (; i < pairs; i++) {
         to[2 * i] = x[2 * i] * cosines[i] - x[2 * i + 1] * sines[i];
         to[2 * i + 1] = x[2 * i + 1] * cosines[i] + x[2 * i] * sines[i];
     }

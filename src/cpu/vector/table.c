@@ -3,6 +3,7 @@
 const tgi_vector_kernels TGI_TIERED(tgi_vector) = {
     .formula = tgi_run_formula,
     .copy = tgi_copy_tile,
+    .blend = tgi_blend_places,
     .rms_norm = tgi_rms_norm_row,
     .layer_norm = tgi_layer_norm_row,
     .softmax = tgi_softmax_row,

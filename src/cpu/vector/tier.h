@@ -7,6 +7,7 @@
 
 #define tgi_run_formula TGI_TIERED(tgi_run_formula)
 #define tgi_run_update TGI_TIERED(tgi_run_update)
+#define tgi_blend_places TGI_TIERED(tgi_blend_places)
 #define tgi_copy_tile TGI_TIERED(tgi_copy_tile)
 #define tgi_widen_tile TGI_TIERED(tgi_widen_tile)
 #define tgi_narrow_tile TGI_TIERED(tgi_narrow_tile)
@@ -24,6 +25,8 @@
 void tgi_run_formula(const tgi_formula *formula, const tgi_tile *inputs, const tgi_tile *result,
                      int64_t rows, int64_t columns);
 void tgi_run_update(const tgi_instruction *program, int count, int64_t begin, int64_t end);
+
+void tgi_blend_places(const tgi_blending *job, int64_t begin, int64_t end);
 
 void tgi_copy_tile(const tgi_tile *to, const tgi_tile *from, size_t size, int64_t rows,
                    int64_t columns);
