@@ -7,11 +7,12 @@ typedef struct transposed {
     tg_tensor *tensor;
 } transposed;
 
-/* Each column of the matrix is a row of the tensor, of which the range takes one stretch. */
-static bool read_matrix(tgi_source *source, uint64_t offset, void *to, size_t size, tg_error *err) {
-    const tg_tensor *tensor = ((const transposed *)source)->tensor;
+/* Each column of the transpose is a row of the tensor, of which the range takes one stretch. */
+bool tgi_read_transposed(const tg_tensor *tensor, uint64_t offset, void *to, size_t size,
+                         tg_error *err) {
     const int64_t columns = tensor->info.shape[0], rows = tensor->info.shape[1];
-    const int64_t width = (int64_t)tg_dtype_size(tensor->info.dtype), stride = columns * width;
+    const tg_dtype dtype = tensor->info.dtype;
+    const int64_t width = (int64_t)tg_dtype_size(dtype), stride = columns * width;
     const int64_t begin = (int64_t)offset, end = begin + (int64_t)size;
     _Alignas(TGI_ALIGNMENT) char stretch[READ_BYTES];
     for (int64_t column = 0; column < columns; column++) {
@@ -24,12 +25,22 @@ static bool read_matrix(tgi_source *source, uint64_t offset, void *to, size_t si
                 return false;
             for (int64_t i = 0, at = row * stride + column * width; i < count; i++, at += stride) {
                 const int64_t first = tgi_max(at, begin);
-                memcpy((char *)to + (first - begin), stretch + i * width + (first - at),
+                char *into = (char *)to + (first - begin);
+                /* Only the two ends of the range can cut an element. */
+                if (at >= begin && at + (count - 1 - i) * stride + width <= end) {
+                    tgi_convert(into, dtype, columns, stretch + i * width, dtype, 1, count - i);
+                    break;
+                }
+                memcpy(into, stretch + i * width + (first - at),
                        (size_t)(tgi_min(at + width, end) - first));
             }
         }
     }
     return true;
+}
+
+static bool read_matrix(tgi_source *source, uint64_t offset, void *to, size_t size, tg_error *err) {
+    return tgi_read_transposed(((const transposed *)source)->tensor, offset, to, size, err);
 }
 
 static void destroy(tgi_source *source) {

@@ -10,4 +10,8 @@
  */
 const tg_tensor *tgi_transposed(const tg_tensor *matrix, tg_dtype dtype, tg_error *err);
 
+/* As `tgi_tensor_read_bytes`, from the transpose of a matrix. It reads a little of every row. */
+bool tgi_read_transposed(const tg_tensor *tensor, uint64_t offset, void *to, size_t size,
+                         tg_error *err);
+
 #endif

@@ -68,14 +68,20 @@ void tg_output(tg_trace *trace, const char *name, tg_var value) {
 }
 
 /* Binding a tensor twice at one path is harmless. */
+const tgi_path *tgi_trace_find_path(const tg_trace *trace, const char *path) {
+    const uint64_t hash = tgi_hash_string(0, path);
+    for (size_t probe = 0, i = 0; tgi_table_next(&trace->path_table, hash, &probe, &i);)
+        if (!strcmp(trace->paths.items[i].path, path))
+            return &trace->paths.items[i];
+    return NULL;
+}
+
 void tgi_trace_add_path(tg_trace *trace, const char *path, int32_t node) {
     if (!tgi_trace_ok(trace))
         return;
-    const uint64_t hash = tgi_hash_string(0, path);
-    for (size_t probe = 0, i = 0; tgi_table_next(&trace->path_table, hash, &probe, &i);) {
-        if (strcmp(trace->paths.items[i].path, path) != 0)
-            continue;
-        if (trace->paths.items[i].node != node)
+    const tgi_path *known = tgi_trace_find_path(trace, path);
+    if (known) {
+        if (known->node != node)
             tg_fail(&trace->error, TG_ERROR_ARGUMENT, "two tensors or states have the path %s",
                     path);
         return;
@@ -83,8 +89,8 @@ void tgi_trace_add_path(tg_trace *trace, const char *path, int32_t node) {
     const tgi_path entry = {tgi_pool_string(&trace->pool, path, &trace->error), node};
     if (!entry.path || !TGI_PUSH(&trace->allocator, &trace->paths, entry, &trace->error))
         return;
-    tgi_table_add(&trace->path_table, &trace->allocator, hash, trace->paths.count - 1,
-                  &trace->error);
+    tgi_table_add(&trace->path_table, &trace->allocator, tgi_hash_string(0, path),
+                  trace->paths.count - 1, &trace->error);
     tg_node *named = &trace->records.items[node]->node;
     named->name = *named->name ? named->name : entry.path;
 }

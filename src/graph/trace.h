@@ -84,6 +84,8 @@ bool tgi_trace_check_fact(tg_trace *trace, tg_fact *fact);
 tg_var tgi_trace_add(tg_trace *trace, const tg_node *node, const tg_tensor *binding);
 tg_var tgi_trace_add_source(tg_trace *trace, const tg_op *op, const char *name, tg_fact fact,
                             const tg_tensor *binding);
+/* NULL if no tensor or state has it. */
+const tgi_path *tgi_trace_find_path(const tg_trace *trace, const char *path);
 void tgi_trace_add_path(tg_trace *trace, const char *path, int32_t node);
 /* The Var of a constant tensor that holds its plain bytes. */
 tg_var tgi_trace_add_constant(tg_trace *trace, const tg_tensor *tensor);

@@ -1,14 +1,12 @@
 /* Slice and Gather. */
 #include "onnx/importer.h"
+#include "onnx/movement.h"
 
 typedef struct cut {
     int axis;
     tg_var start, end; /* i64 scalars */
     int64_t step;
 } cut;
-
-/* No axis is this long, and sums of a few such numbers cannot overflow. */
-static const int64_t far = INT64_MAX / 8;
 
 /* A bound counted from the start, and clamped from `low` to the size plus `high`. */
 static tg_var clamped(tg_var bound, tg_dim size, int low, int high) {
@@ -18,9 +16,9 @@ static tg_var clamped(tg_var bound, tg_dim size, int low, int high) {
     tg_dim told;
     /* Exporters write the largest integer of either width for "to the end". */
     if (tgi_onnx_tell(bound, &told) && tg_dim_is_known(told)) {
-        if (told.value >= far || (told.value == INT32_MAX && size.form))
+        if (told.value >= TGI_FAR || (told.value == INT32_MAX && size.form))
             return top;
-        if (told.value <= -far)
+        if (told.value <= -TGI_FAR)
             return tg_minimum(tg_scalar(trace, TG_I64, low), top);
     }
     bound = tg_where(tg_less(bound, tg_number(0)), tg_add(bound, length), bound);
@@ -92,10 +90,7 @@ static tg_var slice(const tgi_onnx_call *call, tg_var x, cut own) {
 }
 
 static tg_var bounds_of(const tgi_onnx_call *call, const char *name, int input) {
-    const tgi_onnx_integers list = tgi_onnx_integer_list(call, name);
-    const tg_var bounds = list.items
-                              ? tg_constant(call->trace, TG_VIEW(list.items, TG_I64, list.count))
-                              : tgi_onnx_input(call, input);
+    const tg_var bounds = tgi_onnx_list_operand(call, name, input);
     if (tg_var_rank(bounds) != 1)
         return tgi_onnx_fail(call, "%s must be a vector", name);
     if (!tg_dim_is_known(tg_var_dim(bounds, 0)))
@@ -116,7 +111,7 @@ static void lower_slice(const tgi_onnx_call *call) {
     for (int i = 0; tgi_onnx_ok(call) && i < count; i++) {
         const cut own = {tgi_onnx_axis(call, axes.items ? axes.items[i] : i, tg_var_rank(x)),
                          tg_index(starts, 0, i), tg_index(ends, 0, i),
-                         steps.items ? tgi_max(-far, tgi_min(steps.items[i], far)) : 1};
+                         steps.items ? tgi_clamped_step(steps.items[i]) : 1};
         x = own.step ? slice(call, x, own) : tgi_onnx_fail(call, "a step is 0");
     }
     call->outputs[0] = x;

@@ -1,4 +1,5 @@
 /* ONNX stores a layer's matrix as [inputs, outputs], and a weight here is the other way round. */
+#include "compile/transposed.h"
 #include "onnx/importer.h"
 
 typedef struct transposed {
@@ -6,68 +7,41 @@ typedef struct transposed {
     tg_tensor *matrix;
     /* Any row needs the whole matrix, which is kept until all the rows have been read. */
     tgi_mutex lock;
-    char *copy;
+    tg_tensor *copy;
     size_t served;
-    int readers;
 } transposed;
 
-static const char *begin_reading(transposed *self, tg_error *err) {
-    const size_t size = tg_tensor_bytes(self->matrix);
-    tgi_lock(&self->lock);
-    if (!self->copy) {
-        self->copy = tgi_heap_alloc(self->matrix->heap, size, err);
-        self->served = 0;
-        if (self->copy && !tgi_tensor_read_bytes(self->matrix, 0, self->copy, size, err)) {
-            tgi_heap_free(self->copy);
-            self->copy = NULL;
-        }
-    }
-    const char *copy = self->copy;
-    self->readers += copy != NULL;
-    tgi_unlock(&self->lock);
-    return copy;
-}
-
-static void end_reading(transposed *self, size_t size) {
-    tgi_lock(&self->lock);
-    self->served += size;
-    if (!--self->readers && self->served >= tg_tensor_bytes(self->matrix)) {
-        tgi_heap_free(self->copy);
-        self->copy = NULL;
-    }
-    tgi_unlock(&self->lock);
+static tg_tensor *copy_of(const tg_tensor *matrix, tg_error *err) {
+    tg_tensor *copy = tgi_tensor_new(matrix->heap, &matrix->info, false, err);
+    if (copy && tgi_tensor_read_bytes(matrix, 0, copy->data, tg_tensor_bytes(matrix), err))
+        return copy;
+    tgi_tensor_release(copy);
+    return NULL;
 }
 
 static bool read_rows(tgi_source *source, uint64_t offset, void *to, size_t size, tg_error *err) {
     transposed *self = (transposed *)source;
-    const char *copy = begin_reading(self, err);
-    if (!copy)
-        return false;
-    const tg_view *info = &self->matrix->info;
-    const size_t width = tg_dtype_size(info->dtype);
-    const size_t rows = (size_t)info->shape[0], columns = (size_t)info->shape[1];
-    for (size_t done = 0, step = 0; done < size; done += step) {
-        const size_t element = (offset + done) / width, within = (offset + done) % width;
-        const char *from = copy + (element % rows * columns + element / rows) * width;
-        char *into = (char *)to + done;
-        const size_t count =
-            (size_t)tgi_min((int64_t)(rows - element % rows), (int64_t)((size - done) / width));
-        if (within || !count || (uintptr_t)into % width) {
-            step = (size_t)tgi_min((int64_t)(width - within), (int64_t)(size - done));
-            memcpy(into, from + within, step);
-        } else {
-            step = count * width;
-            tgi_convert(into, info->dtype, 1, from, info->dtype, (int64_t)columns, (int64_t)count);
-        }
+    tgi_lock(&self->lock);
+    if (!self->copy) {
+        self->copy = copy_of(self->matrix, err);
+        self->served = 0;
     }
-    end_reading(self, size);
-    return true;
+    const tg_tensor *copy = tgi_tensor_retain(self->copy);
+    self->served += size;
+    if (self->served >= tg_tensor_bytes(self->matrix)) {
+        tgi_tensor_release(self->copy);
+        self->copy = NULL;
+    }
+    tgi_unlock(&self->lock);
+    const bool done = copy && tgi_read_transposed(copy, offset, to, size, err);
+    tgi_tensor_release(copy);
+    return done;
 }
 
 static void destroy(tgi_source *source) {
     transposed *self = (transposed *)source;
     tgi_mutex_destroy(&self->lock);
-    tgi_heap_free(self->copy);
+    tgi_tensor_release(self->copy);
     tgi_tensor_release(self->matrix);
     tgi_heap_free(self);
 }

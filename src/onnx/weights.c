@@ -149,14 +149,6 @@ tg_var tgi_onnx_multiply(const tgi_onnx_call *call, tg_var x, tg_var matrix, boo
     return tg_matmul(x, is_transposed ? tg_swap_axes(matrix, 0, 1) : matrix);
 }
 
-static bool has_path(const tg_trace *trace, const char *path) {
-    const uint64_t hash = tgi_hash_string(0, path);
-    for (size_t probe = 0, i = 0; tgi_table_next(&trace->path_table, hash, &probe, &i);)
-        if (!strcmp(trace->paths.items[i].path, path))
-            return true;
-    return false;
-}
-
 static void name_weight(tg_trace *trace, const tgi_onnx_origin *origin, int32_t node) {
     const char *suffix = ".weight";
     const bool ends_in_field = origin->field && tgi_has_suffix(origin->name, suffix);
@@ -164,7 +156,7 @@ static void name_weight(tg_trace *trace, const tgi_onnx_origin *origin, int32_t 
     char mark[16] = "";
     const char *path = NULL;
     /* Subgraphs and functions may use one name again. */
-    for (int32_t copy = node; !path || has_path(trace, path); copy++) {
+    for (int32_t copy = node; !path || tgi_trace_find_path(trace, path); copy++) {
         path =
             tgi_pool_format(&trace->pool, &trace->error, "model.%.*s%s%s%s", length, origin->name,
                             mark, origin->field ? "." : "", origin->field ? origin->field : "");

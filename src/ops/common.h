@@ -65,6 +65,12 @@ tg_var tgi_fit(const char *op, const char *role, tg_var x, tg_shape shape);
  */
 tg_var tgi_own_positions(const char *op, tg_var x, tg_var positions);
 
+/* No axis is this long, and sums of a few such numbers cannot overflow. */
+#define TGI_FAR (INT64_MAX / 8)
+/* A step that slices alike, and is no longer than that. */
+static inline int64_t tgi_clamped_step(int64_t step) {
+    return tgi_max(-TGI_FAR, tgi_min(step, TGI_FAR));
+}
 /* Element i along `axis` is x[start + i * step]. */
 tg_var tgi_slice(tg_var x, int axis, tg_dim start, tg_dim length, int64_t step);
 /* The node of that name. */

@@ -117,16 +117,14 @@ tg_var tg_slice(tg_var x, int axis, int64_t start, int64_t stop, int64_t step) {
         return tgi_failed_var(x.trace);
     if (!step)
         return tg_trace_fail(x.trace, TG_ERROR_ARGUMENT, "slice", "the step is 0");
-    /* No axis is this long, and sums of a few such numbers cannot overflow. */
-    const int64_t far = INT64_MAX / 8;
-    step = tgi_max(-far, tgi_min(step, far));
+    step = tgi_clamped_step(step);
     const bool down = step < 0;
     const tg_dim size = fact->shape.dims[axis];
     const tg_dim one = tg_dim_of(1);
     const tg_dim first = clamp_bound(start, size, down);
     const tg_dim end = down && stop == TG_END ? tg_dim_of(-1) : clamp_bound(stop, size, down);
     /* The unclamped start gives the same span, and gives x[1:] and x[:-1] one expression. */
-    const tg_dim from = !down && start >= 0 ? tg_dim_of(tgi_min(start, far)) : first;
+    const tg_dim from = !down && start >= 0 ? tg_dim_of(tgi_min(start, TGI_FAR)) : first;
     const tg_dim span =
         tg_dim_max(down ? tg_dim_sub(from, end) : tg_dim_sub(end, from), tg_dim_of(0));
     const tg_dim stride = tg_dim_of(down ? -step : step);
