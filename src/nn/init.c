@@ -3,22 +3,43 @@
 
 #include <math.h>
 
-/* A number in [0, 1), by SplitMix64. */
-static double next_uniform(uint64_t *seed) {
+enum { CHUNK = 256 };
+
+/* SplitMix64. */
+static inline __attribute__((always_inline)) int64_t next_bits(uint64_t *seed) {
     uint64_t bits = *seed += 0x9e3779b97f4a7c15;
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
     bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-    return (double)((bits ^ bits >> 31) >> 11) * 0x1p-53;
+    return (int64_t)(bits ^ bits >> 31);
 }
 
-/* The Box-Muller transform. */
-static double next_normal(uint64_t *seed) {
-    const double radius = sqrt(-2 * log1p(-next_uniform(seed)));
-    return radius * cos(2 * M_PI * next_uniform(seed));
+/* Numbers in [0, 1). */
+static uint64_t fill_uniform(uint64_t seed, double *values, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        values[i] = (double)(int64_t)((uint64_t)next_bits(&seed) >> 11) * 0x1p-53;
+    return seed;
+}
+
+/* Marsaglia's polar method, which makes pairs. Rejection has a loop of its own, with no branch. */
+static uint64_t fill_normal(uint64_t seed, double *values, int64_t count) {
+    for (int64_t i = 0; i < count;) {
+        const int64_t bits = next_bits(&seed);
+        const double x = values[i] = ((int32_t)bits + 0.5) * 0x1p-31;
+        const double y = values[i + 1] = ((int32_t)(bits >> 32) + 0.5) * 0x1p-31;
+        i += 2 * (int64_t)(x * x + y * y < 1);
+    }
+    for (double *pair = values; pair < values + count; pair += 2) {
+        const double square = pair[0] * pair[0] + pair[1] * pair[1];
+        const double factor = sqrt(-2 * log(square) / square);
+        pair[0] *= factor;
+        pair[1] *= factor;
+    }
+    return seed;
 }
 
 typedef struct distribution {
-    double (*next)(uint64_t *seed); /* NULL if all values are `offset` */
+    /* Gives the next seed. NULL if all values are `offset`. */
+    uint64_t (*fill)(uint64_t seed, double *values, int64_t count);
     double offset, scale;
 } distribution;
 
@@ -33,13 +54,14 @@ static tg_tensor *draw(tg_arena *arena, uint64_t *seed, tg_view like, distributi
     const tg_view values = tg_tensor_view(tensor, err);
     if (err->code)
         return NULL;
-    enum { CHUNK = 256 };
     double chunk[CHUNK];
     const int64_t count = tg_view_count(values);
     for (int64_t first = 0; first < count; first += CHUNK) {
         const int64_t length = tgi_min(CHUNK, count - first);
+        if (from.fill)
+            *seed = from.fill(*seed, chunk, length);
         for (int64_t i = 0; i < length; i++)
-            chunk[i] = from.offset + (from.next ? from.scale * from.next(seed) : 0);
+            chunk[i] = from.offset + (from.fill ? from.scale * chunk[i] : 0);
         char *place = (char *)values.data + (size_t)first * tg_dtype_size(like.dtype);
         tg_view_copy(TG_VIEW(place, like.dtype, length), TG_VIEW(chunk, TG_F64, length), err);
     }
@@ -50,7 +72,7 @@ tg_tensor *tg_tensor_uniform(tg_arena *arena, uint64_t *seed, tg_view like, doub
                              tg_error *err) {
     TGI_ENTER(err, NULL);
     return TGI_REQUIRE(arena, err) && TGI_REQUIRE(seed, err)
-               ? draw(arena, seed, like, (distribution){next_uniform, low, high - low}, err)
+               ? draw(arena, seed, like, (distribution){fill_uniform, low, high - low}, err)
                : NULL;
 }
 
@@ -58,7 +80,7 @@ tg_tensor *tg_tensor_normal(tg_arena *arena, uint64_t *seed, tg_view like, doubl
                             double deviation, tg_error *err) {
     TGI_ENTER(err, NULL);
     return TGI_REQUIRE(arena, err) && TGI_REQUIRE(seed, err)
-               ? draw(arena, seed, like, (distribution){next_normal, mean, deviation}, err)
+               ? draw(arena, seed, like, (distribution){fill_normal, mean, deviation}, err)
                : NULL;
 }
 
@@ -112,11 +134,11 @@ static tg_view matrix(int64_t rows, int64_t columns) {
 static void add_affine(const builder *self, const char *suffix, tg_view weight, int64_t outputs,
                        double fan) {
     const double bound = 1 / sqrt(fan), deviation = self->options.deviation;
-    const distribution uniform = {next_uniform, -bound, 2 * bound};
+    const distribution uniform = {fill_uniform, -bound, 2 * bound};
     char name[64];
     snprintf(name, sizeof name, "weight%s", suffix);
     add(self, name, TG_PARAMETER, weight,
-        deviation ? (distribution){next_normal, 0, deviation} : uniform);
+        deviation ? (distribution){fill_normal, 0, deviation} : uniform);
     snprintf(name, sizeof name, "bias%s", suffix);
     if (!self->options.no_bias)
         add(self, name, TG_PARAMETER, vector(outputs), deviation ? (distribution){0} : uniform);
@@ -162,7 +184,7 @@ tg_tree *tg_embedding_init(tg_arena *arena, uint64_t *seed, int64_t vocabulary, 
     const builder self = begin(__func__, arena, seed, tgi_min(vocabulary, width), options, err);
     const double deviation = self.options.deviation ? self.options.deviation : 1;
     add(&self, "weight", TG_PARAMETER, matrix(vocabulary, width),
-        (distribution){next_normal, 0, deviation});
+        (distribution){fill_normal, 0, deviation});
     return finish(&self);
 }
 
