@@ -1,4 +1,5 @@
 /* A runner's inputs, outputs and state. */
+#include "cpu/kernels.h"
 #include "runtime/runtime.h"
 
 static bool check_index(int index, int count, const char *kind, tg_error *err) {
@@ -56,7 +57,10 @@ static bool copy_input(tg_runner *runner, tgi_input *input, const tg_view *value
     if (!tgi_block_grow(runner, &input->copy, tgi_view_bytes(values), err))
         return false;
     *copy = tg_view_of(input->copy.data, values->dtype, values->rank, values->shape);
-    tgi_view_copy(copy, values);
+    if (runner->plan->device->backend == &tgi_cpu_backend)
+        tgi_cpu_copy(tgi_cpu_of(runner->plan->device), copy, values);
+    else
+        tgi_view_copy(copy, values);
     return true;
 }
 

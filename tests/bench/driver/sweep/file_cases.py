@@ -22,12 +22,13 @@ Works = dict[str, Work]
 
 
 def synced(write: Callable[[], object], path: Path) -> Callable[[], None]:
-    """Ours is on disk when it returns, so the peer's must be too."""
+    """Ours is on disk, with its name, when it returns, so the peer's must be too."""
 
     def call() -> None:
         write()
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
+        for each in (path, path.parent):
+            os.fsync(descriptor := os.open(each, os.O_RDONLY))
+            os.close(descriptor)
 
     return call
 
