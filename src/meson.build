@@ -13,9 +13,10 @@ compact_levels = {
   # Kernels whose loops are elsewhere.
   'cpu/attention_backward': 's', 'cpu/backward': 's', 'cpu/transposed': 's', 'cpu/update': 's',
   'cpu/blend': 's', 'cpu/index': 's',
+  'cpu/choose': 's', 'cpu/gathered': 's', 'cpu/packed': 's', 'cpu/wide': 's',
   # What surrounds the loops of convolution.
   'cpu/depthwise': 's', 'cpu/epilogues': 's', 'cpu/filters': 's', 'cpu/patches': 's',
-  'cpu/windows': 's',
+  'cpu/forward': 's', 'cpu/planes': 's', 'cpu/weight_gradient': 's', 'cpu/windows': 's',
   # The walk.
   'tree/node': '2', 'tree/part': '2', 'tree/visit': '2',
   # Reference kernels that run for want of tuned ones.

@@ -141,7 +141,7 @@ TG_API tg_ranked tg_top_k(tg_var x, int64_t k, int axis);
  * bools give 64 bits, as sums do.
  */
 TG_API tg_var tg_matmul(tg_var a, tg_var b);
-/** NumPy's `einsum`, such as "bij,bjk->bik". Operands are multiplied from left to right. */
+/** NumPy's `einsum`, such as "bij,bjk->bik". The cheapest pair is multiplied first. */
 TG_API tg_var tg_einsum(const char *equation, const tg_var *operands, int count);
 
 /* Shapes. */

@@ -10,16 +10,10 @@ static bool infer(const tg_inference *inference, tg_error *err) {
                             &inference->attrs[TGI_WINDOW_SIZE].dims);
 }
 
-/* Only folding calls it, and then leaves the node to the back end. */
-static bool refuse(const tg_kernel_call *call, tg_error *err) {
-    (void)call;
-    return tgi_refuse(err, "this form has no reference kernel");
-}
-
 #define CHANNELS_LAST_OP(own_name, original)                                                       \
     {                                                                                              \
         .name = (own_name), TGI_ATTRS(tgi_convolution_attrs), TGI_INPUTS(1, 2), .infer = infer,    \
-        .kernel = refuse, .data = &(original)                                                      \
+        .kernel = tgi_refuse_to_fold, .data = &(original)                                          \
     }
 
 const tg_op tgi_channels_last_ops[TGI_WINDOW_KIND_COUNT] = {
@@ -103,7 +97,7 @@ typedef struct mover {
 } mover;
 
 /* The node's other form, if the back end wants it. */
-static const tg_op *wanted_form(const mover *self, const tg_node *node) {
+static const tg_op *wanted_form(const mover *self, const tg_node *node, bool is_moved) {
     const tgi_window_kind kind = tgi_window_kind_of(node->op);
     if (kind == TGI_WINDOW_KIND_COUNT)
         return NULL;
@@ -111,7 +105,9 @@ static const tg_op *wanted_form(const mover *self, const tg_node *node) {
                               tg_graph_fact(self->graph, node->inputs[node->input_count - 1])};
     tg_node other = *node;
     other.op = &tgi_channels_last_ops[kind];
-    return tgi_choose_kernel(self->target, &other, facts) ? other.op : NULL;
+    const tgi_kernel *kernel = tgi_choose_kernel(self->target, &other, facts);
+    return kernel && (is_moved || kernel == tgi_choose_kernel(self->target, node, facts)) ? other.op
+                                                                                          : NULL;
 }
 
 static tg_var move_window(const tg_op *op, const tg_node *node, const tg_var *inputs) {
@@ -156,9 +152,19 @@ static bool move_node(void *context, tg_trace *trace, int index, const tg_var *i
                       tg_var *outputs) {
     const mover *self = context;
     const tg_node *node = &self->graph->program->nodes[index];
-    const tg_op *op = wanted_form(self, node);
+    const tg_op *op =
+        wanted_form(self, node, node->input_count && !tg_is_none(source_of(inputs[0])));
     if (op) {
         outputs[0] = move_window(op, node, inputs);
+        return true;
+    }
+    /* A model's own transpose would otherwise pass for one of ours, and be followed. */
+    if (node->op == &tgi_op_transpose && !tg_is_none(source_of(inputs[0]))) {
+        const tg_shape *own = &node->attrs[0].dims;
+        tg_axes order = {.count = own->rank};
+        for (int axis = 0; axis < order.count; axis++)
+            order.axes[axis] = moved_axis(own->dims[axis].value, order.count);
+        outputs[0] = tg_transpose(source_of(inputs[0]), order);
         return true;
     }
     tg_shape followed = {0};
@@ -192,7 +198,7 @@ tg_graph *tgi_move_channels_last(const tg_graph *graph, const tgi_target *target
     const tgi_rewriting rewriting = {
         .rule = move_node, .context = &self, .merges_equal_nodes = true};
     for (int i = 0; i < graph->program->node_count; i++)
-        if (wanted_form(&self, &graph->program->nodes[i]))
+        if (wanted_form(&self, &graph->program->nodes[i], true))
             return tgi_rewrite(graph, &rewriting, err);
     return tg_graph_clone(graph);
 }

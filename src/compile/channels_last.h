@@ -1,7 +1,8 @@
 /*
  * The nodes of ops/convolution.h on images [batch, height, width, channels]. Weights keep their
  * layout, and the attribute TGI_WINDOW_SIZE is the result's whole shape. A back end that wants
- * these has `choose` accept each node in both forms, and is then given only this one.
+ * these has `choose` accept each node in both forms. With one kernel for both, it is given only
+ * this form. With two, a node stays as it is unless its x has its channels last already.
  */
 #ifndef TGI_COMPILE_CHANNELS_LAST_H
 #define TGI_COMPILE_CHANNELS_LAST_H

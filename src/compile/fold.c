@@ -18,6 +18,11 @@ const tg_tensor *tgi_constant_of(tg_var var) {
                                                                             : NULL;
 }
 
+bool tgi_refuse_to_fold(const tg_kernel_call *call, tg_error *err) {
+    (void)call;
+    return tg_fail(err, TG_ERROR_UNSUPPORTED, "this form has no reference kernel");
+}
+
 /* Only a matmul's kernel does much more than read its inputs and write its outputs. */
 static double products_of(const tg_node *node, const tg_var *inputs, double written) {
     if (node->op != &tgi_op_matmul)

@@ -10,6 +10,7 @@ core_sources += files(
   'lower_group.c',
   'memory.c',
   'optimize.c',
+  'products.c',
   'reference.c',
   'reorder.c',
   'resident.c',

@@ -38,6 +38,9 @@ enum { TGI_MAX_KERNEL_INPUTS = 16 };
 const tgi_kernel *tgi_choose_kernel(const tgi_target *target, const tg_node *node,
                                     const tg_fact *const *inputs);
 
+/* The reference kernel of an op that only a pass makes, and only for a back end that runs it. */
+bool tgi_refuse_to_fold(const tg_kernel_call *call, tg_error *err);
+
 /* The tensor of a constant or of a constant parameter; else NULL. */
 const tg_tensor *tgi_constant_of(tg_var var);
 

@@ -1,9 +1,12 @@
-/* Einsum, as products of pairs of operands from left to right. */
+/* Einsum, as products of pairs of operands, the cheapest first. */
 #include "ops/common.h"
 
 /* Labels are the 52 letters in ASCII order, and then the axes that "..." stands for. */
 enum { LETTERS = 52, LABELS = LETTERS + TG_MAX_RANK };
 typedef uint64_t label_set;
+
+/* The operands among which a pair is chosen, and what a symbolic size is taken to be. */
+enum { CANDIDATES = 8, GUESSED_SIZE = 256 };
 
 /* A Var, with a label for each axis. */
 typedef struct term {
@@ -229,6 +232,42 @@ static term contract(const einsum *e, term a, term b, label_set needed) {
     return product;
 }
 
+/* In multiplications. An outer product comes last, since it makes its successors dearer. */
+static double cost_of(const einsum *e, label_set a, label_set b) {
+    double cost = a & b ? 1 : 0x1p64;
+    for (int label = 0; label < LABELS; label++)
+        if ((a | b) & only(label))
+            cost *= e->sizes[label].form ? GUESSED_SIZE : (double)e->sizes[label].value;
+    return cost;
+}
+
+static void count_users(int *users, const term *t, int change) {
+    for (int axis = 0; axis < t->rank; axis++)
+        users[t->labels[axis]] += change;
+}
+
+/* Leaves one term fewer, from `terms + 1` on. `users` counts the terms that have each label. */
+static void contract_cheapest(const einsum *e, term *terms, int count, int *users) {
+    term *a = terms, *b = terms + 1;
+    for (int j = 2; j < count && j < CANDIDATES; j++) {
+        for (int i = 0; i < j; i++) {
+            if (cost_of(e, labels_of(&terms[i]), labels_of(&terms[j])) <
+                cost_of(e, labels_of(a), labels_of(b))) {
+                a = &terms[i];
+                b = &terms[j];
+            }
+        }
+    }
+    count_users(users, a, -1);
+    count_users(users, b, -1);
+    label_set needed = 0;
+    for (int label = 0; label < LABELS; label++)
+        needed |= users[label] ? only(label) : 0;
+    *b = contract(e, *a, *b, needed);
+    count_users(users, b, 1);
+    *a = terms[0];
+}
+
 static tg_var evaluate(const einsum *e, term *terms, int count, const term *result) {
     tg_dtype dtype = TG_NO_DTYPE;
     label_set all = 0;
@@ -239,20 +278,16 @@ static tg_var evaluate(const einsum *e, term *terms, int count, const term *resu
     const bool sums = all != labels_of(result);
     dtype = sums ? tgi_summed(dtype) : dtype;
     const tg_dtype computed = sums && tg_dtype_is_float(dtype) ? tgi_wide(dtype) : dtype;
-    int last_user[LABELS] = {0};
+    int users[LABELS] = {0};
+    count_users(users, result, 1);
     for (int i = 0; i < count; i++) {
         terms[i].var = tg_cast(terms[i].var, computed);
         simplify(e, &terms[i]);
-        for (int axis = 0; axis < terms[i].rank; axis++)
-            last_user[terms[i].labels[axis]] = i;
+        count_users(users, &terms[i], 1);
     }
-    term total = terms[0];
-    for (int i = 1; i < count; i++) {
-        label_set needed = labels_of(result);
-        for (int label = 0; label < LABELS; label++)
-            needed |= last_user[label] > i ? only(label) : 0;
-        total = contract(e, total, terms[i], needed);
-    }
+    for (int i = 0; i + 1 < count; i++)
+        contract_cheapest(e, terms + i, count - i, users);
+    term total = terms[count - 1];
     sum_all_but(&total, labels_of(result));
     tg_axes order = {.count = result->rank};
     for (int axis = 0; axis < result->rank; axis++)

@@ -1,6 +1,8 @@
 /* The kernels of convolution and pooling, against their decompositions. */
 #include "harness.h"
 
+#include "tensor/view.h"
+
 #include <math.h>
 
 typedef struct layer {
@@ -35,6 +37,11 @@ static const layer layers[] = {
     {{2, 6, 4, 5}, {6, 4, 3, 4}, {{2, 3}, {1, 2}, .groups = 2, .transposed = true}, "patches"},
     {{1, 3, 4, 3}, {3, 2, 5, 1}, {{4, 2}, {3}, {6}, .transposed = true, .output_padding = {3, 1}}},
     {{2, 20, 7}, {20, 1, 4}, {{2}, {1}, .groups = 20, .transposed = true}, "depthwise"},
+    {{2, 3, 9, 37}, {3, 1, 3, 3}, {.padding = {1, 1}, .groups = 3}, "planes"},
+    {{1, 2, 300, 70}, {2, 1, 5, 4}, {{2, 2}, {7, 0}, .groups = 2}, "planes"},
+    {{1, 2, 7, 90}, {2, 1, 2, 5}, {{1, 2}, {0, 2}, .groups = 2}, "planes"},
+    {{2, 1, 3500}, {1, 1, 31}, {.padding = {1200}}, "planes"},
+    {{2, 2, 2101}, {2, 1, 3}, {{2}, .groups = 2}, "planes"},
 };
 
 static tg_view random_floats(tg_arena *arena, const int64_t *shape, uint64_t seed) {
@@ -117,6 +124,21 @@ static void exact_precision_keeps_an_infinity_within_its_windows(void **state) {
         *state, &(kernel_case){convolve, &fixed, {x}, "patches", 1e-5, TG_PRECISION_EXACT});
 }
 
+static void a_nan_stays_within_its_windows(void **state) {
+    uint64_t seed = 4;
+    for (const layer *own = layers; own < layers + COUNT(layers); own++) {
+        const variant fixed = {own, random_floats(*state, own->weight, 2)};
+        const bool is_winograd = own->kernel && strstr(own->kernel, "winograd");
+        for (int turn = 0; turn < (is_winograd ? 8 : 1); turn++) {
+            const tg_view x = random_floats(*state, own->x, 1);
+            ((float *)x.data)[turn == 1 ? 0 : random_between(&seed, 0, tgi_view_count(&x) - 1)] =
+                NAN;
+            assert_matches_reference(*state,
+                                     &(kernel_case){convolve, &fixed, {x}, own->kernel, 1e-4});
+        }
+    }
+}
+
 /* The first five are done in one pass, and the others only look so. */
 static tg_var apply_epilogue(int kind, tg_var y, tg_var bias, tg_var other) {
     const tg_var sum = tg_add(bias, y), zero = tg_number(0), one = tg_number(1);
@@ -156,6 +178,7 @@ static void epilogues_match_the_reference(void **state) {
         {{2, 3, 5, 6}, {70, 3, 1, 1}},
         {{2, 19, 4, 11}, {19, 1, 3, 3}, {.padding = {1, 1}, .groups = 19}},
         {{2, 5, 9}, {5, 5, 4}, {{2}, .transposed = true}},
+        {{2, 3, 5, 40}, {3, 1, 3, 3}, {{1, 2}, {1, 1}, .groups = 3}},
     };
     for (int i = 0; i < 12 * (int)COUNT(own); i++) {
         const finishing test = {&own[i / 12], i % 12};
@@ -193,6 +216,9 @@ static void pooling_matches_the_reference(void **state) {
         const tg_view x = random_floats(*state, (const int64_t[]){2, i ? 37 : 1, 8, 13}, i);
         ((float *)x.data)[30] = NAN;
         assert_matches_reference(*state, &(kernel_case){pool, &options[i], {x}, "window", 1e-5});
+        const tg_view wide = random_floats(*state, (const int64_t[]){2, 3, 9, 45}, i);
+        ((float *)wide.data)[50] = NAN;
+        assert_matches_reference(*state, &(kernel_case){pool, &options[i], {wide}, "planes", 1e-5});
     }
 }
 
@@ -225,6 +251,25 @@ static void nodes_between_convolutions_follow_their_layout(void **state) {
                                 random_view(*state, &seed, TG_VIEW(NULL, TG_F32, 6, 1))},
                                "patches",
                                1e-4});
+}
+
+static void tokens_stay_in_the_layout_that_their_convolution_gave(void **state) {
+    (void)state;
+    tg_error err = {0};
+    tg_trace *trace = tg_trace_new(&err);
+    const tg_var inputs[] = {tg_input(trace, "x", TG_F32, TG_SHAPE(1, 3, 4, 5)),
+                             tg_input(trace, "weight", TG_F32, TG_SHAPE(8, 3, 1, 1)),
+                             tg_input(trace, "positions", TG_F32, TG_SHAPE(20, 8))};
+    const tg_var flat = tg_flatten(tg_convolve(inputs[0], inputs[1], NULL), 2, 3);
+    tg_output(trace, "y", tg_add(tg_swap_axes(flat, 1, 2), inputs[2]));
+    tg_graph *graph = tg_trace_finish(trace, &err);
+    tg_runner *runner = tg_runner_from_graph(graph, NULL, &err);
+    assert_ok(&err);
+    size_t steps = 0;
+    const tg_profile_entry *entries = tg_runner_profile(runner, &steps);
+    assert_non_null(strstr(entries[steps - 1].ops, "add")); /* and no copy follows it */
+    tg_runner_free(runner);
+    tg_graph_free(graph);
 }
 
 static void convolve_turn(tg_trace *trace, void *weight, const tg_var *in, tg_var *out) {
@@ -317,9 +362,11 @@ int main(void) {
         arena_test(random_layers_match_the_reference),
         arena_test(an_image_has_the_same_bits_in_any_batch),
         arena_test(exact_precision_keeps_an_infinity_within_its_windows),
+        arena_test(a_nan_stays_within_its_windows),
         arena_test(epilogues_match_the_reference),
         arena_test(pooling_matches_the_reference),
         arena_test(nodes_between_convolutions_follow_their_layout),
+        arena_test(tokens_stay_in_the_layout_that_their_convolution_gave),
         arena_test(joined_steps_keep_a_loop_whole),
         arena_test(one_plan_serves_every_size),
         arena_test(each_allocation_may_fail),

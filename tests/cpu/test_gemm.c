@@ -47,6 +47,34 @@ static void matmul_matches_with_any_batch_and_transposes(void **state) {
     }
 }
 
+static void matmul_matches_in_every_dtype(void **state) {
+    static const int64_t sizes[][3] = {{1, 20000, 1},  {3, 8200, 2}, {70, 99, 1}, {1, 300, 200},
+                                       {205, 260, 67}, {300, 3, 3},  {11, 0, 9},  {5, 47, 48}};
+    static const struct {
+        tg_dtype dtype;
+        double tolerance;
+    } kinds[] = {{TG_F32, 1e-4}, {TG_F64, 1e-12}, {TG_BF16, 1e-2},
+                 {TG_F16, 1e-3}, {TG_I64, 0},     {TG_U8, 0}};
+    uint64_t seed = 8;
+    for (size_t i = 0; i < COUNT(kinds) * COUNT(sizes); i++) {
+        const int64_t *size = sizes[i % COUNT(sizes)], m = size[0], k = size[1], n = size[2];
+        const tg_dtype dtype = kinds[i / COUNT(sizes)].dtype;
+        for (int turn = 0; turn < 4; turn++) {
+            tg_view a = TG_VIEW(NULL, dtype, 2, turn & 1 ? k : m, turn & 1 ? m : k);
+            tg_view b = TG_VIEW(NULL, dtype, turn & 2 ? n : k, turn & 2 ? k : n);
+            if (turn == 3)
+                b = TG_VIEW(NULL, dtype, 2, n, k);
+            a = random_view(*state, &seed, a);
+            b = random_view(*state, &seed, b);
+            assert_matches_reference(
+                *state,
+                &(kernel_case){
+                    build_matmul, &turn, {a, b}, "gemm", kinds[i / COUNT(sizes)].tolerance});
+            tg_arena_reset(*state);
+        }
+    }
+}
+
 static void build_strided_matmul(tg_trace *trace, const tg_var *inputs, const void *context,
                                  tg_var *outputs) {
     (void)trace, (void)context;
@@ -65,7 +93,7 @@ static void matmul_takes_negative_and_zero_strides(void **state) {
 }
 
 /* These sizes take the tiny, the swapped, the in-place and the packing paths. */
-static void a_product_does_not_depend_on_the_other_rows_and_columns(void **state) {
+static void a_product_does_not_depend_on_the_other_rows(void **state) {
     uint64_t seed = 3;
     for (int64_t k = 29; k < 600; k += 540) {
         const tg_view a = random_floats(*state, &seed, 50, k),
@@ -75,10 +103,15 @@ static void a_product_does_not_depend_on_the_other_rows_and_columns(void **state
             const tg_view all = run_case(*state, &test, tier_at(tier), 1).views[0];
             for (int64_t m = 1; m < 50; m *= 3) {
                 for (int64_t n = 1; n < 70; n *= 4) {
-                    test.inputs[0] = narrow_view(a, 0, 2, m);
+                    test.inputs[0] = a;
                     test.inputs[1] = narrow_view(b, 1, 3, n);
+                    const tg_view rows = run_case(*state, &test, tier_at(tier), 1).views[0];
+                    /* A few columns are dot products, which add in another order. */
+                    if (n > 8)
+                        assert_same_bits(rows, narrow_view(all, 1, 3, n));
+                    test.inputs[0] = narrow_view(a, 0, 2, m);
                     assert_same_bits(run_case(*state, &test, tier_at(tier), 1).views[0],
-                                     narrow_view(narrow_view(all, 0, 2, m), 1, 3, n));
+                                     narrow_view(rows, 0, 2, m));
                 }
             }
         }
@@ -392,8 +425,9 @@ static void any_allocation_may_fail(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(matmul_matches_with_any_batch_and_transposes),
+        arena_test(matmul_matches_in_every_dtype),
         arena_test(matmul_takes_negative_and_zero_strides),
-        arena_test(a_product_does_not_depend_on_the_other_rows_and_columns),
+        arena_test(a_product_does_not_depend_on_the_other_rows),
         arena_test(empty_products_are_zeros_or_empty),
         arena_test(a_block_of_layers_matches),
         arena_test(lookup_gives_the_same_rows_plain_and_packed),

@@ -60,6 +60,12 @@ static void einsum_of_several(void) {
     expect_alike(EINSUM("bij,bjk->ki", a, b),
                  tg_transpose(tg_sum(product, TG_AXES(0)), TG_ALL_AXES), 1e-6);
     expect_alike(EINSUM("k,bij,bjk->bi", c, a, b), tg_matmul(product, c), 1e-6);
+    /* From left to right, the first product would take 4 TB. */
+    const tg_var tall = tg_broadcast(given("f32[] 1"), TG_SHAPE(1 << 20, 2));
+    expect(tg_max(EINSUM("ij,kj,k->i", tall, tall,
+                         tg_broadcast(given("f32[] 0.5"), TG_SHAPE(1 << 20))),
+                  TG_ALL_AXES),
+           "f32[] 1048576");
     expect(EINSUM("i,j", given("i8[2] 1 2"), given("i8[2] 3 4")), "i8[2,2] 3 4 6 8");
     expect(EINSUM("...i,...i", given("f16[2,1,2] 1 2 3 4"), given("f16[3,2] 1 0 0 1 1 1")),
            "f16[2,3] 1 2 3 3 4 7");

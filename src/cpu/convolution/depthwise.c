@@ -51,8 +51,8 @@ static int64_t image_size(const tgi_sweep *sweep) {
 
 static void share(const tgi_sweep *sweep, int64_t count, tgi_task *task) {
     const double operations = (double)(tgi_place_count(sweep) * sweep->channels);
-    tgi_sweep_share(sweep, operations * (double)tgi_tap_count(sweep) * OPERATION_COST, count, task,
-                    sweep);
+    tgi_window_share(sweep->cpu, operations * (double)tgi_tap_count(sweep) * OPERATION_COST, count,
+                     task, sweep);
 }
 
 size_t tgi_depthwise_workspace_size(const tgi_sweep *sweep) {

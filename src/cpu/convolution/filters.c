@@ -1,5 +1,5 @@
 /* From a plain weight to the panels that a sweep reads. */
-#include "cpu/convolution/sweep.h"
+#include "cpu/convolution/patches.h"
 
 enum { WINOGRAD_TAPS = 9, PRODUCTS_PER_MOVE = 32 };
 
@@ -99,6 +99,6 @@ static void arrange_panel(void *context, int64_t panel, int worker) {
 
 void tgi_filters_arrange(const tgi_sweep *sweep, const tg_view *weight, float *filters) {
     if (tgi_filters_size(sweep))
-        tgi_sweep_share(sweep, (double)tgi_filters_size(sweep) * PRODUCTS_PER_MOVE,
-                        panel_count(sweep), arrange_panel, &(arranging){sweep, weight, filters});
+        tgi_window_share(sweep->cpu, (double)tgi_filters_size(sweep) * PRODUCTS_PER_MOVE,
+                         panel_count(sweep), arrange_panel, &(arranging){sweep, weight, filters});
 }

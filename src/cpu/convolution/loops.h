@@ -52,7 +52,7 @@ typedef struct tgi_window_loops {
     /* From the pixels that a tile reads, row by row, to its points. */
     void (*to_points)(int m, const float *const *pixels, int64_t channels, float *points,
                       int64_t point_stride);
-    /* From points to the tile's pixels. `channels` are whole panels, and also a pixel's stride. */
+    /* From points to the tile's pixels. `channels` are half panels, and also a pixel's stride. */
     void (*from_points)(int m, const float *points, int64_t point_stride, int64_t channels,
                         float *pixels, int64_t row_stride);
     /* Likewise along a line, whose places are `stride` apart. */

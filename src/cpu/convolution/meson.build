@@ -1,2 +1,3 @@
-core_sources += files('depthwise.c', 'epilogues.c', 'filters.c', 'patches.c', 'windows.c')
+core_sources += files('depthwise.c', 'epilogues.c', 'filters.c', 'forward.c', 'patches.c',
+  'planes.c', 'weight_gradient.c', 'windows.c')
 tier_sources += files('loops.c')

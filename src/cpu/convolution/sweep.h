@@ -77,9 +77,13 @@ static inline int64_t tgi_filter_panel_size(const tgi_sweep *sweep) {
 
 /* windows.c */
 
+const tgi_window_loops *tgi_window_loops_of(const tgi_cpu *cpu);
+/* All but its length and places. `weight` is a shape, or NULL for a pooling. */
+tgi_sweep_axis tgi_axis_of(const tg_attr *attrs, int axis, const int64_t *weight);
+
 /* Runs tasks on the device's threads, if `products` multiplications are worth sharing. */
-void tgi_sweep_share(const tgi_sweep *sweep, double products, int64_t count, tgi_task *task,
-                     const void *context);
+void tgi_window_share(const tgi_cpu *cpu, double products, int64_t count, tgi_task *task,
+                      const void *context);
 /* The part of `view` from a place, counted through the batch, and a channel on. */
 tgi_tile tgi_sweep_tile(const tgi_sweep *sweep, const tg_view *view, int64_t place,
                         int64_t channel);
@@ -99,16 +103,20 @@ int64_t tgi_filters_size(const tgi_sweep *sweep);
 size_t tgi_filters_workspace_size(const tgi_sweep *sweep);
 void tgi_filters_arrange(const tgi_sweep *sweep, const tg_view *weight, float *filters);
 
-/* patches.c */
+/* forward.c and weight_gradient.c */
 
-/* A block of f32, whose fields the caller completes. Any depth and number of panels will do. */
-void tgi_sweep_multiply(const tgi_sweep *sweep, tgi_gemm_block block);
 size_t tgi_patches_workspace_size(const tgi_sweep *sweep);
 void tgi_patches_convolve(const tgi_sweep *sweep);
 size_t tgi_patches_gradient_workspace_size(const tgi_sweep *sweep);
 size_t tgi_patches_parts_size(const tgi_sweep *sweep);
 /* Both weight gradients take y in `views[1]`. */
 void tgi_patches_weight_gradient(const tgi_sweep *sweep, float *parts);
+
+/* planes.c */
+
+/* For a node whose channels are not last, as `choose` sees it. */
+bool tgi_planes_suit(tgi_window_kind kind, const tg_attr *attrs, const tg_fact *const *inputs);
+extern const tgi_kernel tgi_planes_kernel;
 
 /* depthwise.c */
 

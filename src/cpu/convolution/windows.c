@@ -15,9 +15,9 @@ enum {
     LEAST_LINE_TILES = 4,
 };
 
-void tgi_sweep_share(const tgi_sweep *sweep, double products, int64_t count, tgi_task *task,
-                     const void *context) {
-    tgi_parallel(products < SHARED_PRODUCTS ? NULL : sweep->cpu->device.threads, count, task,
+void tgi_window_share(const tgi_cpu *cpu, double products, int64_t count, tgi_task *task,
+                      const void *context) {
+    tgi_parallel(products < SHARED_PRODUCTS ? NULL : cpu->device.threads, count, task,
                  (void *)context);
 }
 
@@ -58,7 +58,7 @@ void tgi_sweep_finish(const tgi_sweep *sweep, tgi_tile sums, int64_t place, int6
 
 /* Sweeps. */
 
-static const tgi_window_loops *loops_of(const tgi_cpu *cpu) {
+const tgi_window_loops *tgi_window_loops_of(const tgi_cpu *cpu) {
 #if defined(__x86_64__)
     if (cpu->tier >= TGI_TIER_AVX2)
         return cpu->tier == TGI_TIER_AVX2 ? &tgi_window_loops_avx2 : &tgi_window_loops_avx512;
@@ -70,21 +70,25 @@ static const tgi_window_loops *loops_of(const tgi_cpu *cpu) {
     return &tgi_window_loops_portable;
 }
 
+tgi_sweep_axis tgi_axis_of(const tg_attr *attrs, int axis, const int64_t *weight) {
+    return (tgi_sweep_axis){.taps = weight ? weight[2 + axis]
+                                           : attrs[TGI_WINDOW_TAPS].dims.dims[axis].value,
+                            .stride = attrs[TGI_WINDOW_STRIDE].dims.dims[axis].value,
+                            .dilation = attrs[TGI_WINDOW_DILATION].dims.dims[axis].value,
+                            .padding = attrs[TGI_WINDOW_PADDING].dims.dims[axis].value,
+                            .spacing = 1,
+                            .tap_step = 1};
+}
+
 /* All that follows from the attributes and from the weight's `shape`, which a pooling ignores. */
 static tgi_sweep start_sweep(const tg_device *device, tgi_window_kind kind, const tg_attr *attrs,
                              const int64_t *shape) {
     tgi_sweep sweep = {.cpu = tgi_cpu_of(device),
-                       .loops = loops_of(tgi_cpu_of(device)),
+                       .loops = tgi_window_loops_of(tgi_cpu_of(device)),
                        .is_transposed = kind == TGI_CONVOLUTION_TRANSPOSED,
                        .is_depthwise = true};
     for (int i = 0; i < 2; i++)
-        sweep.axes[i] = (tgi_sweep_axis){
-            .taps = kind < TGI_MAX_POOL ? shape[2 + i] : attrs[TGI_WINDOW_TAPS].dims.dims[i].value,
-            .stride = attrs[TGI_WINDOW_STRIDE].dims.dims[i].value,
-            .dilation = attrs[TGI_WINDOW_DILATION].dims.dims[i].value,
-            .padding = attrs[TGI_WINDOW_PADDING].dims.dims[i].value,
-            .spacing = 1,
-            .tap_step = 1};
+        sweep.axes[i] = tgi_axis_of(attrs, i, kind < TGI_MAX_POOL ? shape : NULL);
     if (kind >= TGI_MAX_POOL)
         return sweep;
     const int64_t groups = attrs[TGI_WINDOW_GROUPS].dims.dims[0].value;
@@ -377,6 +381,8 @@ const tgi_kernel *tgi_window_choose(const tg_op *op, const tg_attr *attrs,
     const tgi_window_kind kind = tgi_window_kind_of(op);
     if (kind == TGI_WINDOW_KIND_COUNT || inputs[0]->dtype != TG_F32)
         return NULL;
+    if (op != &tgi_channels_last_ops[kind] && tgi_planes_suit(kind, attrs, inputs))
+        return &tgi_planes_kernel;
     const tg_dim *strides = attrs[TGI_WINDOW_STRIDE].dims.dims;
     return kind != TGI_CONVOLUTION_TRANSPOSED ||
                    tgi_max(strides[0].value, strides[1].value) <= MAX_PHASES

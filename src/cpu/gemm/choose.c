@@ -1,4 +1,5 @@
 /* Which nodes the matrix kernels take, and each tier's table. */
+#include "compile/products.h"
 #include "cpu/gemm/driver.h"
 #include "cpu/gemm/transposed.h"
 #include "ops/backward.h"
@@ -15,23 +16,26 @@ static bool has_spare_adders(void) {
 
 const tgi_gemm_kernels *tgi_gemm_kernels_for(const tgi_cpu *cpu) {
     static const tgi_gemm_kernels portable = {&tgi_gemm_f32_portable, NULL, &tgi_gemm_int8_portable,
-                                              tgi_gemm_pack_portable};
+                                              tgi_gemm_pack_portable, &tgi_plain_products_portable};
 #if defined(__x86_64__)
     static const tgi_gemm_kernels avx2 = {&tgi_gemm_f32_avx2, NULL, &tgi_gemm_int8_avx2,
-                                          tgi_gemm_pack_avx2};
+                                          tgi_gemm_pack_avx2, &tgi_plain_products_avx2};
     static const tgi_gemm_kernels avx512[] = {
-        {&tgi_gemm_f32_avx512, NULL, &tgi_gemm_int8_avx512, tgi_gemm_pack_avx512},
-        {&tgi_gemm_f32_avx512, &tgi_gemm_bf16_avx512, &tgi_gemm_int8_avx512, tgi_gemm_pack_avx512},
+        {&tgi_gemm_f32_avx512, NULL, &tgi_gemm_int8_avx512, tgi_gemm_pack_avx512,
+         &tgi_plain_products_avx512},
+        {&tgi_gemm_f32_avx512, &tgi_gemm_bf16_avx512, &tgi_gemm_int8_avx512, tgi_gemm_pack_avx512,
+         &tgi_plain_products_avx512},
         {&tgi_gemm_f32_avx512, &tgi_gemm_bf16_avx512, &tgi_gemm_int8_winograd_avx512,
-         tgi_gemm_pack_avx512}};
+         tgi_gemm_pack_avx512, &tgi_plain_products_avx512}};
     if (cpu->tier == TGI_TIER_AVX512)
         return &avx512[cpu->has_bf16 ? 1 + has_spare_adders() : 0];
     if (cpu->tier == TGI_TIER_AVX2)
         return &avx2;
 #elif defined(__aarch64__)
-    static const tgi_gemm_kernels neon[] = {
-        {&tgi_gemm_f32_neon, NULL, &tgi_gemm_int8_portable, tgi_gemm_pack_neon},
-        {&tgi_gemm_f32_neon, NULL, &tgi_gemm_int8_neon, tgi_gemm_pack_neon}};
+    static const tgi_gemm_kernels neon[] = {{&tgi_gemm_f32_neon, NULL, &tgi_gemm_int8_portable,
+                                             tgi_gemm_pack_neon, &tgi_plain_products_neon},
+                                            {&tgi_gemm_f32_neon, NULL, &tgi_gemm_int8_neon,
+                                             tgi_gemm_pack_neon, &tgi_plain_products_neon}};
     if (cpu->tier == TGI_TIER_NEON)
         return &neon[cpu->has_dot_product];
 #endif
@@ -42,7 +46,11 @@ const tgi_gemm_kernels *tgi_gemm_kernels_for(const tgi_cpu *cpu) {
 const tgi_kernel *tgi_gemm_choose(const tg_op *op, const tg_attr *attrs,
                                   const tg_fact *const *inputs) {
     if (op == &tgi_op_matmul)
-        return inputs[0]->dtype == TG_F32 ? &tgi_matmul_kernel : NULL;
+        return inputs[0]->dtype == TG_F32             ? &tgi_matmul_kernel
+               : tg_dtype_size(inputs[0]->dtype) == 8 ? &tgi_wide_matmul_kernel
+                                                      : NULL;
+    if (op == &tgi_op_dots)
+        return tg_dtype_is_float(inputs[0]->dtype) ? &tgi_dots_kernel : NULL;
     const bool is_gathered = op == &tgi_op_project_gathered;
     if (op != &tgi_op_project && op != &tgi_op_project_transposed && op != &tgi_op_lookup &&
         !is_gathered)

@@ -128,11 +128,11 @@ void TGI_TIERED(tgi_gemm_multiply_float_codes)(const tgi_gemm_block *block) {
                  column += (int64_t)ROW_VECTORS * VEC_LANES) {
                 float *to = block->sums + panel * TGI_PANEL + column;
                 vec sums[1][MAX_VECTORS];
-                load_sums(&part, to, 1, ROW_VECTORS, sums);
+                load_sums(&part, to, 1, false, ROW_VECTORS, sums);
                 add_float_codes(block, (const float *)block->x + part.first,
                                 from + tgi_factor_bytes(format, slab) + column * 4,
                                 factors + column, slab, sums[0]);
-                store_sums(&part, to, 1, ROW_VECTORS, sums);
+                store_sums(&part, to, 1, false, ROW_VECTORS, sums);
             }
             from += tgi_panel_bytes(format, slab);
         }

@@ -209,6 +209,7 @@ static void multiply_as(const span *at, const tgi_gemm_weight *weight, const tgi
     const int64_t depth = streams ? gemm->k : block_depth(method, &weight->format, gemm->k);
     for (int64_t panel = 0; panel < at->panels; panel += panels) {
         block.panels = tgi_min(panels, at->panels - panel);
+        block.idle_columns = tgi_max((at->panel + panel + block.panels) * TGI_PANEL - n, 0);
         block.sums = (float *)sums->data + panel * TGI_PANEL;
         for (block.first = 0; block.first < gemm->k; block.first += depth) {
             block.depth = tgi_min(depth, gemm->k - block.first);

@@ -61,7 +61,11 @@ static inline tgi_tile tgi_tile_of(const tg_view *view) {
     return (tgi_tile){view->data, view->strides[view->rank - 2], view->strides[view->rank - 1]};
 }
 
+static inline tgi_tile tgi_tile_transposed(tgi_tile tile) {
+    return (tgi_tile){tile.data, tile.step, tile.row_stride};
+}
+
 extern const tgi_kernel tgi_project_kernel, tgi_project_gathered_kernel, tgi_lookup_kernel,
-    tgi_matmul_kernel;
+    tgi_matmul_kernel, tgi_wide_matmul_kernel, tgi_dots_kernel;
 
 #endif

@@ -59,7 +59,7 @@ VEC_INLINE vec add_product(tile_kind kind, vec sum, vec weights, vec x) {
 }
 
 /* The rows that one address and one stride reach, with no register for each row's offset. */
-enum { REACH = 3 };
+enum { REACH = TILE_SEAM };
 
 /* Where a tile has got to. */
 typedef struct cursor {
@@ -92,6 +92,10 @@ VEC_INLINE bool converts(tile_kind kind) {
     return (kind.dtype == TG_F32) == kind.paired;
 }
 
+VEC_INLINE int height_of(tile_kind kind) {
+    return converts(kind) ? CONVERTING_ROWS : TILE_ROWS;
+}
+
 /* But for a last odd k of a tile that converts. */
 VEC_INLINE int64_t steps_of(const tgi_gemm_block *block, tile_kind kind) {
     return converts(kind) ? block->depth / 2 : (block->depth + kind.paired) >> kind.paired;
@@ -114,8 +118,10 @@ VEC_INLINE bool goes_on(int64_t left) {
 VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, int64_t row,
                               int64_t column, lookahead *ahead) {
     float *to = block->sums + row * block->sums_stride + column;
+    const bool is_short =
+        kind.rows >= height_of(kind) && kind.rows > TILE_SEAM && row + kind.rows > block->rows;
     vec sums[TALL_ROWS][MAX_VECTORS];
-    load_sums(block, to, kind.rows, kind.vectors, sums);
+    load_sums(block, to, kind.rows, is_short, kind.vectors, sums);
     cursor at = {
         .x = {block->x + row * block->x_stride + block->first * (kind.paired ? 2 : block->x_step)},
         .line = block->weights + column / TGI_PANEL * block->panel_stride,
@@ -125,7 +131,7 @@ VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, int64
         .column = column % TGI_PANEL};
     VEC_UNROLL
     for (int64_t r = REACH; r < kind.rows; r += REACH)
-        at.x[r / REACH] = at.x[0] + r * at.x_stride;
+        at.x[r / REACH] = at.x[0] + (r - is_short) * at.x_stride;
     const bool has_halves = kind.dtype != TG_F32 && !kind.paired;
     const bool narrows = kind.dtype == TG_F32 && kind.paired;
     const int64_t line_stride = own_copy(block->line_stride * (narrows ? 2 : 1));
@@ -148,7 +154,7 @@ VEC_INLINE void multiply_tile(tile_kind kind, const tgi_gemm_block *block, int64
     ahead->done = own.done;
     if (narrows && block->depth % 2)
         add_step(kind, &at, 1, sums);
-    store_sums(block, to, kind.rows, kind.vectors, sums);
+    store_sums(block, to, kind.rows, is_short, kind.vectors, sums);
 }
 
 VEC_INLINE int vectors_for(int64_t rows) {
@@ -168,18 +174,26 @@ VEC_INLINE void multiply_rows(tile_kind kind, const tgi_gemm_block *block, int64
     kind.rows = rows;
     kind.vectors = vectors_for(rows);
     const int64_t width = (int64_t)kind.vectors * VEC_LANES;
-    const int64_t columns = block->panels * TGI_PANEL;
+    /* Where a vector is half a panel, only the tile that does most of the work has such a form. */
+    const bool halves =
+        width < TGI_PANEL || (PANEL_VECTORS == 2 && rows == TILE_ROWS && kind.dtype == TG_F32);
+    const int64_t columns =
+        block->panels * TGI_PANEL - (halves ? block->idle_columns & TGI_PANEL / 2 : 0);
     int64_t column = 0;
     for (; column + width <= columns; column += width)
         multiply_tile(kind, block, row, column, ahead);
     kind.vectors = 2;
-    if (width > TGI_PANEL && column < columns)
+    if (width > TGI_PANEL && column + TGI_PANEL <= columns)
         multiply_tile(kind, block, row, column, ahead);
+    kind.vectors = 1;
+    if (halves && PANEL_VECTORS == 2 && columns % TGI_PANEL)
+        multiply_tile(kind, block, row, columns - VEC_LANES, ahead);
 }
 
 /* How many of the block's rows go in tall tiles. One row by itself would be slow. */
 VEC_INLINE int64_t tall_rows_of(const tgi_gemm_block *block, tile_kind kind) {
-    if (!NARROW_ROWS || kind.dtype != TG_F32 || kind.paired || block->panels > 1)
+    if (!NARROW_ROWS || kind.dtype != TG_F32 || kind.paired || block->panels > 1 ||
+        block->idle_columns >= VEC_LANES)
         return 0;
     const int64_t left = block->rows % TALL_ROWS;
     if (left == 1 && block->rows > 1)
@@ -199,35 +213,30 @@ VEC_INLINE void multiply_block(const tgi_gemm_block *block, tg_dtype dtype, bool
         return;
     }
     const tile_kind kind = {.dtype = dtype, .paired = paired};
-    const int height = converts(kind) ? CONVERTING_ROWS : TILE_ROWS;
+    const int height = height_of(kind), least = height - (height > TILE_SEAM);
     const int64_t tall = tall_rows_of(block, kind), rest = block->rows - tall;
     const int64_t tiles = tgi_ceil_div(tall, TALL_ROWS) + rest / height * tiles_across(height) +
                           tiles_across(rest % height);
     lookahead ahead = look_ahead(block, tiles * steps_of(block, kind));
     for (int64_t top = 0; top < tall; top += TALL_ROWS) {
         prefetch_upcoming(block, top, tgi_min(TALL_ROWS, tall - top));
-        if (top + TALL_ROWS <= tall)
-            multiply_tile((tile_kind){TALL_ROWS, 2, dtype}, block, top, 0, &ahead);
-        else
-            multiply_tile((tile_kind){TALL_ROWS - 1, 2, dtype}, block, top, 0, &ahead);
+        multiply_tile((tile_kind){TALL_ROWS, 2, dtype}, block, top, 0, &ahead);
     }
     int64_t row = tall;
-    for (; row + height <= block->rows; row += height) {
+    for (; row + least <= block->rows; row += height) {
         prefetch_upcoming(block, row, height);
         multiply_rows(kind, block, row, height, &ahead);
     }
     /* Spelled out, since clang unrolls a loop here too late to keep the sums in registers. */
     const int64_t left = block->rows - row;
-    if (left == 1 && height > 1)
+    if (left == 1 && least > 1)
         multiply_rows(kind, block, row, 1, &ahead);
-    if (left == 2 && height > 2)
+    if (left == 2 && least > 2)
         multiply_rows(kind, block, row, 2, &ahead);
-    if (left == 3 && height > 3)
+    if (left == 3 && least > 3)
         multiply_rows(kind, block, row, 3, &ahead);
-    if (left == 4 && height > 4)
+    if (left == 4 && least > 4)
         multiply_rows(kind, block, row, 4, &ahead);
-    if (left == 5 && height > 5)
-        multiply_rows(kind, block, row, 5, &ahead);
 }
 
 static __attribute__((noinline)) void multiply_f32(const tgi_gemm_block *block) {
@@ -316,29 +325,9 @@ static void expand(const tgi_weight_format *format, const char *from, char *to, 
         widen(TG_F16, from, (float *)to, depth);
 }
 
-static void multiply_tiny(const tgi_tile *a, const tgi_tile *b, float *result, int64_t m, int64_t n,
-                          int64_t k) {
-    const int64_t lanes = b->step == 1 ? VEC_LANES : 1;
-    for (int64_t row = 0; row < m; row++) {
-        const float *x = (const float *)a->data + row * a->row_stride;
-        for (int64_t column = 0; column < n; column += lanes) {
-            const float *weights = (const float *)b->data + column * b->step;
-            const int64_t count = tgi_min(lanes, n - column);
-            vec sums = vec_zero();
-            for (int64_t i = 0; i < k; i++) {
-                const float *line = weights + i * b->row_stride;
-                sums = vec_fma(count == 1 ? vec_broadcast(*line) : vec_load_part(line, count),
-                               vec_broadcast(x[i * a->step]), sums);
-            }
-            vec_store_part(result + row * n + column, sums, count);
-        }
-    }
-}
-
 const tgi_gemm_method TGI_TIERED(tgi_gemm_f32) = {.multiply = multiply,
                                                   .expand = expand,
                                                   .multiply_expanded = multiply_f32,
-                                                  .multiply_tiny = multiply_tiny,
                                                   .stream_rows = STREAM_ROWS,
                                                   .narrow_rows = NARROW_ROWS,
                                                   .tall_rows = TALL_ROWS,

@@ -200,7 +200,7 @@ VEC_INLINE void multiply_tile(tile_kind kind, const stretch *part, const char *x
     const char *codes = block->weights + column * 4;
     const float *factors = part->factors + column;
     vec sums[TILE_ROWS][MAX_VECTORS];
-    load_sums(block, to, kind.rows, kind.vectors, sums);
+    load_sums(block, to, kind.rows, false, kind.vectors, sums);
     int64_t run = 0;
     do {
         const tgi_group_header *headers = (const tgi_group_header *)x;
@@ -237,7 +237,7 @@ VEC_INLINE void multiply_tile(tile_kind kind, const stretch *part, const char *x
         }
         factors += run & (factor_runs - 1) ? 0 : factor_step;
     } while (run < end);
-    store_sums(block, to, kind.rows, kind.vectors, sums);
+    store_sums(block, to, kind.rows, false, kind.vectors, sums);
 }
 
 /* `rows` rows from `row` on, across the panel. */

@@ -74,8 +74,9 @@ typedef struct tgi_gemm_block {
     tgi_weight_format format;
     const char *weights; /* at k = `first` */
     int64_t panels;
+    int64_t idle_columns;              /* of the last panel, whose sums need not be written */
     int64_t panel_stride, line_stride; /* in bytes; only dense weights have a line stride */
-    float *sums;                       /* whole panels are written */
+    float *sums;                       /* has room for whole panels */
     int64_t sums_stride;
     char *spare; /* a line for each k of each panel, up to TGI_BLOCK_LINES */
     /* The next block's weights, to prefetch meanwhile: so many bytes of each panel. */
@@ -100,9 +101,6 @@ typedef struct tgi_gemm_method {
     tgi_gemm_multiply *multiply; /* from packed panels */
     tgi_gemm_expand *expand;     /* to at most a line for each k; NULL if `multiply` sees to it */
     tgi_gemm_multiply *multiply_expanded;
-    /* Only for f32: a [m, k] times b [k, n] in place, with the bits that `multiply` gives. */
-    void (*multiply_tiny)(const tgi_tile *a, const tgi_tile *b, float *result, int64_t m, int64_t n,
-                          int64_t k);
     bool sums_in_16_bits; /* only for int8: a group of codes below 8 bits must then fit them */
     int64_t tile_rows;    /* only for int8: that are interleaved */
     int64_t stream_rows;  /* up to this many rows read each line once, and need no blocks */
@@ -122,11 +120,34 @@ enum {
 typedef void tgi_gemm_pack(const tgi_weight_format *format, const tgi_tile *parts, int64_t rows,
                            int64_t depth, char *to);
 
+enum { TGI_WIDE_STRIP = 64 };
+
+/* Adds x [rows, depth] times `lines` to `sums`, in the order of k. Elements take 64 bits. */
+typedef struct tgi_wide_block {
+    tgi_tile x, lines;
+    int64_t rows, depth, columns;
+    uint64_t *sums; /* its rows and those of `lines` are whole strips, whatever the columns */
+    bool is_integer;
+} tgi_wide_block;
+
+/* `x` has any float `dtype`, and `y` the wide one. */
+typedef double tgi_gemm_dot(const char *x, const char *y, int64_t count, tg_dtype dtype);
+
+/* Products that need no panels. */
+typedef struct tgi_plain_products {
+    /* f32 a [m, k] times b [k, n], with the bits that panels give. */
+    void (*multiply_tiny)(const tgi_tile *a, const tgi_tile *b, float *result, int64_t m, int64_t n,
+                          int64_t k);
+    tgi_gemm_dot *dot;
+    void (*multiply_wide)(const tgi_wide_block *block);
+} tgi_plain_products;
+
 typedef struct tgi_gemm_kernels {
     const tgi_gemm_method *f32;
     const tgi_gemm_method *bf16; /* for bf16 and f32 weights; NULL unless it is faster */
     const tgi_gemm_method *int8;
     tgi_gemm_pack *pack;
+    const tgi_plain_products *plain;
 } tgi_gemm_kernels;
 
 extern const tgi_gemm_method tgi_gemm_f32_portable, tgi_gemm_f32_avx2, tgi_gemm_f32_avx512;
@@ -135,6 +156,9 @@ extern const tgi_gemm_method tgi_gemm_int8_portable, tgi_gemm_int8_avx2, tgi_gem
 /* The same bits with half the multiplications, for CPUs with adders to spare. */
 extern const tgi_gemm_method tgi_gemm_int8_winograd_avx512;
 tgi_gemm_pack tgi_gemm_pack_portable, tgi_gemm_pack_avx2, tgi_gemm_pack_avx512;
+
+extern const tgi_plain_products tgi_plain_products_portable, tgi_plain_products_avx2,
+    tgi_plain_products_avx512, tgi_plain_products_neon;
 
 /* Of these, only int8 needs the dot product extension. */
 extern const tgi_gemm_method tgi_gemm_f32_neon, tgi_gemm_int8_neon;

@@ -1,16 +1,10 @@
 /* Matmul nodes in f32, with the transpose of b as the weight. */
+#include "compile/products.h"
 #include "cpu/gemm/driver.h"
 #include "cpu/gemm/transposed.h"
 #include "cpu/kernels.h"
 
-enum {
-    NARROW = 12, /* with no more columns, a tile's lanes are better spent on the rows */
-    TINY = 4,    /* with no more rows and columns, packing costs more than it saves */
-};
-
-static tgi_tile transposed(tgi_tile tile) {
-    return (tgi_tile){tile.data, tile.step, tile.row_stride};
-}
+enum { NARROW = 12 }; /* with no more columns, a tile's lanes are better spent on the rows */
 
 /* Turns the innermost batch axes into more rows, while they share b and continue a's rows. */
 static void merge_batch(tgi_gemm *gemm, const tg_view *a, const tg_view *b) {
@@ -38,7 +32,7 @@ static void swap_sides(tgi_gemm *gemm) {
     output->weights[0].parts[0] = x;
     output->n = rows;
     gemm->batch_views[1] = x_view;
-    output->result = transposed(output->result);
+    output->result = tgi_tile_transposed(output->result);
 }
 
 static void describe(const tgi_call *call, tgi_gemm *gemm) {
@@ -59,7 +53,7 @@ static void describe(const tgi_call *call, tgi_gemm *gemm) {
     gemm->outputs[0] = (tgi_gemm_output){
         .n = n,
         .weight_count = 1,
-        .weights = {{.format = {.dtype = TG_F32}, .parts = {transposed(tgi_tile_of(b))}}},
+        .weights = {{.format = {.dtype = TG_F32}, .parts = {tgi_tile_transposed(tgi_tile_of(b))}}},
         .formula = &tgi_gemm_copy,
         .result = {result->data, n, 1},
         .dtype = TG_F32};
@@ -81,12 +75,14 @@ static void multiply_tiny(void *context, int64_t begin, int64_t end) {
     const int rank = a->rank - 2;
     const int64_t m = a->shape[rank], k = a->shape[rank + 1], n = b->shape[rank + 1];
     tgi_tile left = tgi_tile_of(a), right = tgi_tile_of(b);
-    for (int64_t batch = begin; batch < end; batch++) {
-        left.data = (float *)a->data + tgi_view_offset(a, rank, batch);
-        right.data = (float *)b->data + tgi_view_offset(b, rank, batch);
+    for (int64_t rows = 0; begin < end; begin += rows) {
+        rows = tgi_min(m - begin % m, end - begin);
+        left.data =
+            (float *)a->data + tgi_view_offset(a, rank, begin / m) + begin % m * left.row_stride;
+        right.data = (float *)b->data + tgi_view_offset(b, rank, begin / m);
         tgi_cpu_of(call->device)
-            ->gemm->f32->multiply_tiny(&left, &right,
-                                       (float *)call->results[0]->data + batch * m * n, m, n, k);
+            ->gemm->plain->multiply_tiny(&left, &right, (float *)call->results[0]->data + begin * n,
+                                         rows, n, k);
     }
 }
 
@@ -96,9 +92,10 @@ static bool run(const tgi_call *call, tg_error *err) {
     const int last = result->rank - 1;
     const int64_t m = result->shape[last - 1], n = result->shape[last];
     const int64_t k = call->operands[0]->shape[last];
-    /* Each sum waits for its last term, so several long ones are better off in a tile. */
-    if (m <= TINY && n <= TINY && (m * n == 1 || k <= TGI_PANEL)) {
-        tgi_cpu_split(tgi_cpu_of(call->device), tgi_view_count(result) / (m * n), 4 * m * (k + 8),
+    /* Packing would cost more than it saves. But each sum waits for its last term. */
+    if (n <= TGI_TINY_PRODUCT &&
+        (m * n == 1 || k <= (m <= TGI_TINY_PRODUCT ? TGI_PANEL : TGI_TINY_PRODUCT))) {
+        tgi_cpu_split(tgi_cpu_of(call->device), tgi_view_count(result) / n, 4 * (k + 8),
                       multiply_tiny, (void *)call);
         return true;
     }

@@ -88,12 +88,24 @@ static void separate_halves(char *line) {
     memcpy(line, halves, TGI_LINE);
 }
 
+/* From two k whose columns are adjacent. */
+static void pair_lines(tg_dtype dtype, const uint16_t *from, int64_t step, char *to) {
+    for (int64_t i = 0; dtype == TG_F16 && i < 2; i++)
+        memcpy(to + i * TGI_LINE / 2, from + i * step, TGI_LINE / 2);
+    for (int64_t i = 0; dtype == TG_BF16 && i < TGI_PANEL; i += VEC_LANES)
+        store_words(to + i * 4, (vec_uint)vec_load_bf16(from + i) >> 16 |
+                                    (vec_uint)vec_load_bf16(from + step + i));
+}
+
 static void pack_halves(tg_dtype dtype, const tgi_tile *from, int64_t rows, int64_t depth,
                         char *to) {
-    const int64_t lines = from->step == 1 ? depth / 2 / VEC_LANES * VEC_LANES : 0;
+    int64_t lines = from->step == 1 ? depth / 2 / VEC_LANES * VEC_LANES : 0;
     transpose_words(from->data, from->row_stride * 2, rows, lines, to);
     for (int64_t line = 0; dtype == TG_F16 && line < lines; line++)
         separate_halves(to + line * TGI_LINE);
+    for (; from->row_stride == 1 && rows == TGI_PANEL && lines < depth / 2; lines++)
+        pair_lines(dtype, (const uint16_t *)from->data + 2 * lines * from->step, from->step,
+                   to + lines * TGI_LINE);
     memset(to + lines * TGI_LINE, 0, ((depth + 1) / 2 - lines) * TGI_LINE);
     for (int64_t k = 2 * lines; k < depth; k++)
         for (int64_t row = 0; row < rows; row++)

@@ -79,8 +79,14 @@ VEC_INLINE vec_uint integers_of_e2m1(vec_uint codes) {
 #endif
 }
 
-VEC_INLINE void load_sums(const tgi_gemm_block *block, const float *from, int rows, int vectors,
-                          vec sums[][MAX_VECTORS]) {
+/*
+ * A tile that `is_short` of a row takes the one before TILE_SEAM twice. Code for one more height
+ * would be long, and hardly faster.
+ */
+enum { TILE_SEAM = 3 };
+
+VEC_INLINE void load_sums(const tgi_gemm_block *block, const float *from, int rows, bool is_short,
+                          int vectors, vec sums[][MAX_VECTORS]) {
     VEC_UNROLL
     for (int64_t r = 0; r < rows; r++) {
         VEC_UNROLL
@@ -92,19 +98,19 @@ VEC_INLINE void load_sums(const tgi_gemm_block *block, const float *from, int ro
     const int64_t stride = block->sums_stride * 4;
     VEC_UNROLL
     for (int64_t r = 0; r < rows; r++) {
-        from = r ? stepped(from, stride) : from;
+        from = r ? stepped(from, r == TILE_SEAM && is_short ? 0 : stride) : from;
         VEC_UNROLL
         for (int64_t v = 0; v < vectors; v++)
             sums[r][v] = vec_load(from + v * VEC_LANES);
     }
 }
 
-VEC_INLINE void store_sums(const tgi_gemm_block *block, float *to, int rows, int vectors,
-                           vec sums[][MAX_VECTORS]) {
+VEC_INLINE void store_sums(const tgi_gemm_block *block, float *to, int rows, bool is_short,
+                           int vectors, vec sums[][MAX_VECTORS]) {
     const int64_t stride = block->sums_stride * 4;
     VEC_UNROLL
     for (int64_t r = 0; r < rows; r++) {
-        to = r ? stepped(to, stride) : to;
+        to = r ? stepped(to, r == TILE_SEAM && is_short ? 0 : stride) : to;
         VEC_UNROLL
         for (int64_t v = 0; v < vectors; v++)
             vec_store(to + v * VEC_LANES, sums[r][v]);

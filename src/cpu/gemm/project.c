@@ -121,6 +121,7 @@ static void run_small(const tgi_call *call, const tgi_prepared_weight *weight) {
     block.format = weight->format;
     block.weights = weight->packed->panels;
     block.panels = tgi_ceil_div(n, TGI_PANEL);
+    block.idle_columns = 0;
     block.panel_stride = tgi_panel_bytes(&weight->format, block.depth);
     block.line_stride = TGI_LINE;
     block.sums = sums;

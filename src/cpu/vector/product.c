@@ -14,8 +14,13 @@ VEC_INLINE vec add_products(vec a, vec b, vec sums, tg_dtype dtype) {
     return sums;
 }
 
-VEC_INLINE void multiply(const tgi_small_product *product, int64_t column, int rows, int vectors,
-                         tg_dtype dtype) {
+/* Five rows run as six, whose last two are the same. Tiles of their own would take much code. */
+VEC_INLINE int64_t row_at(int64_t row, int64_t last) {
+    return row == MAX_ROWS - 1 ? last : row;
+}
+
+VEC_INLINE void multiply(const tgi_small_product *product, int64_t column, int rows, int64_t last,
+                         int vectors, tg_dtype dtype) {
     const tg_dtype stored = dtype == TG_I16 ? TG_F32 : dtype;
     const int64_t size = tgi_lane_size(stored);
     float *c = product->c + column;
@@ -43,7 +48,7 @@ VEC_INLINE void multiply(const tgi_small_product *product, int64_t column, int r
             right[i] = vec_in_register(vec_load_as(b + i * VEC_LANES * size, stored));
         VEC_UNROLL
         for (int64_t row = 0; row < rows; row++) {
-            const vec left = vec_broadcast(product->a[row * product->a_stride + k]);
+            const vec left = vec_broadcast(product->a[row_at(row, last) * product->a_stride + k]);
             VEC_UNROLL
             for (int64_t i = 0; i < vectors; i++)
                 sums[row][i] = add_products(left, right[i], sums[row][i], dtype);
@@ -56,8 +61,9 @@ VEC_INLINE void multiply(const tgi_small_product *product, int64_t column, int r
                        ? vec_load(product->column_steps + column + i * VEC_LANES)
                        : vec_broadcast(1);
     VEC_UNROLL
-    for (int64_t row = 0; row < rows; row++, c += product->c_stride) {
-        const float step = dtype == TG_I16 ? product->row_steps[row] : 1;
+    for (int64_t row = 0; row < rows; row++) {
+        c += row && row_at(row, last) == row ? product->c_stride : 0;
+        const float step = dtype == TG_I16 ? product->row_steps[row_at(row, last)] : 1;
         VEC_UNROLL
         for (int64_t i = 0; i < vectors; i++)
             vec_store(c + i * VEC_LANES, dtype == TG_I16
@@ -66,39 +72,38 @@ VEC_INLINE void multiply(const tgi_small_product *product, int64_t column, int r
     }
 }
 
-VEC_INLINE void multiply_rows(const tgi_small_product *product, int rows, int64_t vectors,
-                              tg_dtype dtype) {
+VEC_INLINE void multiply_rows(const tgi_small_product *product, int rows, int64_t last,
+                              int64_t vectors, tg_dtype dtype) {
     int64_t column = 0;
     for (; vectors >= MAX_VECTORS;
          vectors -= MAX_VECTORS, column += (int64_t)MAX_VECTORS * VEC_LANES)
         if (dtype == TG_F32 || !VEC_IS_TUNED)
-            multiply(product, column, rows, MAX_VECTORS, TG_F32);
+            multiply(product, column, rows, last, MAX_VECTORS, TG_F32);
         else if (TGI_HAS_PAIRS)
-            multiply(product, column, rows, MAX_VECTORS, TG_I16);
+            multiply(product, column, rows, last, MAX_VECTORS, TG_I16);
         else if (dtype == TG_F16)
-            multiply(product, column, rows, MAX_VECTORS, TG_F16);
+            multiply(product, column, rows, last, MAX_VECTORS, TG_F16);
         else
-            multiply(product, column, rows, MAX_VECTORS, TG_BF16);
+            multiply(product, column, rows, last, MAX_VECTORS, TG_BF16);
     if (TGI_HAS_PAIRS && MAX_VECTORS > 2 && vectors && dtype == TG_I16)
-        multiply(product, column, rows, 2, TG_I16);
+        multiply(product, column, rows, last, 2, TG_I16);
     else if (MAX_VECTORS > 3 && vectors == 3)
-        multiply(product, column, rows, 3, TG_F32);
+        multiply(product, column, rows, last, 3, TG_F32);
     else if (MAX_VECTORS > 2 && vectors == 2)
-        multiply(product, column, rows, 2, TG_F32);
+        multiply(product, column, rows, last, 2, TG_F32);
     else if (vectors)
-        multiply(product, column, rows, 1, TG_F32);
+        multiply(product, column, rows, last, 1, TG_F32);
 }
 
 void tgi_multiply_small(const tgi_small_product *product, int64_t rows, int64_t vectors,
                         tg_dtype b_dtype) {
     /* clang-format off */
     switch (rows) {
-    case 1: multiply_rows(product, 1, vectors, b_dtype); break;
-    case 2: multiply_rows(product, 2, vectors, b_dtype); break;
-    case 3: multiply_rows(product, 3, vectors, b_dtype); break;
-    case 4: multiply_rows(product, 4, vectors, b_dtype); break;
-    case 5: multiply_rows(product, 5, vectors, b_dtype); break;
-    default: multiply_rows(product, MAX_ROWS, vectors, b_dtype); break;
+    case 1: multiply_rows(product, 1, rows - 1, vectors, b_dtype); break;
+    case 2: multiply_rows(product, 2, rows - 1, vectors, b_dtype); break;
+    case 3: multiply_rows(product, 3, rows - 1, vectors, b_dtype); break;
+    case 4: multiply_rows(product, 4, rows - 1, vectors, b_dtype); break;
+    default: multiply_rows(product, MAX_ROWS, rows - 1, vectors, b_dtype); break;
     }
     /* clang-format on */
 }
