@@ -158,6 +158,10 @@ RESNET_50, RESNET_18 = "microsoft/resnet-50", "timm/resnet18.a1_in1k"
 
 
 @pytest.fixture(scope="module")
+def picture():
+    return fractal(423, 310)
+
+
 @pytest.fixture
 def classify(build):
     def pixels_and_logits(folder, *paths):
