@@ -15,7 +15,7 @@ compact_levels = {
   'cpu/blend': 's', 'cpu/index': 's',
   'cpu/choose': 's', 'cpu/gathered': 's', 'cpu/packed': 's', 'cpu/wide': 's',
   # What surrounds the loops of convolution.
-  'cpu/depthwise': 's', 'cpu/epilogues': 's', 'cpu/filters': 's', 'cpu/patches': 's',
+  'cpu/depthwise': 's', 'cpu/epilogues': 's', 'cpu/filters': 's',
   'cpu/forward': 's', 'cpu/planes': 's', 'cpu/weight_gradient': 's', 'cpu/windows': 's',
   # The walk.
   'tree/node': '2', 'tree/part': '2', 'tree/visit': '2',

@@ -1,6 +1,7 @@
 /* Each node that is moved leaves a transpose behind it, which its readers look through. */
 #include "compile/channels_last.h"
 
+#include "compile/narrow_windows.h"
 #include "ops/rules.h"
 #include "ops/vision.h"
 
@@ -120,7 +121,7 @@ static tg_var move_window(const tg_op *op, const tg_node *node, const tg_var *in
     const tg_var second = inputs[node->input_count - 1];
     const tg_var operands[] = {moved(inputs[0], 4),
                                kind <= TGI_CONVOLUTION_TRANSPOSED ? second : moved(second, 4)};
-    const tg_var result = tg_apply_var(op, attrs, operands, node->input_count);
+    const tg_var result = tgi_apply_window(kind, attrs, operands);
     return gives_weight ? result : tgi_move_axis(result, 3, 1);
 }
 

@@ -9,6 +9,7 @@ core_sources += files(
   'lower_control.c',
   'lower_group.c',
   'memory.c',
+  'narrow_windows.c',
   'optimize.c',
   'products.c',
   'reference.c',

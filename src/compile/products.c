@@ -59,18 +59,29 @@ static bool replace_matmul(const tgi_target *target, tg_var a, tg_var b, tg_var 
     const tg_dim k = tg_var_dim(b, -2), n = tg_var_dim(b, -1);
     const tg_var narrow_a = narrowed(a, is_remote ? 0 : MOST_VIEWS);
     const bool is_transposed = node_of(a)->op == &tgi_op_transpose;
-    if (!is_remote && !n.form && !k.form && tgi_max(n.value, k.value) <= TGI_TINY_PRODUCT)
+    const bool is_f32 = tg_var_dtype(b) == TG_F32,
+               has_few_columns = !n.form && n.value <= MOST_DOTS;
+    const bool is_tiny =
+        !is_remote && !n.form && !k.form && tgi_max(n.value, k.value) <= TGI_TINY_PRODUCT;
+    if (is_tiny && is_f32)
         return false;
-    if (!n.form && n.value <= MOST_DOTS && (k.form || k.value >= n.value * TERMS_PER_DOT) &&
-        !is_transposed && node_of(narrow_a)->op != &tgi_op_transpose &&
+    const bool lies_by_k = is_transposed || node_of(narrow_a)->op == &tgi_op_transpose;
+    if (has_few_columns && !lies_by_k &&
+        (is_tiny || k.form || k.value >= n.value * TERMS_PER_DOT) &&
         offer(target, &tgi_op_dots, narrow_a, b, output))
         return true;
-    if (tg_var_rank(b) != 2 || tg_var_dtype(b) != TG_F32)
+    if (tg_var_rank(b) != 2 || !is_f32)
         return false;
     /* A narrow matrix stays narrow only if rounding the other operand to match changes nothing. */
     const tg_var narrow_b = narrowed(b, is_remote ? 0 : MOST_VIEWS);
     const tg_dtype stored = tg_var_dtype(narrow_b);
     const bool stays_narrow = stored != TG_F32 && tg_var_dtype(narrow_a) == stored;
+    if (has_few_columns && lies_by_k && stays_narrow && !is_remote &&
+        offer(target, &tgi_op_project, tg_swap_axes(b, 0, 1), tg_swap_axes(narrow_a, 0, 1),
+              output)) {
+        *output = tg_swap_axes(*output, 0, 1);
+        return true;
+    }
     /*
      * A projection packs a constant matrix once, and takes an epilogue. But it would copy a
      * transposed x, as in a weight's gradient.

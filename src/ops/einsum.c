@@ -209,11 +209,36 @@ static tg_var as_matrices(const einsum *e, const term *t, const term groups[3]) 
     return tg_reshape(tg_transpose(t->var, order), shape);
 }
 
+/* `t` with an axis for each label of `whole`, which has all of its own. */
+static tg_var aligned(const einsum *e, const term *t, const term *whole) {
+    tg_axes order = {0};
+    tg_shape shape = {.rank = whole->rank};
+    for (int i = 0; i < whole->rank; i++) {
+        const int axis = axis_of(t, whole->labels[i]);
+        shape.dims[i] = axis < t->rank ? e->sizes[whole->labels[i]] : tg_dim_of(1);
+        if (axis < t->rank)
+            order.axes[order.count++] = axis;
+    }
+    return tg_reshape(tg_transpose(t->var, order), shape);
+}
+
+/* With nothing to sum, the term of higher rank keeps its layout. */
+static term multiply(const einsum *e, const term *a, const term *b) {
+    term product = a->rank < b->rank ? *b : *a;
+    const term others = group_of(a->rank < b->rank ? a : b, ~labels_of(&product));
+    for (int i = 0; i < others.rank; i++)
+        add_label(e, &product, others.labels[i]);
+    product.var = tg_mul(aligned(e, a, &product), aligned(e, b, &product));
+    return product;
+}
+
 /* The product of two terms, summed over the labels that are not `needed` later. */
 static term contract(const einsum *e, term a, term b, label_set needed) {
     sum_all_but(&a, needed | labels_of(&b));
     sum_all_but(&b, needed | labels_of(&a));
     const label_set shared = labels_of(&a) & labels_of(&b);
+    if (!(shared & ~needed))
+        return multiply(e, &a, &b);
     const term batch = group_of(&a, shared & needed);
     const term inner = group_of(&a, shared & ~needed);
     const term kept[] = {batch, group_of(&a, ~shared), group_of(&b, ~shared)};
@@ -228,7 +253,7 @@ static term contract(const einsum *e, term a, term b, label_set needed) {
     for (int g = 0; g < 3; g++)
         for (int i = 0; i < kept[g].rank && add_label(e, &product, kept[g].labels[i]); i++)
             shape.dims[shape.rank++] = e->sizes[kept[g].labels[i]];
-    product.var = tg_reshape(inner.rank ? tg_matmul(left, right) : tg_mul(left, right), shape);
+    product.var = tg_reshape(tg_matmul(left, right), shape);
     return product;
 }
 

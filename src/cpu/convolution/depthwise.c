@@ -25,10 +25,8 @@ static void slide_row(const tgi_sweep *sweep, const tgi_slide *whole, int64_t ro
     run.taps[0] = clip_taps(down, row, &first[0]);
     for (int64_t place = 0; place < across->places; place += run.places) {
         const int64_t left = place * across->stride - across->padding;
-        const int64_t room = across->length - 1 - left - (across->taps - 1) * across->dilation;
         run.taps[1] = clip_taps(across, place, &first[1]);
-        run.places =
-            left >= 0 && room >= 0 ? tgi_min(room / across->stride + 1, across->places - place) : 1;
+        run.places = tgi_max(tgi_places_inside(across, place), 1);
         int64_t offset = 0;
         if (run.taps[0] && run.taps[1]) {
             offset = (row * down->stride - down->padding) * row_stride + left * sweep->channels +

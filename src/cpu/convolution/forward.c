@@ -15,14 +15,6 @@ enum {
     RUN_TILES = 8, /* that go through the formula together */
 };
 
-static const float *pixel_at(const tgi_sweep *sweep, int64_t image, int64_t row, int64_t column,
-                             const float *outside) {
-    const int64_t height = sweep->axes[0].length, width = sweep->axes[1].length;
-    if (row < 0 || row >= height || column < 0 || column >= width)
-        return outside;
-    return sweep->x + ((image * height + row) * width + column) * sweep->channels;
-}
-
 /* How the rows are cut, and where a worker keeps them. Sizes count floats. */
 typedef struct job {
     const tgi_sweep *sweep;
@@ -115,7 +107,8 @@ static void gather_tiles(const job *self, const strip *part, float *zeros, float
         const int64_t rows = tgi_is_line(group) ? 1 : m + 2;
         for (int64_t row = 0; row < rows; row++)
             for (int64_t i = 0; i < (rows > 1 ? rows : TGI_LINE_POINTS); i++)
-                *next++ = pixel_at(group, at.image, top + row, left + i * across->dilation, zeros);
+                *next++ =
+                    tgi_pixel_at(group, at.image, top + row, left + i * across->dilation, zeros);
         for (const float **own = pixels; part->is_careful && own < next; own++)
             *own = are_finite(*own, group->inputs, 1) ? *own : zeros;
         if (tgi_is_line(group))
@@ -133,7 +126,7 @@ static void finish_places(const strip *done, float *pixels, int64_t stride, int6
     for (int64_t i = 0; done->is_careful && i < places; i++) {
         const tgi_cursor at = tgi_cursor_at(place + i, down->places, across->places);
         for (int64_t tap = 0; tap < tgi_tap_count(sweep); tap++) {
-            const float *pixel = pixel_at(
+            const float *pixel = tgi_pixel_at(
                 sweep, at.image, at.row * down->stride + tap / across->taps - down->padding,
                 at.column + tap % across->taps * across->dilation - across->padding, NULL);
             if (!pixel || are_finite(pixel, sweep->inputs, 1))
@@ -225,7 +218,7 @@ static const float *patches_in_place(const job *self, const strip *at) {
     const int64_t reach = (at->rows - 1) * across->stride + (across->taps - 1) * across->dilation;
     return down->taps == 1 && across->taps && sweep->inputs >= TGI_PANEL &&
                    start.column + at->rows <= across->places && left + reach < across->length
-               ? pixel_at(sweep, start.image, row, left, NULL)
+               ? tgi_pixel_at(sweep, start.image, row, left, NULL)
                : NULL;
 }
 

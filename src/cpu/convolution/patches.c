@@ -1,4 +1,5 @@
 #include "cpu/convolution/patches.h"
+#include "cpu/kernels.h"
 
 tgi_gemm_block tgi_plain_block(const void *x, int64_t x_stride, int64_t rows, int64_t depth) {
     return (tgi_gemm_block){.x = x,
@@ -36,46 +37,48 @@ void tgi_sweep_multiply(const tgi_sweep *sweep, tgi_gemm_block block) {
     }
 }
 
-/* Images of a few channels have such short runs that a call would cost more than the copy. */
-static void copy_run(float *to, const float *from, size_t bytes) {
-    typedef struct half {
-        float values[8];
-    } half;
-    if (bytes < sizeof(half) || bytes > 2 * sizeof(half)) {
-        memmove(to, from, bytes);
-        return;
+const float *tgi_pixel_at(const tgi_sweep *sweep, int64_t image, int64_t row, int64_t column,
+                          const float *outside) {
+    const int64_t height = sweep->axes[0].length, width = sweep->axes[1].length;
+    if (row < 0 || row >= height || column < 0 || column >= width)
+        return outside;
+    return sweep->x + ((image * height + row) * width + column) * sweep->channels;
+}
+
+/* Places in one row of y, from `at` on, whose windows have the same taps within x. */
+static void gather_run(const tgi_sweep *sweep, const tgi_cursor *at, int64_t places, bool is_inside,
+                       tgi_tile to) {
+    const tgi_sweep_axis *down = &sweep->axes[0], *across = &sweep->axes[1];
+    const bool is_dense = is_inside && across->dilation * sweep->channels == sweep->inputs;
+    const int64_t taps = is_dense ? across->taps : 1, count = taps * sweep->inputs;
+    for (int64_t i = 0; i < down->taps; i++) {
+        const int64_t row = at->row * down->stride + i * down->dilation - down->padding;
+        for (int64_t tap = 0; tap < across->taps; tap += taps, to.data = (float *)to.data + count) {
+            const int64_t column =
+                at->column * across->stride + tap * across->dilation - across->padding;
+            float *from = (float *)tgi_pixel_at(sweep, at->image, row, column, NULL);
+            float zero = 0;
+            const tgi_tile source =
+                from ? (tgi_tile){from, across->stride * sweep->channels, 1} : (tgi_tile){&zero};
+            if (places > 1)
+                sweep->cpu->vector->copy(&to, &source, sizeof zero, places, count);
+            else if (from)
+                memmove(to.data, from, (size_t)count * sizeof zero);
+            else
+                memset(to.data, 0, (size_t)count * sizeof zero);
+        }
     }
-    *(half *)to = *(const half *)from;
-    ((half *)(to + bytes / sizeof *to))[-1] = ((const half *)(from + bytes / sizeof *to))[-1];
 }
 
 void tgi_gather_patches(const tgi_sweep *sweep, int64_t first, int64_t count, float *to,
                         int64_t stride) {
-    const tgi_sweep_axis down = sweep->axes[0], across = sweep->axes[1];
-    const int64_t inputs = sweep->inputs;
-    const int64_t tap_stride = across.dilation * sweep->channels,
-                  reach = (across.taps - 1) * across.dilation;
-    tgi_cursor at = tgi_cursor_at(first, down.places, across.places);
-    for (; count > 0; count--, to += stride, tgi_cursor_advance(&at, down.places, across.places)) {
-        const int64_t left = at.column * across.stride - across.padding;
-        const bool is_one_run = tap_stride == inputs && left >= 0 && left + reach < across.length;
-        const int64_t run = is_one_run ? across.taps : 1;
-        const size_t bytes = (size_t)(run * inputs) * sizeof *to;
-        for (int64_t tap = 0; tap < across.taps; tap += run) {
-            const int64_t column = left + tap * across.dilation;
-            const bool is_inside = column >= 0 && column < across.length;
-            int64_t row = at.row * down.stride - down.padding;
-            int64_t offset =
-                ((at.image * down.length + row) * across.length + column) * sweep->channels;
-            float *next = to + tap * inputs;
-            for (int64_t i = 0; i < down.taps; i++, row += down.dilation) {
-                if (is_inside && (uint64_t)row < (uint64_t)down.length)
-                    copy_run(next, sweep->x + offset, bytes);
-                else
-                    memset(next, 0, bytes);
-                offset += down.dilation * across.length * sweep->channels;
-                next += across.taps * inputs;
-            }
-        }
+    const tgi_sweep_axis *across = &sweep->axes[1];
+    tgi_cursor at = tgi_cursor_at(first, sweep->axes[0].places, across->places);
+    for (int64_t run = 0; count > 0; count -= run, to += run * stride) {
+        const int64_t inside = tgi_min(tgi_places_inside(across, at.column), count);
+        run = tgi_max(inside, 1);
+        gather_run(sweep, &at, run, inside, (tgi_tile){to, stride, 1});
+        at.column += run - 1;
+        tgi_cursor_advance(&at, sweep->axes[0].places, across->places);
     }
 }

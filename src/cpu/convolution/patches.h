@@ -34,6 +34,9 @@ tgi_gemm_block tgi_plain_block(const void *x, int64_t x_stride, int64_t rows, in
 /* Any depth and number of panels will do. With `ahead` set, that follows the last of the weights.
  */
 void tgi_sweep_multiply(const tgi_sweep *sweep, tgi_gemm_block block);
+/* `outside` stands for the padding. */
+const float *tgi_pixel_at(const tgi_sweep *sweep, int64_t image, int64_t row, int64_t column,
+                          const float *outside);
 /* Of `count` places from `first`, counted through the batch. */
 void tgi_gather_patches(const tgi_sweep *sweep, int64_t first, int64_t count, float *to,
                         int64_t stride);

@@ -45,6 +45,13 @@ typedef struct tgi_sweep {
     int64_t workspace_size;
 } tgi_sweep;
 
+/* How many places, from `place` on, have windows that lie wholly within x. */
+static inline int64_t tgi_places_inside(const tgi_sweep_axis *axis, int64_t place) {
+    const int64_t start = place * axis->stride - axis->padding;
+    const int64_t room = axis->length - 1 - start - (axis->taps - 1) * axis->dilation;
+    return start >= 0 && room >= 0 ? tgi_min(room / axis->stride + 1, axis->places - place) : 0;
+}
+
 static inline int64_t tgi_place_count(const tgi_sweep *sweep) {
     return sweep->batch * sweep->axes[0].places * sweep->axes[1].places;
 }

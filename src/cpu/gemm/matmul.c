@@ -74,15 +74,23 @@ static void multiply_tiny(void *context, int64_t begin, int64_t end) {
     const tg_view *b = call->operands[1];
     const int rank = a->rank - 2;
     const int64_t m = a->shape[rank], k = a->shape[rank + 1], n = b->shape[rank + 1];
+    const int64_t stack = rank ? a->shape[rank - 1] : 1;
     tgi_tile left = tgi_tile_of(a), right = tgi_tile_of(b);
-    for (int64_t rows = 0; begin < end; begin += rows) {
-        rows = tgi_min(m - begin % m, end - begin);
-        left.data =
-            (float *)a->data + tgi_view_offset(a, rank, begin / m) + begin % m * left.row_stride;
+    while (begin < end) {
+        float *x = (float *)a->data + tgi_view_offset(a, rank, begin / m);
         right.data = (float *)b->data + tgi_view_offset(b, rank, begin / m);
-        tgi_cpu_of(call->device)
-            ->gemm->plain->multiply_tiny(&left, &right, (float *)call->results[0]->data + begin * n,
-                                         rows, n, k);
+        /* Along the last axis of the batch, the next matrices are a stride away. */
+        for (int64_t top = begin % m, index = begin / m % stack;; top = 0) {
+            const int64_t rows = tgi_min(m - top, end - begin);
+            left.data = x + top * left.row_stride;
+            tgi_cpu_of(call->device)
+                ->gemm->plain->multiply_tiny(
+                    &left, &right, (float *)call->results[0]->data + begin * n, rows, n, k);
+            if ((begin += rows) == end || ++index == stack)
+                break;
+            x += a->strides[rank - 1];
+            right.data = (float *)right.data + b->strides[rank - 1];
+        }
     }
 }
 

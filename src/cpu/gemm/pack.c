@@ -90,8 +90,11 @@ static void separate_halves(char *line) {
 
 /* From two k whose columns are adjacent. */
 static void pair_lines(tg_dtype dtype, const uint16_t *from, int64_t step, char *to) {
-    for (int64_t i = 0; dtype == TG_F16 && i < 2; i++)
-        memcpy(to + i * TGI_LINE / 2, from + i * step, TGI_LINE / 2);
+    for (int64_t i = 0; i < 2; i++) {
+        vec_prefetch(from + i * step + (int64_t)TGI_BLOCK_PANELS * TGI_PANEL);
+        if (dtype == TG_F16)
+            memcpy(to + i * TGI_LINE / 2, from + i * step, TGI_LINE / 2);
+    }
     for (int64_t i = 0; dtype == TG_BF16 && i < TGI_PANEL; i += VEC_LANES)
         store_words(to + i * 4, (vec_uint)vec_load_bf16(from + i) >> 16 |
                                     (vec_uint)vec_load_bf16(from + step + i));
