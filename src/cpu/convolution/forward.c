@@ -12,6 +12,7 @@ enum {
     SMALL_BLOCK_ROWS = 96,
     BLOCK_BYTES = 768 << 10,
     BLOCK_ROWS = 264,
+    STREAMED_INPUTS = 256,
     RUN_TILES = 8, /* that go through the formula together */
 };
 
@@ -239,6 +240,9 @@ static void multiply_pieces(const job *self, const strip *at, tgi_gemm_block pro
                                        ? product.weights + TGI_BLOCK_PANELS * product.panel_stride
                                        : first_strip;
     expect_views(sweep, at, &product);
+    /* Few weights stay in cache, and x then comes faster than the CPU would fetch it. */
+    if (self->is_pointwise && self->strips * sweep->groups == 1 && product.depth <= STREAMED_INPUTS)
+        product.ahead_bytes = product.rows * product.x_stride;
     product.sums = at->sums;
     for (;;) {
         product.ahead = --pieces ? product.weights + product.depth * TGI_LINE : next_strip;

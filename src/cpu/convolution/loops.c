@@ -283,6 +283,10 @@ static void slide_small(const tgi_small_slide *given) {
         float *y = at.y + channel;
         for (int64_t i = 0; i < (at.places - 1) * at.stride + 3; i++) {
             const column x = load_column(&at, counts, i - at.padding, channel);
+            /* The rows that the next row of y adds. */
+            const float *below = at.rows[2] + (at.length + i) * at.channels + channel;
+            vec_prefetch(below);
+            vec_prefetch(below + (at.stride - 1) * at.length * at.channels);
             if (at.stride == 1 || i % 2 == 0) {
                 if (i >= 2) {
                     vec_store_part(y, activate(&how, plus_column(further, x, weights[2]) + bias),

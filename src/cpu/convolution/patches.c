@@ -29,6 +29,11 @@ void tgi_sweep_multiply(const tgi_sweep *sweep, tgi_gemm_block block) {
             const char *next = part.weights + part.depth * block.line_stride;
             part.ahead = is_last && block.ahead ? block.ahead + panel * block.panel_stride : next;
             part.ahead_bytes = block.ahead || !is_last ? depth * TGI_LINE : 0;
+            if (block.ahead_bytes) {
+                part.ahead = block.x + TGI_ROW_MULTIPLE * block.x_stride;
+                part.ahead_bytes = block.ahead_bytes;
+                part.ahead_stride = 0;
+            }
             part.upcoming_count = is_last && !panel ? block.upcoming_count : 0;
             method->multiply(&part);
             part.weights = next;

@@ -32,7 +32,7 @@ static inline void tgi_cursor_advance(tgi_cursor *at, int64_t height, int64_t wi
 /* Of f32 rows, with sums that are a strip wide. The caller completes it. */
 tgi_gemm_block tgi_plain_block(const void *x, int64_t x_stride, int64_t rows, int64_t depth);
 /* Any depth and number of panels will do. With `ahead` set, that follows the last of the weights.
- */
+ * With `ahead_bytes`, so much of x is prefetched instead. */
 void tgi_sweep_multiply(const tgi_sweep *sweep, tgi_gemm_block block);
 /* `outside` stands for the padding. */
 const float *tgi_pixel_at(const tgi_sweep *sweep, int64_t image, int64_t row, int64_t column,
