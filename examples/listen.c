@@ -3,9 +3,9 @@
  * its microphone. The weights are random, so the classes mean nothing: this shows the plumbing.
  */
 #include "common/engine.h"
+#include "common/sound.h"
 
 #include <inttypes.h>
-#include <sndfile.h>
 #include <stdio.h>
 
 enum { BANDS = 40, WIDTH = 64, CLASSES = 8, STRIDE = 2 };
@@ -58,34 +58,19 @@ static tg_graph *build_pipeline(const tg_graph *network, int rate, int hop, tg_e
     return graph;
 }
 
-/* Reads up to `count` samples of each channel, and leaves their means at the start of `samples`. */
-static int64_t read_mono(SNDFILE *file, int channels, float *samples, int64_t count,
-                         tg_error *err) {
-    count = sf_readf_float(file, samples, count);
-    if (sf_error(file))
-        tg_fail(err, TG_ERROR_IO, "the sound cannot be read: %s", sf_strerror(file));
-    for (int64_t i = 0; i < count; i++) {
-        float sum = 0;
-        for (int channel = 0; channel < channels; channel++)
-            sum += samples[i * channels + channel];
-        samples[i] = sum / (float)channels;
-    }
-    return count;
-}
-
-static void stream_file(tg_arena *arena, const engine_options *engine, SNDFILE *file, SF_INFO info,
-                        int steps, tg_error *err) {
-    const int hop = (info.samplerate + 99) / 100;
+static void stream_file(tg_arena *arena, const engine_options *engine, sound_file sound, int steps,
+                        tg_error *err) {
+    const int hop = (sound.rate + 99) / 100;
     const int64_t chunk = (int64_t)steps * STRIDE * hop;
-    const double step_seconds = (double)STRIDE * hop / info.samplerate;
+    const double step_seconds = (double)STRIDE * hop / sound.rate;
     tg_graph *network = trace_network(random_weights(arena, err), err);
-    tg_graph *whole = build_pipeline(network, info.samplerate, hop, err);
+    tg_graph *whole = build_pipeline(network, sound.rate, hop, err);
     tg_graph *streamed = tg_stream(whole, "time", chunk, NULL, err);
     tg_runner *runner = engine_start(arena, engine, streamed, NULL, err);
     tg_set_state(runner, "stream", tg_graph_make_state(arena, streamed, "stream", NULL, err), err);
     tg_runner_reserve(runner, TG_SIZES({"time", chunk}), err);
     const int64_t delay = tg_stream_describe(streamed, "result.0", err).delay;
-    float *samples = tg_arena_alloc(arena, sizeof *samples * (size_t)(chunk * info.channels), err);
+    float *samples = tg_arena_alloc(arena, sizeof *samples * (size_t)chunk, err);
     tg_graph_free(streamed);
     tg_graph_free(whole);
     tg_graph_free(network);
@@ -99,7 +84,7 @@ static void stream_file(tg_arena *arena, const engine_options *engine, SNDFILE *
     /* The file's end gives a short chunk and then empty ones, which is how a stream ends too. */
     int64_t step = 0;
     do {
-        const int64_t count = read_mono(file, info.channels, samples, chunk, err);
+        const int64_t count = sound_read(sound, samples, chunk, err);
         tg_set_input(runner, "sound", TG_VIEW(samples, TG_F32, 1, count), err);
         tg_run(runner, err);
         const tg_view chances = tg_stream_output(runner, "result.0", err);
@@ -127,17 +112,10 @@ int main(int argc, char **argv) {
         usage_error(&program, "name one sound file");
 
     tg_error err = {0};
-    SF_INFO info = {0};
-    SNDFILE *file = sf_open(argv[0], SFM_READ, &info);
-    if (!file)
-        tg_fail(&err, TG_ERROR_IO, "%s: %s", argv[0], sf_strerror(NULL));
-    else if (info.samplerate > 192000)
-        tg_fail(&err, TG_ERROR_LIMIT, "%s: its rate is above 192 kHz", argv[0]);
     tg_arena *arena = tg_arena_new(NULL, &err);
-    if (arena)
-        stream_file(arena, &engine, file, info, steps, &err);
-    if (file)
-        sf_close(file);
+    const sound_file sound = sound_open(arena, argv[0], &err);
+    if (!err.code)
+        stream_file(arena, &engine, sound, steps, &err);
     tg_arena_free(arena);
     return exit_status(&program, &err);
 }

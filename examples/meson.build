@@ -24,6 +24,7 @@ models = static_library('models',
   'models/resnet.c',
   'models/rope.c',
   'models/sequence.c',
+  'models/whisper.c',
   dependencies: [tgraph_dep, jansson, libm, dependency('iconv')])
 models_dep = declare_dependency(
   link_with: models,
@@ -39,7 +40,7 @@ endif
 
 sndfile = dependency('sndfile', required: get_option('sound'), include_type: 'system')
 if sndfile.found()
-  executable('listen', 'listen.c', dependencies: [models_dep, sndfile])
+  executable('listen', 'listen.c', 'common/sound.c', dependencies: [models_dep, sndfile])
 endif
 
 if tgraph_text_dep.found()
@@ -48,6 +49,11 @@ if tgraph_text_dep.found()
   executable('generate', 'generate.c', 'common/chat.c', 'common/vocabulary.c',
     dependencies: [models_dep, tgraph_text_dep])
   executable('embed', 'embed.c', dependencies: [models_dep, tgraph_text_dep])
+endif
+
+if tgraph_text_dep.found() and sndfile.found()
+  executable('transcribe', 'transcribe.c', 'common/sound.c', 'common/vocabulary.c',
+    'models/whisper_search.c', dependencies: [models_dep, tgraph_text_dep, sndfile])
 endif
 
 if tgraph_mpi_dep.found()

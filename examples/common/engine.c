@@ -19,11 +19,18 @@ tg_quant engine_quant(const engine_options *engine) {
     return quant;
 }
 
-tg_dtype engine_cache(const engine_options *engine) {
+static tg_dtype named_cache(const engine_options *engine) {
     for (tg_dtype dtype = TG_F16; engine->cache && dtype <= TG_F32; dtype++)
         if (!strcmp(engine->cache, tg_dtype_name(dtype)))
             return dtype;
     return TG_NO_DTYPE;
+}
+
+tg_dtype engine_cache(const engine_options *engine, const tg_tree *embedding) {
+    if (engine->cache)
+        return named_cache(engine);
+    const tg_dtype stored = tg_tensor_info(tg_tree_tensor(embedding, "weight", NULL)).dtype;
+    return engine->bits == BITS_EXACT || stored == TG_F32 ? TG_F32 : TG_F16;
 }
 
 void engine_check(const command *program, const engine_options *engine) {
@@ -36,7 +43,7 @@ void engine_check(const command *program, const engine_options *engine) {
     if (names_width(engine->bits) && engine->bits != engine_quant(engine).bits)
         usage_error(program, "%s has %d bits, so leave out --bits", engine->mode,
                     engine_quant(engine).bits);
-    if (engine->cache && !engine_cache(engine))
+    if (engine->cache && !named_cache(engine))
         usage_error(program, "--cache takes f16, bf16 or f32, not '%s'", engine->cache);
 }
 
@@ -63,6 +70,13 @@ void require_layers(const tg_tree *weights, const char *path, int count, tg_erro
 tg_tree *quantize_weights(tg_arena *arena, tg_tree *weights, const char *pattern, tg_quant quant,
                           tg_error *err) {
     return quant.bits ? tg_quantize(arena, weights, pattern, quant, NULL, err) : weights;
+}
+
+tg_tree *quantize_tables(tg_arena *arena, tg_tree *weights, const char *pattern, tg_quant quant,
+                         tg_error *err) {
+    enum { LEAST_BITS = 6 };
+    const int bits = quant.bits && quant.bits < LEAST_BITS ? LEAST_BITS : quant.bits;
+    return quantize_weights(arena, weights, pattern, (tg_quant){.bits = bits}, err);
 }
 
 static void free_runner(void *runner) {

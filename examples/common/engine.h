@@ -40,8 +40,8 @@ void engine_check(const command *program, const engine_options *engine);
 
 /* The format that the options ask for. Its `bits` are 0 if they ask for none. */
 tg_quant engine_quant(const engine_options *engine);
-/* TG_NO_DTYPE if the options name none. */
-tg_dtype engine_cache(const engine_options *engine);
+/* By default a cache is as wide as the layer `embedding`, and never narrower than 16 bits. */
+tg_dtype engine_cache(const engine_options *engine, const tg_tree *embedding);
 
 /* The weights in `folder`, whose config.json is `settings`. */
 tg_tree *load_weights(tg_arena *arena, const char *folder, config settings, tg_error *err);
@@ -55,6 +55,11 @@ void require_layers(const tg_tree *weights, const char *path, int count, tg_erro
 /* `weights` with the layers that `pattern` selects quantized, unless `quant` has no bits. */
 tg_tree *quantize_weights(tg_arena *arena, tg_tree *weights, const char *pattern, tg_quant quant,
                           tg_error *err);
+
+/* Likewise for an embedding or a head. Their errors reach the logits directly, so they keep 6 bits.
+ */
+tg_tree *quantize_tables(tg_arena *arena, tg_tree *weights, const char *pattern, tg_quant quant,
+                         tg_error *err);
 
 /* Compiles `graph`, and gives a runner that is freed with the arena. */
 tg_runner *engine_start(tg_arena *arena, const engine_options *engine, const tg_graph *graph,

@@ -19,6 +19,15 @@ static int32_t id_of(const json_t *value) {
     return id >= 0 && id <= INT32_MAX ? (int32_t)id : -1;
 }
 
+tg_tokens config_tokens(tg_arena *arena, config settings, const char *key, tg_error *err) {
+    const json_t *value = json_object_get(settings.json, key);
+    const size_t count = json_is_array(value) ? json_array_size(value) : 1;
+    int32_t *ids = tg_arena_alloc(arena, count * sizeof *ids, err);
+    for (size_t i = 0; ids && i < count; i++)
+        ids[i] = id_of(json_is_array(value) ? json_array_get(value, i) : value);
+    return (tg_tokens){ids, ids ? count : 0};
+}
+
 /* The converter keeps one of a model's end tokens, so the usual others are known by name. */
 static tg_tokens gguf_end_tokens(tg_arena *arena, config metadata, const tg_tokenizer *tokenizer,
                                  tg_error *err) {
@@ -40,12 +49,7 @@ tg_tokens end_tokens(tg_arena *arena, const model_files *files, const tg_tokeniz
     config settings = config_load_optional(arena, files->path, "generation_config.json", err);
     if (!config_has(settings, "eos_token_id"))
         settings = files->settings;
-    const json_t *value = json_object_get(settings.json, "eos_token_id");
-    const size_t count = json_is_array(value) ? json_array_size(value) : 1;
-    int32_t *ids = tg_arena_alloc(arena, count * sizeof *ids, err);
-    for (size_t i = 0; ids && i < count; i++)
-        ids[i] = id_of(json_is_array(value) ? json_array_get(value, i) : value);
-    return (tg_tokens){ids, ids ? count : 0};
+    return config_tokens(arena, settings, "eos_token_id", err);
 }
 
 const char *chat_template(tg_arena *arena, const model_files *files, tg_error *err) {

@@ -3,9 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Errors in the embedding and the head reach the logits directly, so those keep this many bits. */
-enum { TABLE_BITS = 6 };
-
 static language_model open_folder(tg_arena *arena, const model_files *files, tg_error *err) {
     const char *type = config_string(files->settings, "model_type", "", err);
     if (!is_one_of(type, "gpt2 llama mistral qwen2 qwen3 qwen3_moe"))
@@ -27,17 +24,9 @@ language_model language_model_open(tg_arena *arena, const model_files *files,
         stack_experts(arena, tg_tree_get(model.weights, path, err), quant, err);
     }
     snprintf(path, sizeof path, "%s|%s", model.embedding, model.unembedding);
-    const tg_quant tables = {.bits =
-                                 quant.bits && quant.bits < TABLE_BITS ? TABLE_BITS : quant.bits};
     model.weights = quantize_weights(arena, model.weights, model.matrices, quant, err);
-    model.weights = quantize_weights(arena, model.weights, path, tables, err);
-
-    /* By default the cache is as wide as the weights, and never narrower than 16 bits. */
-    const tg_tree *table = tg_tree_get(model.weights, model.embedding, err);
-    const tg_dtype stored = tg_tensor_info(tg_tree_tensor(table, "weight", err)).dtype;
-    model.cache.dtype = engine_cache(engine);
-    if (!model.cache.dtype)
-        model.cache.dtype = engine->bits == BITS_EXACT || stored == TG_F32 ? TG_F32 : TG_F16;
+    model.weights = quantize_tables(arena, model.weights, path, quant, err);
+    model.cache.dtype = engine_cache(engine, tg_tree_get(model.weights, model.embedding, err));
     return model;
 }
 
