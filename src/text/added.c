@@ -2,15 +2,9 @@
 #include "text/tokenizer.h"
 
 static bool insert(tgi_loader *loader, tgi_added_set *set, tg_text text, tgi_added_token token) {
-    for (size_t at = 0, node = 0; at < text.length;) {
-        tgi_pair *edge = tgi_edge_add(&set->trie, &loader->allocator, (uint32_t)node,
-                                      (uint8_t)text.bytes[at++], loader->err);
-        if (!edge)
-            return false;
-        node = edge->number;
-        if (at == text.length)
-            edge->id = (int32_t)set->tokens.count;
-    }
+    if (!tgi_trie_add(&set->trie, &loader->allocator, text, false, (int32_t)set->tokens.count,
+                      loader->err))
+        return false;
     set->any_plain |= !token.special;
     set->starts[(uint8_t)text.bytes[0]] = true;
     return TGI_PUSH(&loader->allocator, &set->tokens, token, loader->err);
@@ -126,10 +120,10 @@ bool tgi_split_added(tgi_encoder *encoder, const tgi_added_set *set, tg_text tex
         const size_t end = token->rstrip ? tgi_skip_spaces(text, at > done ? at : done) : at;
         if (token->lstrip)
             start = tgi_skip_spaces_back(text, start > done ? start : done, done);
-        if ((done < start && !rest(encoder, tgi_slice(text, done, start))) ||
+        if ((done < start && !rest(encoder, tgi_text_part(text, done, start))) ||
             (start < end && !tgi_emit(encoder, token->id)))
             return false;
         done = end;
     }
-    return done == text.length || rest(encoder, tgi_slice(text, done, text.length));
+    return done == text.length || rest(encoder, tgi_text_part(text, done, text.length));
 }

@@ -87,9 +87,9 @@ static inline int32_t take_character(const tgi_encoder *encoder, const bpe *mode
     const int32_t character = tgi_utf8_next(text.bytes, at);
     if (character < TGI_BYTE_LEVEL_END)
         return model->characters[character];
-    return character == METASPACE
-               ? model->metaspace
-               : tgi_find_model_token(&encoder->tokenizer->vocabulary, tgi_slice(text, start, *at));
+    return character == METASPACE ? model->metaspace
+                                  : tgi_find_model_token(&encoder->tokenizer->vocabulary,
+                                                         tgi_text_part(text, start, *at));
 }
 
 static inline void add_symbol(word *w, int32_t id) {
@@ -105,7 +105,7 @@ static bool read_symbols(tgi_encoder *encoder, const bpe *model, tg_text text, w
     bool unknown_waits = false;
     for (size_t at = 0, start = 0; at < text.length; start = at) {
         const int32_t id = take_character(encoder, model, text, &at);
-        if (id < 0 && tgi_has_byte_tokens(&model->bytes, tgi_slice(text, start, at))) {
+        if (id < 0 && tgi_has_byte_tokens(&model->bytes, tgi_text_part(text, start, at))) {
             for (size_t i = start; i < at; i++)
                 add_symbol(w, model->bytes.ids[(uint8_t)text.bytes[i]]);
             continue;
@@ -174,11 +174,11 @@ static bool encode_sentence(tgi_encoder *encoder, const tgi_step *step, tg_text 
         if (model->precedes_metaspace[(uint8_t)text.bytes[at - 1]] ||
             take_character(encoder, model, text, &before) < 0)
             continue;
-        if (!encode_word(encoder, step, tgi_slice(text, start, at)))
+        if (!encode_word(encoder, step, tgi_text_part(text, start, at)))
             return false;
         start = at;
     }
-    return encode_word(encoder, step, tgi_slice(text, start, text.length));
+    return encode_word(encoder, step, tgi_text_part(text, start, text.length));
 }
 
 static void find_inner_metaspaces(bpe *model, const tgi_vocabulary *vocabulary) {
@@ -247,8 +247,8 @@ bool tgi_add_merge_line(tgi_loader *loader, tgi_pair_table *merges, tg_text line
     const size_t at = space ? (size_t)(space - line.bytes) : 0;
     if (!space || memchr(space + 1, ' ', line.length - at - 1))
         return tg_fail(loader->err, TG_ERROR_FORMAT, "expected two tokens");
-    return add_merge(loader, merges, tgi_slice(line, 0, at), tgi_slice(line, at + 1, line.length),
-                     rank);
+    return add_merge(loader, merges, tgi_text_part(line, 0, at),
+                     tgi_text_part(line, at + 1, line.length), rank);
 }
 
 /* A merge is written "left right", or ["left", "right"]. */

@@ -178,9 +178,10 @@ static void add_merges_of(tgi_loader *loader, tgi_pair_table *merges, int32_t id
     for (size_t cut = 1; cut < whole.length && !loader->err->code; cut++) {
         if (tgi_utf8_continues(whole.bytes[cut]))
             continue;
-        const int32_t left = tgi_find_model_token(vocabulary, tgi_slice(whole, 0, cut));
+        const int32_t left = tgi_find_model_token(vocabulary, tgi_text_part(whole, 0, cut));
         const int32_t right =
-            left < 0 ? -1 : tgi_find_model_token(vocabulary, tgi_slice(whole, cut, whole.length));
+            left < 0 ? -1
+                     : tgi_find_model_token(vocabulary, tgi_text_part(whole, cut, whole.length));
         tgi_pair *merge =
             right < 0 ? NULL : tgi_pair_add(merges, &loader->allocator, left, right, loader->err);
         if (merge)

@@ -1,5 +1,7 @@
 #include "text/pairs.h"
 
+#include "text/unicode.h"
+
 enum { MOST_PAIRS = 1 << 26 };
 
 bool tgi_pair_reserve(tgi_pair_table *table, const tg_allocator *allocator, size_t count,
@@ -34,10 +36,18 @@ tgi_pair *tgi_pair_add(tgi_pair_table *table, const tg_allocator *allocator, uin
     return slot;
 }
 
-tgi_pair *tgi_edge_add(tgi_pair_table *trie, const tg_allocator *allocator, uint32_t node,
-                       uint32_t label, tg_error *err) {
-    tgi_pair *edge = tgi_pair_add(trie, allocator, node, label, err);
-    if (edge && !edge->number)
-        edge->number = (uint32_t)trie->count;
-    return edge;
+bool tgi_trie_add(tgi_pair_table *trie, const tg_allocator *allocator, tg_text text,
+                  bool by_character, int32_t id, tg_error *err) {
+    uint32_t node = 0;
+    for (size_t at = 0; at < text.length;) {
+        const int32_t label =
+            by_character ? tgi_utf8_next(text.bytes, &at) : (uint8_t)text.bytes[at++];
+        tgi_pair *edge = tgi_pair_add(trie, allocator, node, label, err);
+        if (!edge)
+            return false;
+        node = edge->number = edge->number ? edge->number : (uint32_t)trie->count;
+        if (at == text.length)
+            edge->id = id;
+    }
+    return true;
 }

@@ -27,9 +27,10 @@ bool tgi_pair_reserve(tgi_pair_table *table, const tg_allocator *allocator, size
 tgi_pair *tgi_pair_add(tgi_pair_table *table, const tg_allocator *allocator, uint32_t first,
                        uint32_t second, tg_error *err);
 
-/* The edge of a trie from `node`, made if need be. The root is 0, and edges number the rest. */
-tgi_pair *tgi_edge_add(tgi_pair_table *trie, const tg_allocator *allocator, uint32_t node,
-                       uint32_t label, tg_error *err);
+/* Makes `text` lead to `id`, by its characters or its bytes. The root is 0, and edges number the
+ * rest. */
+bool tgi_trie_add(tgi_pair_table *trie, const tg_allocator *allocator, tg_text text,
+                  bool by_character, int32_t id, tg_error *err);
 
 static inline uint64_t tgi_pair_key(uint32_t first, uint32_t second) {
     return ~((uint64_t)first << 32 | second);

@@ -71,23 +71,23 @@ static bool apply(tgi_encoder *encoder, const void *settings, tg_text text, tgi_
                 at++;
             cluster = cluster_end(text, at);
             if (cluster - at <= LONGEST_CLUSTER)
-                replacement = look_up(map, tgi_slice(text, at, cluster));
+                replacement = look_up(map, tgi_text_part(text, at, cluster));
         }
         const size_t start = at;
         if (replacement) {
             at = cluster;
         } else {
             tgi_utf8_next(text.bytes, &at);
-            replacement = look_up(map, tgi_slice(text, start, at));
+            replacement = look_up(map, tgi_text_part(text, start, at));
         }
         if (!replacement)
             continue;
-        if (!tgi_write_normalized(encoder, out, tgi_slice(text, written, start)) ||
+        if (!tgi_write_normalized(encoder, out, tgi_text_part(text, written, start)) ||
             !tgi_write_normalized(encoder, out, tgi_text_of(replacement)))
             return false;
         written = at;
     }
-    return tgi_write_normalized(encoder, out, tgi_slice(text, written, text.length));
+    return tgi_write_normalized(encoder, out, tgi_text_part(text, written, text.length));
 }
 
 /* The bytes, and a NUL, in the arena. */
@@ -133,7 +133,7 @@ bool tgi_load_precompiled(tgi_loader *loader, const tgi_json *json) {
     const size_t size = blob.length < UNIT ? 0 : read_unit(bytes);
     const bool whole = size && size % UNIT == 0 && size <= blob.length - UNIT;
     if (whole)
-        *map = (charsmap){bytes + UNIT, size / UNIT, tgi_slice(blob, UNIT + size, blob.length)};
+        *map = (charsmap){bytes + UNIT, size / UNIT, tgi_text_part(blob, UNIT + size, blob.length)};
     if (!whole || !is_sound(map))
         return tg_fail(err, TG_ERROR_FORMAT, "\"precompiled_charsmap\" is damaged");
     for (int byte = 0; byte < TGI_ASCII; byte++)

@@ -16,7 +16,7 @@ typedef struct replacer {
 
 static bool replace_match(void *context, tgi_span match) {
     replacer *r = context;
-    const tg_text gap = tgi_slice(r->text, r->done, match.start);
+    const tg_text gap = tgi_text_part(r->text, r->done, match.start);
     r->done = match.end;
     /* The content takes the place in the input of the last character that it replaces. */
     if (!match.start && match.end &&
@@ -35,7 +35,7 @@ static bool replace(tgi_encoder *encoder, const void *settings, tg_text text, tg
         if (text.bytes[at] == rule->byte && !replace_match(&r, (tgi_span){at, at + 1}))
             return false;
     return !encoder->err->code &&
-           tgi_write_normalized(encoder, out, tgi_slice(text, r.done, text.length));
+           tgi_write_normalized(encoder, out, tgi_text_part(text, r.done, text.length));
 }
 
 bool tgi_load_replace(tgi_loader *loader, const tgi_json *json) {
@@ -71,7 +71,7 @@ static bool strip(tgi_encoder *encoder, const void *settings, tg_text text, tgi_
     const size_t end = chosen->right ? tgi_skip_spaces_back(text, text.length, start) : text.length;
     if (start)
         encoder->start = NULL;
-    return tgi_write_normalized(encoder, out, tgi_slice(text, start, end));
+    return tgi_write_normalized(encoder, out, tgi_text_part(text, start, end));
 }
 
 bool tgi_load_strip(tgi_loader *loader, const tgi_json *json) {

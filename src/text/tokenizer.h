@@ -11,6 +11,8 @@
 #include "text/unicode.h"
 #include "text/vocabulary.h"
 
+#include <string.h>
+
 enum { TGI_MOST_STEPS = 16 };
 
 typedef TGI_ARRAY(char) tgi_bytes;
@@ -102,7 +104,10 @@ bool tgi_load_bpe(tgi_loader *loader, const tgi_json *json);
 bool tgi_load_unigram(tgi_loader *loader, const tgi_json *json);
 bool tgi_load_wordpiece(tgi_loader *loader, const tgi_json *json);
 
-/* Normalizers that have files of their own. */
+/* The types of normalizer. */
+bool tgi_load_bert_normalizer(tgi_loader *loader, const tgi_json *json);
+bool tgi_load_lowercase(tgi_loader *loader, const tgi_json *json);
+bool tgi_load_normal_form(tgi_loader *loader, const tgi_json *json);
 bool tgi_load_precompiled(tgi_loader *loader, const tgi_json *json);
 bool tgi_load_prepend(tgi_loader *loader, const tgi_json *json);
 bool tgi_load_replace(tgi_loader *loader, const tgi_json *json);
@@ -141,6 +146,17 @@ bool tgi_split_added(tgi_encoder *encoder, const tgi_added_set *set, tg_text tex
 
 void tgi_added_set_free(tgi_added_set *set, const tg_allocator *allocator);
 void tgi_encoder_free(tgi_encoder *encoder);
+
+static inline bool tgi_append_text(const tg_allocator *allocator, tgi_bytes *out, tg_text text,
+                                   tg_error *err) {
+    if (!text.length)
+        return true;
+    if (!TGI_RESERVE(allocator, out, out->count + text.length, err))
+        return false;
+    memcpy(out->items + out->count, text.bytes, text.length);
+    out->count += text.length;
+    return true;
+}
 
 static inline bool tgi_emit(tgi_encoder *encoder, int32_t id) {
     return TGI_PUSH(&encoder->allocator, &encoder->ids, id, encoder->err);

@@ -6,7 +6,7 @@
 
 enum { TGI_ASCII = 0x80, TGI_LONGEST_CHARACTER = 4 };
 
-static inline tg_text tgi_slice(tg_text text, size_t start, size_t end) {
+static inline tg_text tgi_text_part(tg_text text, size_t start, size_t end) {
     return (tg_text){text.bytes + start, end - start};
 }
 

@@ -83,7 +83,7 @@ static bool emit_path(tgi_encoder *encoder, const unigram *model, tg_text word, 
         if (at == start)
             at += paths[at].length;
         if (!(paths[start].id == model->unknown
-                  ? emit_unknown(encoder, model, tgi_slice(word, start, at))
+                  ? emit_unknown(encoder, model, tgi_text_part(word, start, at))
                   : tgi_emit(encoder, paths[start].id)))
             return false;
     }
@@ -108,19 +108,6 @@ static bool encode_word(tgi_encoder *encoder, const tgi_step *step, tg_text word
     const unigram *model = step->settings;
     return tgi_encode_word(encoder, model->shortcuts[encoder->parse_special], model, word,
                            cut_word);
-}
-
-static bool add_to_trie(tgi_loader *loader, unigram *model, tg_text spelling, int32_t id) {
-    for (size_t at = 0, node = 0; at < spelling.length;) {
-        tgi_pair *edge = tgi_edge_add(&model->trie, &loader->allocator, (uint32_t)node,
-                                      tgi_utf8_next(spelling.bytes, &at), loader->err);
-        if (!edge)
-            return false;
-        node = edge->number;
-        if (at == spelling.length)
-            edge->id = id;
-    }
-    return true;
 }
 
 /*
@@ -154,7 +141,8 @@ static bool load_entry(tgi_loader *loader, unigram *model, const tgi_json *entry
         return tg_fail(loader->err, TG_ERROR_FORMAT, "expected a token and its score");
     model->scores[id] = as_the_package_reads(tgi_json_number(score));
     model->unknown_score = fmin(model->unknown_score, model->scores[id] - UNKNOWN_PENALTY);
-    return tgi_append_token(loader, text) && add_to_trie(loader, model, text, id);
+    return tgi_append_token(loader, text) &&
+           tgi_trie_add(&model->trie, &loader->allocator, text, true, id, loader->err);
 }
 
 static void free_model(void *object) {
