@@ -345,6 +345,35 @@ static void one_plan_serves_every_size(void **state) {
     tg_graph_free(graph);
 }
 
+static void a_transformer_after_a_convolution_keeps_its_layout(void **state) {
+    tg_error err = {0};
+    uint64_t seed = 1;
+    const tg_tree *stem = tg_convolution_init(*state, &seed, 8, 32, TG_SHAPE(3), NULL, NULL, &err);
+    const tg_tree *linear = tg_linear_init(*state, &seed, 32, 32, NULL, &err);
+    tg_trace *trace = tg_trace_new(&err);
+    tg_var x = tg_input(trace, "x", TG_F32, TG_SHAPE(2, 8, 34));
+    x = tg_swap_axes(tg_convolution(x, stem, NULL, NULL), 1, 2);
+    for (int block = 0; block < 3; block++)
+        x = tg_add(x, tg_linear(tg_normalize_layer(x, tg_none(), tg_none(), 1e-5), linear, NULL));
+    tg_output(trace, "y", x);
+    tg_graph *graph = tg_trace_finish(trace, &err);
+    const tg_view input = random_view(*state, &seed, TG_VIEW(NULL, TG_F32, 2, 8, 34));
+    tg_runner *runners[2];
+    for (int i = 0; i < 2; i++) {
+        runners[i] = tg_runner_from_graph(graph, &(tg_compile_options){.reference = i}, &err);
+        tg_set_input(runners[i], "x", input, &err);
+        tg_run(runners[i], &err);
+    }
+    assert_ok(&err);
+    assert_close(tg_get_output(runners[0], "y", &err), tg_get_output(runners[1], "y", &err), 1e-4);
+    size_t steps = 0;
+    tg_runner_profile(runners[0], &steps);
+    assert_true(steps <= 2 + 3 * 2); /* a block is a norm and a projection */
+    tg_runner_free(runners[0]);
+    tg_runner_free(runners[1]);
+    tg_graph_free(graph);
+}
+
 static void compile_unit(tg_allocator allocator, void *values, tg_error *err) {
     tg_arena *arena = tg_arena_new(&(tg_arena_options){.allocator = allocator}, err);
     const tg_tensor *weight = tg_tensor_constant(arena, *(const tg_view *)values, err);
@@ -377,6 +406,7 @@ int main(void) {
         arena_test(tokens_stay_in_the_layout_that_their_convolution_gave),
         arena_test(joined_steps_keep_a_loop_whole),
         arena_test(one_plan_serves_every_size),
+        arena_test(a_transformer_after_a_convolution_keeps_its_layout),
         arena_test(each_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
