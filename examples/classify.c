@@ -1,5 +1,6 @@
 /* Says what is in pictures: a pipeline from pixels to labels, through a ResNet. */
 #include "common/engine.h"
+#include "common/graphs.h"
 #include "common/image.h"
 #include "models/resnet.h"
 
@@ -71,8 +72,7 @@ static tg_graph *make_classifier(tg_arena *arena, const char *folder, int top, t
     tg_graph *network = trace_model(&model, how.side, err);
     if (!network)
         return NULL;
-    const int64_t classes =
-        tg_graph_fact(network, tg_graph_output_at(network, 0)->outlet)->shape.dims[1].value;
+    const int64_t classes = output_width(network);
     const tg_stage stages[] = {
         {"photo", "source", NULL, TG_OPTIONS({"outputs", .text = "u8[height,width,3]"})},
         {"square", "resize", TG_NAMES("photo"),
@@ -90,14 +90,9 @@ static tg_graph *make_classifier(tg_arena *arena, const char *folder, int top, t
         {"pixels", "sink", TG_NAMES("floats")},
         {"logits", "sink", TG_NAMES("resnet")},
     };
-    tg_pipeline *pipeline = tg_pipeline_new(NULL, err);
-    for (size_t i = 0; i < sizeof stages / sizeof *stages; i++)
-        tg_pipeline_add_stage(pipeline, &stages[i], err);
-    tg_pipeline_set_resource(pipeline, &(tg_resource){"network", .graph = network}, err);
-    tg_pipeline_set_resource(
-        pipeline, &(tg_resource){"names", .labels = labels_of(arena, &model, classes, err)}, err);
-    tg_graph *graph = tg_pipeline_graph(pipeline, err);
-    tg_pipeline_free(pipeline);
+    const tg_resource *resources = TG_RESOURCES(
+        {"network", .graph = network}, {"names", .labels = labels_of(arena, &model, classes, err)});
+    tg_graph *graph = wire_stages(stages, sizeof stages / sizeof *stages, resources, err);
     tg_graph_free(network);
     return graph;
 }
@@ -131,9 +126,7 @@ int main(int argc, char **argv) {
         {"--pixels", NULL, "print the model's input on a line first", .flag = &as_pixels},
         {"--save", "FILE", "write the pipeline, weights and labels as one graph file",
          .text = &saved},
-        {"--device", "NAME", "where to run (default: cpu)", .text = &engine.device.name},
-        {"--threads", "N", "CPU threads (default: all that the process may use)",
-         .integer = &engine.device.threads, .min = 1, .max = 1024},
+        DEVICE_OPTIONS(engine),
         {0},
     };
     const command program = {"classify", "--model DIR [OPTION]... IMAGE...",

@@ -1,4 +1,6 @@
 /* Turns sentences into vectors with a model of the BERT family, and says how alike they are. */
+#include "common/config.h"
+#include "common/graphs.h"
 #include "models/bert.h"
 #include "models/pooling.h"
 
@@ -51,9 +53,7 @@ static embedder embedder_load(tg_arena *arena, const engine_options *engine, tg_
 
     tg_graph *graph = trace_model(&model, pooling_load(arena, folder, err), err);
     self.runner = engine_start(arena, engine, graph, NULL, err);
-    if (graph)
-        self.width =
-            tg_graph_fact(graph, tg_graph_output_at(graph, 0)->outlet)->shape.dims[1].value;
+    self.width = (size_t)output_width(graph);
     tg_graph_free(graph);
     return self;
 }

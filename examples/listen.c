@@ -3,6 +3,7 @@
  * its microphone. The weights are random, so the classes mean nothing: this shows the plumbing.
  */
 #include "common/engine.h"
+#include "common/graphs.h"
 #include "common/sound.h"
 
 #include <inttypes.h>
@@ -49,13 +50,8 @@ static tg_graph *build_pipeline(const tg_graph *network, int rate, int hop, tg_e
         {"best", "top_k", TG_NAMES("chances"), TG_OPTIONS({"k", 1})},
         {"result", "sink", TG_NAMES("best.0", "best.1")},
     };
-    tg_pipeline *pipeline = tg_pipeline_new(NULL, err);
-    tg_pipeline_set_resource(pipeline, &(tg_resource){"network", .graph = network}, err);
-    for (size_t i = 0; i < sizeof stages / sizeof *stages; i++)
-        tg_pipeline_add_stage(pipeline, &stages[i], err);
-    tg_graph *graph = tg_pipeline_graph(pipeline, err);
-    tg_pipeline_free(pipeline);
-    return graph;
+    return wire_stages(stages, sizeof stages / sizeof *stages,
+                       TG_RESOURCES({"network", .graph = network}), err);
 }
 
 static void stream_file(tg_arena *arena, const engine_options *engine, sound_file sound, int steps,

@@ -84,16 +84,13 @@ int main(int argc, char **argv) {
         .how = {.steps = 500, .batch = 16, .tokens = 128, .learning_rate = 3e-3},
     };
     job.how.curve = "loss.svg";
-    tg_device_options *device = &job.engine.device;
     const option options[] = {
         TRAINING_OPTIONS(job.how, "500", "16", "0.003"),
         {"--layers", "N", "(default: 4)", .integer = &job.size.layers, .min = 1, .max = 1000},
         {"--width", "N", "(default: 128)", .integer = &job.size.width, .min = 1, .max = 65536},
         {"--heads", "N", "(default: 4)", .integer = &job.size.heads, .min = 1, .max = 1024},
         {"--dropout", "P", "(default: 0)", .number = &job.size.dropout, .max = 0.9},
-        {"--device", "NAME", "where to run (default: cpu)", .text = &device->name},
-        {"--threads", "N", "CPU threads (default: all that the process may use)",
-         .integer = &device->threads, .min = 1, .max = 1024},
+        DEVICE_OPTIONS(job.engine),
         {0},
     };
     const command program = {"train", "[OPTION]... FILE",

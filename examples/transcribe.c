@@ -3,6 +3,7 @@
 #include "common/sound.h"
 #include "models/whisper_search.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -19,8 +20,10 @@ typedef struct transcript {
     const request *job;
     whisper_search search;
     tg_decoder *decoder;
-    double start;        /* of the window in the file, in seconds */
-    double step_seconds; /* from one time token to the next */
+    double start;              /* of the window in the file, in seconds */
+    double step_seconds;       /* from one time token to the next */
+    double encoding, decoding; /* seconds so far */
+    int windows, tokens;
 } transcript;
 
 static void show_segment(const transcript *self, const int32_t *ids, size_t count, tg_error *err) {
@@ -59,6 +62,27 @@ static int show_window(const transcript *self, tg_tokens tokens, tg_error *err) 
     return shown && shown < tokens.count ? ids[shown - 1] - first_time : WHISPER_STATES;
 }
 
+/* Whisper makes up words for such a window. The bound is a few steps of a 16-bit sample. */
+static bool is_silent(const float *samples, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        if (fabsf(samples[i]) > 1e-4F)
+            return false;
+    return true;
+}
+
+static tg_tokens transcribe_window(transcript *self, const float *samples, int64_t count,
+                                   tg_error *err) {
+    const double started = seconds_now();
+    whisper_hear(&self->search, samples, count, err);
+    const double heard = seconds_now();
+    const tg_tokens said = whisper_write(&self->search, err);
+    self->encoding += heard - started;
+    self->decoding += seconds_now() - heard;
+    self->tokens += self->search.length;
+    self->windows++;
+    return said;
+}
+
 static void transcribe(tg_arena *arena, const request *job, const char *path, tg_error *err) {
     const sound_file sound = sound_open(arena, path, err);
     const int rate = (sound.rate + RATE_STEP / 2) / RATE_STEP * RATE_STEP;
@@ -70,30 +94,22 @@ static void transcribe(tg_arena *arena, const request *job, const char *path, tg
         return;
     self.step_seconds = (double)rate / sound.rate / STEPS_IN_SECOND;
 
-    double encoding = 0, decoding = 0;
-    size_t windows = 0, tokens = 0;
     int64_t held = 0;
     while ((held += sound_read(sound, samples + held, window - held, err)) && !err->code) {
-        const double started = seconds_now();
-        whisper_hear(&self.search, samples, held, err);
-        const double heard = seconds_now();
-        const tg_tokens said = whisper_write(&self.search, err);
-        encoding += heard - started;
-        decoding += seconds_now() - heard;
-        tokens += (size_t)self.search.length;
-        windows++;
-
+        const tg_tokens said = is_silent(samples, held)
+                                   ? (tg_tokens){0}
+                                   : transcribe_window(&self, samples, held, err);
         const int64_t covered = (int64_t)show_window(&self, said, err) * rate / STEPS_IN_SECOND;
         const int64_t done = covered < held ? covered : held;
         held -= done;
         memmove(samples, samples + done, (size_t)held * sizeof *samples);
         self.start += (double)done / sound.rate;
     }
-    if (!err->code && windows)
+    if (!err->code && self.windows)
         fprintf(stderr,
                 "%.1f s of sound in %.2f s: %.0f ms for each window, %.2f ms for each token\n",
-                self.start, encoding + decoding, 1e3 * encoding / (double)windows,
-                1e3 * decoding / (double)tokens);
+                self.start, self.encoding + self.decoding, 1e3 * self.encoding / self.windows,
+                1e3 * self.decoding / self.tokens);
 }
 
 int main(int argc, char **argv) {

@@ -2,7 +2,6 @@
 #ifndef EXAMPLES_ENGINE_H
 #define EXAMPLES_ENGINE_H
 
-#include "common/config.h"
 #include "common/options.h"
 
 #include <tgraph/tgraph.h>
@@ -19,14 +18,16 @@ typedef struct engine_options {
 } engine_options;
 
 /* clang-format off */
+#define DEVICE_OPTIONS(engine)                                                                     \
+    {"--device", "NAME", "where to run (default: cpu)", .text = &(engine).device.name},            \
+    {"--threads", "N", "CPU threads (default: all that the process may use)",                      \
+     .integer = &(engine).device.threads, .min = 1, .max = 1024}
 #define ENGINE_OPTIONS(engine)                                                                     \
     {"--model", "PATH", "a Hugging Face model folder, or a language model's GGUF file",            \
      .text = &(engine).folder},                                                                    \
     {"--bits", "N", "2-6 or 8 quantizes while loading, 32 computes in exact f32 (default: as "     \
      "stored)", .integer = &(engine).bits, .min = 2, .max = 32},                                   \
-    {"--device", "NAME", "where to run (default: cpu)", .text = &(engine).device.name},            \
-    {"--threads", "N", "CPU threads (default: all that the process may use)",                      \
-     .integer = &(engine).device.threads, .min = 1, .max = 1024}
+    DEVICE_OPTIONS(engine)
 #define LANGUAGE_MODEL_OPTIONS(engine)                                                             \
     ENGINE_OPTIONS(engine),                                                                        \
     {"--mode", "NAME", "quantizes while loading: affine, mxfp4, mxfp8 or nvfp4",                   \
@@ -42,24 +43,6 @@ void engine_check(const command *program, const engine_options *engine);
 tg_quant engine_quant(const engine_options *engine);
 /* By default a cache is as wide as the layer `embedding`, and never narrower than 16 bits. */
 tg_dtype engine_cache(const engine_options *engine, const tg_tree *embedding);
-
-/* The weights in `folder`, whose config.json is `settings`. */
-tg_tree *load_weights(tg_arena *arena, const char *folder, config settings, tg_error *err);
-
-/* Fails if `quant` would quantize the weights from `path` a second time. */
-void require_dense(const tg_tree *weights, const char *path, tg_quant quant, tg_error *err);
-
-/* Fails unless the list at `path` has the `count` layers that the model's settings promise. */
-void require_layers(const tg_tree *weights, const char *path, int count, tg_error *err);
-
-/* `weights` with the layers that `pattern` selects quantized, unless `quant` has no bits. */
-tg_tree *quantize_weights(tg_arena *arena, tg_tree *weights, const char *pattern, tg_quant quant,
-                          tg_error *err);
-
-/* Likewise for an embedding or a head. Their errors reach the logits directly, so they keep 6 bits.
- */
-tg_tree *quantize_tables(tg_arena *arena, tg_tree *weights, const char *pattern, tg_quant quant,
-                         tg_error *err);
 
 /* Compiles `graph`, and gives a runner that is freed with the arena. */
 tg_runner *engine_start(tg_arena *arena, const engine_options *engine, const tg_graph *graph,

@@ -1,5 +1,7 @@
 #include "models/bert.h"
 
+#include "common/weights.h"
+
 #include <string.h>
 
 /* The first BERT checkpoints call a norm's weight and bias "gamma" and "beta". */

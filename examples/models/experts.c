@@ -1,5 +1,7 @@
 #include "models/experts.h"
 
+#include "common/weights.h"
+
 #include <stdio.h>
 
 static tg_var project(tg_var x, const tg_tree *mlp, const char *path, tg_ranked chosen) {

@@ -2,7 +2,7 @@
 #ifndef EXAMPLES_EXPERTS_H
 #define EXAMPLES_EXPERTS_H
 
-#include "common/engine.h"
+#include <tgraph/tgraph.h>
 
 typedef struct routing {
     int chosen;    /* for each token */

@@ -1,5 +1,7 @@
 #include "models/language_model.h"
 
+#include "common/weights.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -28,11 +30,6 @@ language_model language_model_open(tg_arena *arena, const model_files *files,
     model.weights = quantize_tables(arena, model.weights, path, quant, err);
     model.cache.dtype = engine_cache(engine, tg_tree_get(model.weights, model.embedding, err));
     return model;
-}
-
-language_model language_model_load(tg_arena *arena, const char *path, int bits, tg_error *err) {
-    const model_files files = model_files_open(arena, path, err);
-    return language_model_open(arena, &files, &(engine_options){.bits = bits}, err);
 }
 
 tg_graph *language_model_trace(const language_model *model, tg_error *err) {

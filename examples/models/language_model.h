@@ -33,6 +33,8 @@ struct language_model {
 
 language_model llama_open(tg_arena *arena, tg_tree *weights, config settings, tg_error *err);
 language_model llama_open_gguf(tg_arena *arena, const model_files *files, tg_error *err);
+/* One with no settings yet, over weights that have Hugging Face's names. */
+language_model llama_over(tg_tree *weights, bool tied);
 tg_var llama_body(const language_model *model, tg_var ids, tg_var positions);
 tg_var llama_head(const language_model *model, tg_var hidden);
 
@@ -41,9 +43,6 @@ language_model gpt2_open(tg_arena *arena, tg_tree *weights, config settings, tg_
 /* The model in `files`, quantized if `engine` asks for that. It outlives the arena of `files`. */
 language_model language_model_open(tg_arena *arena, const model_files *files,
                                    const engine_options *engine, tg_error *err);
-
-/* The same from a path, for a program that needs nothing else of its files. */
-language_model language_model_load(tg_arena *arena, const char *path, int bits, tg_error *err);
 
 /*
  * One graph for prompts and for decoding. Its inputs are "ids" and "positions" [batch, tokens], its

@@ -14,8 +14,7 @@ static tg_graph *trace_loss(const language_model *model, tg_error *err) {
     const tg_var targets = tg_input(trace, "targets", TG_I32, shape);
 
     const tg_var logits = model->head(model, model->body(model, ids, positions));
-    const tg_var scores = tg_gather(tg_log_softmax(logits, -1), tg_expand_dims(targets, -1), -1);
-    tg_output(trace, "loss", tg_neg(tg_sum(scores, TG_ALL_AXES)));
+    tg_output(trace, "loss", tg_cross_entropy(logits, targets, &(tg_loss_options){TG_REDUCE_SUM}));
     return tg_trace_finish(trace, err);
 }
 

@@ -1,6 +1,7 @@
 #include "models/pooling.h"
 
 #include "common/config.h"
+#include "common/graphs.h"
 
 #include <string.h>
 
@@ -14,13 +15,8 @@ tg_graph *pooled(pooling how, const tg_graph *encoder, tg_error *err) {
         {"unit", "l2_normalize", TG_NAMES("pooled")},
         {"vectors", "sink", TG_NAMES(how.normalize ? "unit" : "pooled")},
     };
-    tg_pipeline *pipeline = tg_pipeline_new(NULL, err);
-    tg_pipeline_set_resource(pipeline, &(tg_resource){"encoder", .graph = encoder}, err);
-    for (size_t i = 0; i < sizeof stages / sizeof *stages; i++)
-        tg_pipeline_add_stage(pipeline, &stages[i], err);
-    tg_graph *graph = tg_pipeline_graph(pipeline, err);
-    tg_pipeline_free(pipeline);
-    return graph;
+    return wire_stages(stages, sizeof stages / sizeof *stages,
+                       TG_RESOURCES({"encoder", .graph = encoder}), err);
 }
 
 /* Newer files name the mode. Older ones have a flag for each, and join the vectors of several. */

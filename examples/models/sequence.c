@@ -1,17 +1,16 @@
 #include "models/sequence.h"
 
+#include "common/graphs.h"
+
 /* A long prompt goes in this many tokens at a time, which bounds the workspace. */
 enum { CHUNK = 512 };
 
 sequence sequence_start(tg_arena *arena, const language_model *model, const engine_options *engine,
                         int capacity, const tg_runner_options *options, tg_error *err) {
     tg_graph *graph = language_model_trace(model, err);
-    if (!graph)
-        return (sequence){0};
-    const tg_fact *logits = tg_graph_fact(graph, tg_graph_output_at(graph, 0)->outlet);
     const sequence self = {
         .runner = engine_start(arena, engine, graph, options, err),
-        .vocabulary = (int)logits->shape.dims[1].value,
+        .vocabulary = (int)output_width(graph),
     };
     const tg_symbol_size *sizes = TG_SIZES({"batch", 1}, {"capacity", capacity});
     tg_set_state(self.runner, "cache", tg_graph_make_state(arena, graph, "cache", sizes, err), err);

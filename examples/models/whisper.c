@@ -1,5 +1,7 @@
 #include "models/whisper.h"
 
+#include "common/weights.h"
+
 #include <string.h>
 
 static tg_var norm(tg_var x, const tg_tree *weights, const char *path) {
@@ -18,8 +20,10 @@ static tg_var self_attention(tg_var x, const tg_tree *block, int heads, tg_var p
     tg_var q = project(x, block, "self_attn.q_proj", heads);
     tg_var k = project(x, block, "self_attn.k_proj", heads);
     tg_var v = project(x, block, "self_attn.v_proj", heads);
-    x = tg_is_none(positions) ? tg_attention(q, k, v, NULL)
-                              : tg_cached_attention(q, k, v, positions, layer, cache);
+    if (tg_is_none(positions))
+        x = tg_attention(q, tg_cast(k, cache->dtype), tg_cast(v, cache->dtype), NULL);
+    else
+        x = tg_cached_attention(q, k, v, positions, layer, cache);
     return tg_linear(tg_merge_heads(x), block, "self_attn.out_proj");
 }
 
@@ -57,6 +61,7 @@ void whisper_encode(const whisper *model, tg_var sound) {
     tg_trace *t = sound.trace;
     const tg_tree *weights = model->encoder.weights;
     const tg_var positions = tg_iota(t, TG_I32, TG_DIM(WHISPER_STATES));
+    const tg_cache_options cache = {.dtype = model->cache};
 
     tg_var x = spectrogram(sound, model->bands);
     x = tg_gelu(tg_convolution(x, weights, "conv1", &(tg_convolution_options){.padding = {1}}));
@@ -67,7 +72,7 @@ void whisper_encode(const whisper *model, tg_var sound) {
 
     for (int layer = 0; layer < model->encoder.layers; layer++) {
         const tg_tree *block = tg_subtree(t, weights, "layers.%d", layer);
-        x = tg_add(x, self_attention(x, block, model->encoder.heads, tg_none(), layer, NULL));
+        x = tg_add(x, self_attention(x, block, model->encoder.heads, tg_none(), layer, &cache));
         x = tg_add(x, feed_forward(x, block));
     }
     x = norm(x, weights, "layer_norm");
