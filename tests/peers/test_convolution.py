@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
-from model_cases import download, run
+from model_cases import download, fractal, run
 from PIL import Image, ImageOps
 from safetensors.torch import load_file, save_file
 from test_ops import Axes, Library, Var, struct
