@@ -294,6 +294,16 @@ static tg_precision last_precision(kind given) {
     return given.dtype == TG_F32 && !given.bits ? TG_PRECISION_FAST : TG_PRECISION_EXACT;
 }
 
+static void every_mode_is_among_the_formats(void **state) {
+    (void)state;
+    size_t last = 0;
+    for (tg_quant_mode mode = 0; tg_quant_mode_name(mode); mode++) {
+        while (last < COUNT(formats) && formats[last].mode != mode)
+            last++;
+        assert_true(last < COUNT(formats));
+    }
+}
+
 static void every_format_matches_at_odd_sizes(void **state) {
     static const int64_t sizes[][3] = {{1, 1, 1},    {1, 97, 1157},  {2, 64, 33},   {5, 31, 130},
                                        {9, 160, 77}, {29, 67, 1031}, {281, 33, 64}, {3, 5, 0}};
@@ -603,6 +613,7 @@ static void scratch_grows_with_the_sizes_and_then_stops(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_mode_is_among_the_formats),
         arena_test(every_format_matches_at_odd_sizes),
         arena_test(biases_that_cancel_are_skipped_only_where_all_do),
         arena_test(a_long_prompt_takes_several_passes),

@@ -43,6 +43,21 @@ const tgi_gemm_kernels *tgi_gemm_kernels_for(const tgi_cpu *cpu) {
     return &portable;
 }
 
+/* Whether the tiles know this mix of codings. Any other is dequantized in each run. */
+static bool has_tiles(tg_quant quant) {
+    const tgi_format *entry = tgi_format_of(quant.mode);
+    const bool is_factored = entry->scale == TGI_CODING_FACTORED;
+    if (entry->levels)
+        return (entry->levels == tgi_e2m1_levels || entry->levels == tgi_e4m3_levels) &&
+               entry->scale != TGI_CODING_FLOAT && !is_factored && !entry->bias &&
+               !entry->block_size;
+    return quant.bits > 1 && quant.bits != 7 &&
+           (entry->bias ? entry->bias == entry->scale : entry->zero == 1 << (quant.bits - 1)) &&
+           (is_factored ? entry->field_bits == 6 || entry->field_bits == (entry->bias ? 4 : 8)
+                        : entry->scale == TGI_CODING_FLOAT &&
+                              tgi_quant_block_size(quant) == quant.group_size);
+}
+
 const tgi_kernel *tgi_gemm_choose(const tg_op *op, const tg_attr *attrs,
                                   const tg_fact *const *inputs) {
     if (op == &tgi_op_matmul)
@@ -56,7 +71,8 @@ const tgi_kernel *tgi_gemm_choose(const tg_op *op, const tg_attr *attrs,
         !is_gathered)
         return NULL;
     const tg_dtype dtype = inputs[1 + is_gathered]->dtype;
-    if (!tgi_weight_quant(attrs).bits && dtype != TG_F32 && dtype != TG_F16 && dtype != TG_BF16)
+    const tg_quant quant = tgi_weight_quant(attrs);
+    if (quant.bits ? !has_tiles(quant) : dtype != TG_F32 && dtype != TG_F16 && dtype != TG_BF16)
         return NULL;
     if (op == &tgi_op_lookup)
         return &tgi_lookup_kernel;
