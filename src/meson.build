@@ -14,9 +14,11 @@ compact_levels = {
   'cpu/attention_backward': 's', 'cpu/backward': 's', 'cpu/transposed': 's', 'cpu/update': 's',
   'cpu/blend': 's', 'cpu/index': 's',
   'cpu/choose': 's', 'cpu/gathered': 's', 'cpu/packed': 's', 'cpu/wide': 's',
+  'cpu/lines': 's', 'cpu/long_sums': 's', 'cpu/weight': 's',
   # What surrounds the loops of convolution.
-  'cpu/depthwise': 's', 'cpu/epilogues': 's', 'cpu/filters': 's',
+  'cpu/depthwise': 's', 'cpu/epilogues': 's', 'cpu/filters': 's', 'cpu/held_filters': 's',
   'cpu/forward': 's', 'cpu/planes': 's', 'cpu/weight_gradient': 's', 'cpu/windows': 's',
+  'cpu/sweep': 's',
   # The walk.
   'tree/node': '2', 'tree/part': '2', 'tree/visit': '2',
   # Reference kernels that run for want of tuned ones.

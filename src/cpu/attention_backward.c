@@ -3,7 +3,7 @@
  * block of queries at a time. Heads that share keys leave their parts, which are then added in
  * order.
  */
-#include "cpu/gemm/transposed.h"
+#include "cpu/gemm/lines.h"
 #include "cpu/kernels.h"
 #include "ops/backward.h"
 

@@ -1,9 +1,6 @@
 /* Windows that keep the channels apart: depthwise convolution, pooling, and their gradients. */
 #include "cpu/convolution/sweep.h"
 
-/* One of their operations takes about as long as this many products of a GEMM. */
-enum { OPERATION_COST = 4 };
-
 /* Counts the taps of `place` that meet x, of which `*first` is the first. */
 static int64_t clip_taps(const tgi_sweep_axis *axis, int64_t place, int64_t *first) {
     const int64_t start = place * axis->stride - axis->padding;
@@ -49,8 +46,8 @@ static int64_t image_size(const tgi_sweep *sweep) {
 
 static void share(const tgi_sweep *sweep, int64_t count, tgi_task *task) {
     const double operations = (double)(tgi_place_count(sweep) * sweep->channels);
-    tgi_window_share(sweep->cpu, operations * (double)tgi_tap_count(sweep) * OPERATION_COST, count,
-                     task, sweep);
+    tgi_window_share(sweep->cpu, operations * (double)tgi_tap_count(sweep) * TGI_SLIDING_COST,
+                     count, task, sweep);
 }
 
 size_t tgi_depthwise_workspace_size(const tgi_sweep *sweep) {

@@ -97,8 +97,11 @@ static void arrange_panel(void *context, int64_t panel, int worker) {
         transform_taps(sweep, taps, to);
 }
 
-void tgi_filters_arrange(const tgi_sweep *sweep, const tg_view *weight, float *filters) {
-    if (tgi_filters_size(sweep))
-        tgi_window_share(sweep->cpu, (double)tgi_filters_size(sweep) * PRODUCTS_PER_MOVE,
-                         panel_count(sweep), arrange_panel, &(arranging){sweep, weight, filters});
+void tgi_filters_arrange(const tgi_sweep *whole, const tg_view *weight, float *filters) {
+    tgi_sweep phase;
+    for (int64_t i = 0; tgi_sweep_phase(whole, i, &phase); i++, filters += tgi_filters_size(&phase))
+        if (tgi_filters_size(&phase))
+            tgi_window_share(phase.cpu, (double)tgi_filters_size(&phase) * PRODUCTS_PER_MOVE,
+                             panel_count(&phase), arrange_panel,
+                             &(arranging){&phase, weight, filters});
 }

@@ -1,3 +1,3 @@
-core_sources += files('depthwise.c', 'epilogues.c', 'filters.c', 'forward.c', 'patches.c',
-  'planes.c', 'weight_gradient.c', 'windows.c')
+core_sources += files('depthwise.c', 'epilogues.c', 'filters.c', 'forward.c', 'held_filters.c',
+  'patches.c', 'planes.c', 'sweep.c', 'weight_gradient.c', 'windows.c')
 tier_sources += files('loops.c')

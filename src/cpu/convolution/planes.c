@@ -7,7 +7,7 @@
 #include "cpu/kernels.h"
 #include "graph/dim.h"
 
-enum { TILE_COLUMNS = 1024, TILE_PLACES = 4096, LINE_PARTS = 4, OPERATION_COST = 4 };
+enum { TILE_COLUMNS = 1024, TILE_PLACES = 4096, LINE_PARTS = 4 };
 enum { MOST_TAPS = 1024, LEAST_WIDTH = 32, FEW_CHANNELS = 8 };
 
 bool tgi_planes_suit(tgi_window_kind kind, const tg_attr *attrs, const tg_fact *const *inputs) {
@@ -154,7 +154,7 @@ static bool run(const tgi_call *call, tg_error *err) {
     const tg_view *result = call->results[0];
     const double taps = (double)(self.axes[0].taps * self.axes[1].taps);
     tgi_window_share(
-        tgi_cpu_of(call->device), (double)tgi_view_count(result) * taps * OPERATION_COST,
+        tgi_cpu_of(call->device), (double)tgi_view_count(result) * taps * TGI_SLIDING_COST,
         result->shape[0] * result->shape[1] * self.tiles[0] * self.tiles[1], make_tile, &self);
     return true;
 }

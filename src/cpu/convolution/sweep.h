@@ -82,12 +82,17 @@ static inline int64_t tgi_filter_panel_size(const tgi_sweep *sweep) {
            TGI_PANEL;
 }
 
-/* windows.c */
+/* sweep.c */
 
 const tgi_window_loops *tgi_window_loops_of(const tgi_cpu *cpu);
 /* All but its length and places. `weight` is a shape, or NULL for a pooling. */
 tgi_sweep_axis tgi_axis_of(const tg_attr *attrs, int axis, const int64_t *weight);
 
+/* False past the last. Their filters lie one after another. */
+bool tgi_sweep_phase(const tgi_sweep *whole, int64_t index, tgi_sweep *phase);
+
+/* An operation of a window that keeps the channels apart takes as long as so many products. */
+enum { TGI_SLIDING_COST = 4 };
 /* Runs tasks on the device's threads, if `products` multiplications are worth sharing. */
 void tgi_window_share(const tgi_cpu *cpu, double products, int64_t count, tgi_task *task,
                       const void *context);
@@ -108,7 +113,19 @@ bool tgi_match_finish(tgi_sweep *sweep);
 /* In floats. */
 int64_t tgi_filters_size(const tgi_sweep *sweep);
 size_t tgi_filters_workspace_size(const tgi_sweep *sweep);
-void tgi_filters_arrange(const tgi_sweep *sweep, const tg_view *weight, float *filters);
+/* Of all phases. */
+void tgi_filters_arrange(const tgi_sweep *whole, const tg_view *weight, float *filters);
+
+/* held_filters.c */
+
+typedef struct tgi_held_filters {
+    tgi_source source;
+    int64_t outputs, inputs, taps; /* as in the sweep */
+    _Alignas(TGI_ALIGNMENT) float values[];
+} tgi_held_filters;
+
+/* Release its source. */
+tgi_held_filters *tgi_filters_hold(const tgi_sweep *sweep, const tg_tensor *weight, tg_error *err);
 
 /* forward.c and weight_gradient.c */
 

@@ -4,16 +4,7 @@
 enum { X, INDICES, WEIGHT };
 
 static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
-    tgi_prepared_weight *weight = tgi_pool_alloc(preparation->pool, 1, sizeof *weight, err);
-    if (!weight)
-        return false;
-    step->prepared = weight;
-    tgi_weight_prepare(preparation, step, tgi_weight_quant(step->attrs), WEIGHT, weight, err);
-    return !err->code;
-}
-
-static void release(tgi_step *step) {
-    tgi_source_release((tgi_source *)((tgi_prepared_weight *)step->prepared)->packed);
+    return tgi_weight_prepare_only(preparation, step, WEIGHT, err);
 }
 
 /* The product has a row for each index. */
@@ -95,7 +86,7 @@ const tgi_kernel tgi_project_gathered_kernel = {
     .strided_operands = ~UINT64_C(0) << WEIGHT,
     .result_layout = TGI_DENSE,
     .prepare = prepare,
-    .release = release,
+    .release = tgi_weight_release_only,
     .scratch_size = scratch_size,
     .run = run,
 };

@@ -15,6 +15,11 @@ typedef struct tgi_prepared_weight {
 void tgi_weight_prepare(const tgi_preparation *preparation, tgi_step *step, tg_quant quant,
                         int operand, tgi_prepared_weight *weight, tg_error *err);
 
+/* For a node with one weight, which is then all that the step has prepared. */
+bool tgi_weight_prepare_only(const tgi_preparation *preparation, tgi_step *step, int operand,
+                             tg_error *err);
+void tgi_weight_release_only(tgi_step *step);
+
 static inline void tgi_weight_describe(const tgi_prepared_weight *known,
                                        const tg_view *const *parts, tgi_gemm_weight *weight) {
     weight->format = known->format;
