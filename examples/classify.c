@@ -126,7 +126,7 @@ int main(int argc, char **argv) {
         {"--pixels", NULL, "print the model's input on a line first", .flag = &as_pixels},
         {"--save", "FILE", "write the pipeline, weights and labels as one graph file",
          .text = &saved},
-        DEVICE_OPTIONS(engine),
+        ENGINE_DEVICE_OPTIONS(engine),
         {0},
     };
     const command program = {"classify", "--model DIR [OPTION]... IMAGE...",

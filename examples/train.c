@@ -90,7 +90,7 @@ int main(int argc, char **argv) {
         {"--width", "N", "(default: 128)", .integer = &job.size.width, .min = 1, .max = 65536},
         {"--heads", "N", "(default: 4)", .integer = &job.size.heads, .min = 1, .max = 1024},
         {"--dropout", "P", "(default: 0)", .number = &job.size.dropout, .max = 0.9},
-        DEVICE_OPTIONS(job.engine),
+        ENGINE_DEVICE_OPTIONS(job.engine),
         {0},
     };
     const command program = {"train", "[OPTION]... FILE",

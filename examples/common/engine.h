@@ -18,7 +18,7 @@ typedef struct engine_options {
 } engine_options;
 
 /* clang-format off */
-#define DEVICE_OPTIONS(engine)                                                                     \
+#define ENGINE_DEVICE_OPTIONS(engine)                                                              \
     {"--device", "NAME", "where to run (default: cpu)", .text = &(engine).device.name},            \
     {"--threads", "N", "CPU threads (default: all that the process may use)",                      \
      .integer = &(engine).device.threads, .min = 1, .max = 1024}
@@ -27,7 +27,7 @@ typedef struct engine_options {
      .text = &(engine).folder},                                                                    \
     {"--bits", "N", "2-6 or 8 quantizes while loading, 32 computes in exact f32 (default: as "     \
      "stored)", .integer = &(engine).bits, .min = 2, .max = 32},                                   \
-    DEVICE_OPTIONS(engine)
+    ENGINE_DEVICE_OPTIONS(engine)
 #define LANGUAGE_MODEL_OPTIONS(engine)                                                             \
     ENGINE_OPTIONS(engine),                                                                        \
     {"--mode", "NAME", "quantizes while loading: affine, mxfp4, mxfp8 or nvfp4",                   \
