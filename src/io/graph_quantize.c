@@ -1,4 +1,5 @@
 /* Quantizing the weights that a graph projects by or looks up in. */
+#include "io/names.h"
 #include "io/quantize.h"
 #include "ops/common.h"
 #include "transform/surgery.h"
@@ -50,11 +51,9 @@ static void note_use(void *context, const tg_tensor *tensor, const tg_node *node
 
 /* As in GGUF, a weight whose own key is not "weight" becomes a layer. */
 static const char *layer_path(tgi_pool *pool, const char *path, const char *field, tg_error *err) {
-    const char *dot = strrchr(path, '.');
-    const bool has_layer = !strcmp(dot ? dot + 1 : path, tgi_part_names[TGI_CODES]);
-    const size_t length = !has_layer ? strlen(path) : dot ? (size_t)(dot - path) : 0;
-    return tgi_pool_format(pool, err, "%.*s%s%s", (int)length, path, length && *field ? "." : "",
-                           field);
+    const bool has_layer = !strcmp(tgi_last_key(path), tgi_part_names[TGI_CODES]);
+    const int length = has_layer ? tgi_parent_length(path) : (int)strlen(path);
+    return tgi_pool_format(pool, err, "%.*s%s%s", length, path, length && *field ? "." : "", field);
 }
 
 /* Numbers the paths that are read, and then those that are not. */

@@ -35,9 +35,7 @@ void tgi_formats_free(tgi_formats *formats) {
 /* Parts that a trace took from all over a tree are no layer, and stay plain leaves. */
 static void make_layer(tgi_catalog *catalog, tg_tree *tree, const tgi_bound *codes, tg_error *err) {
     const char *path = tgi_path_in_tree(&catalog->pool, tree, codes->path, err);
-    const char *dot = strrchr(path, '.');
-    const char *above =
-        tgi_pool_format(&catalog->pool, err, "%.*s", dot ? (int)(dot - path) : 0, path);
+    const char *above = tgi_pool_format(&catalog->pool, err, "%.*s", tgi_parent_length(path), path);
     tg_tree *layer = tg_tree_get(tree, above, err);
     if (tg_tree_tensor(layer, tgi_part_names[TGI_CODES], NULL) != codes->tensor ||
         tg_tree_kind(layer, "quant"))

@@ -16,4 +16,5 @@ core_sources += files(
   'source.c',
   'static_json.c',
   'structure.c',
+  'tree_quantize.c',
 )

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/replacement.h"
+#include "io/names.h"
 #include "tree/tree.h"
 
 #include <tgraph/io.h>
@@ -92,8 +93,7 @@ static tg_visit_action write_layer(void *context, const char *path, const tg_sta
         tgi_quant_to_json(value->quant, &w->text, w->err);
     } else if (memcmp(&w->common, &value->quant, sizeof w->common) != 0) {
         tgi_json_append(&w->text, w->err, ",\n    ");
-        const char *dot = strrchr(path, '.');
-        tgi_json_append_string(&w->text, path, dot ? (size_t)(dot - path) : 0, w->err);
+        tgi_json_append_string(&w->text, path, (size_t)tgi_parent_length(path), w->err);
         tgi_json_append(&w->text, w->err, ": {");
         tgi_quant_to_json(value->quant, &w->text, w->err);
         tgi_json_append(&w->text, w->err, "}");

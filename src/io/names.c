@@ -25,6 +25,15 @@ typedef struct run {
     size_t prefix;
 } run;
 
+const char *tgi_last_key(const char *path) {
+    const char *dot = strrchr(path, '.');
+    return dot ? dot + 1 : path;
+}
+
+int tgi_parent_length(const char *path) {
+    return (int)tgi_max(tgi_last_key(path) - path - 1, 0);
+}
+
 static bool is_digit(char c) {
     return c >= '0' && c <= '9';
 }

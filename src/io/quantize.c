@@ -1,9 +1,5 @@
-/* Quantizing tensors and trees. Dense weights pass through a small buffer, and are never held. */
+/* Quantizing one weight, and the reverse. Its values pass through a small buffer. */
 #include "io/quantize.h"
-
-#include "tree/tree.h"
-
-#include <tgraph/visit.h>
 
 #include <math.h>
 
@@ -23,33 +19,35 @@ static tg_dtype scale_dtype_for(tg_dtype weight) {
     return weight == TG_F64 ? TG_F32 : weight;
 }
 
-static bool divides(const tg_view *info, tg_quant quant) {
-    return info->rank > 0 && info->shape[info->rank - 1] % quant.group_size == 0;
-}
-
 bool tgi_quantize_check(const tg_view *info, tg_quant quant, tg_error *err) {
     if (!tg_dtype_is_float(info->dtype))
         return tg_fail(err, TG_ERROR_SHAPE, "%s is not of a float dtype", tgi_view_name(info).text);
-    return divides(info, quant) ||
+    return (info->rank > 0 && info->shape[info->rank - 1] % quant.group_size == 0) ||
            tg_fail(err, TG_ERROR_SHAPE, "the rows of %s do not divide into groups of %d",
                    tgi_view_name(info).text, quant.group_size);
 }
 
+typedef double pair __attribute__((vector_size(2 * sizeof(double))));
+
+/* Sums of squares, in lanes: one at a time, they take several times as long as the encoding. */
 typedef struct squares {
-    double change, weight;
+    pair change, weight;
 } squares;
 
 static void measure(tg_quant quant, const float *tile, void *const *parts, tg_dtype scale_dtype,
                     int64_t length, squares *sums) {
     float decoded[TILE_LENGTH];
     tgi_quant_decode(quant, parts[0], parts[1], parts[2], scale_dtype, decoded, length);
-    squares own = *sums;
-    for (int64_t i = 0; i < length; i++) {
-        const double change = (double)decoded[i] - tile[i];
-        own.change += change * change;
-        own.weight += (double)tile[i] * tile[i];
+    pair changes = {0}, weights = {0};
+    for (int64_t i = 0; i < length; i += 4) {
+        const pair a = {tile[i], tile[i + 1]}, b = {tile[i + 2], tile[i + 3]};
+        const pair a_change = (pair){decoded[i], decoded[i + 1]} - a;
+        const pair b_change = (pair){decoded[i + 2], decoded[i + 3]} - b;
+        changes += a_change * a_change + b_change * b_change;
+        weights += a * a + b * b;
     }
-    *sums = own;
+    sums->change += changes;
+    sums->weight += weights;
 }
 
 /* Encodes the `count` weights in `raw`, which start at weight number `first`. */
@@ -98,7 +96,8 @@ bool tgi_quantize_weight(tg_arena *arena, const tg_tensor *weight, tg_quant quan
     }
     tgi_heap_free(raw);
     if (reports && !err->code) {
-        layer->relative_error = sums.weight > 0 ? sqrt(sums.change / sums.weight) : 0;
+        const double whole = sums.weight[0] + sums.weight[1];
+        layer->relative_error = whole > 0 ? sqrt((sums.change[0] + sums.change[1]) / whole) : 0;
         if (!options->report(options->context, layer))
             tg_fail(err, TG_ERROR_CANCELLED, "quantizing was cancelled");
         layer->index++;
@@ -106,8 +105,8 @@ bool tgi_quantize_weight(tg_arena *arena, const tg_tensor *weight, tg_quant quan
     return !err->code;
 }
 
-static bool set_parts(tg_arena *arena, tg_tree *layer, tg_tensor *const *parts, tg_quant quant,
-                      tg_error *err) {
+bool tgi_set_quantized_parts(tg_arena *arena, tg_tree *layer, tg_tensor *const *parts,
+                             tg_quant quant, tg_error *err) {
     for (int part = 0; part < tgi_quant_part_count(quant); part++)
         tg_tree_set(layer, tgi_part_names[part], tg_buffer(arena, parts[part], err), err);
     const tg_static format = {TG_STATIC_QUANT, .quant = quant};
@@ -126,147 +125,7 @@ tg_quantized *tg_quantize_tensor(tg_arena *arena, const tg_tensor *weight, tg_qu
         return NULL;
     }
     tg_tree *layer = tg_record(arena, err);
-    return set_parts(arena, layer, parts, quant, err) ? layer : NULL;
-}
-
-/* What becomes of one distinct tensor. */
-typedef struct fate {
-    const char *selected_at; /* the first path that the pattern selects */
-    const char *kept_at;     /* a path where it cannot be quantized */
-    tg_tensor *parts[TGI_MAX_PARTS];
-} fate;
-
-typedef struct candidate {
-    tg_tree *layer;
-    size_t tensor;
-} candidate;
-
-typedef struct survey {
-    tg_tree *tree;
-    tg_quant quant;
-    tgi_selection selection;
-    tgi_pool pool;
-    tgi_ties ties;
-    TGI_ARRAY(fate) fates; /* numbered as `ties` are */
-    TGI_ARRAY(candidate) candidates;
-    tg_error *err;
-} survey;
-
-static const char *layer_path(survey *s, const char *path) {
-    const char *dot = strrchr(path, '.');
-    return tgi_pool_format(&s->pool, s->err, "%.*s", dot ? (int)(dot - path) : 0, path);
-}
-
-/* The node whose `weight` is at `path`, or NULL. */
-static tg_tree *layer_of(survey *s, const char *path) {
-    const char *dot = strrchr(path, '.');
-    if (strcmp(dot ? dot + 1 : path, "weight") != 0)
-        return NULL;
-    return tg_tree_get(s->tree, layer_path(s, path), s->err);
-}
-
-static bool is_named(const survey *s, const char *path) {
-    return s->selection.pattern && tgi_selects(&s->selection, path);
-}
-
-/* A pattern may name a quantized layer only if that is in the wanted format already. */
-static void check_quantized(survey *s, const tg_tree *layer, const char *path) {
-    const tg_static format = tg_tree_static(layer, "quant", NULL);
-    if (format.type == TG_STATIC_QUANT && is_named(s, path) &&
-        memcmp(&format.quant, &s->quant, sizeof s->quant) != 0)
-        tg_fail(s->err, TG_ERROR_ARGUMENT, "it is already quantized, to %s",
-                tgi_quant_name(format.quant).text);
-}
-
-static bool has_room(const tg_tree *layer) {
-    static const char *const names[] = {"scales", "biases", "quant"};
-    for (size_t i = 0; i < TGI_COUNT(names); i++) {
-        const tg_kind kind = tg_tree_kind(layer, names[i]);
-        if (kind != TG_NO_KIND && kind != TG_OPTIONAL) /* an absent optional */
-            return false;
-    }
-    return true;
-}
-
-static void note_weight(survey *s, tg_tree *layer, const char *path, const tg_tensor *tensor) {
-    const tg_allocator *allocator = &s->pool.allocator;
-    size_t number = s->fates.count;
-    if (!tgi_ties_find(&s->ties, tensor, &number) &&
-        !(tgi_ties_add(&s->ties, allocator, tensor, s->err) &&
-          TGI_PUSH(allocator, &s->fates, (fate){0}, s->err)))
-        return;
-    fate *its = &s->fates.items[number];
-    if (layer && tgi_selects(&s->selection, path) && !its->selected_at)
-        its->selected_at = tgi_pool_string(&s->pool, path, s->err);
-    if (layer && has_room(layer))
-        TGI_PUSH(allocator, &s->candidates, ((candidate){layer, number}), s->err);
-    else if (!its->kept_at)
-        its->kept_at = tgi_pool_string(&s->pool, path, s->err);
-}
-
-static tg_visit_action survey_leaf(void *context, const char *path, const tg_leaf *leaf) {
-    survey *s = context;
-    tg_tree *layer = layer_of(s, path);
-    const tg_view info = tg_tensor_info(leaf->tensor);
-    if (tg_dtype_is_float(info.dtype) && info.rank >= 2)
-        note_weight(s, layer, path, leaf->tensor);
-    else if (layer && leaf->tensor)
-        check_quantized(s, layer, path);
-    else if (layer && tgi_selects(&s->selection, path))
-        tg_fail(s->err, TG_ERROR_ARGUMENT, "it holds a Var, not a tensor");
-    tgi_error_prefix(s->err, "cannot quantize %.300s", path);
-    return TG_CONTINUE;
-}
-
-/* Drops what cannot be quantized from the selection. A pattern that asked for it is an error. */
-static void settle(survey *s, fate *its, const tg_view *info) {
-    if (!its->selected_at || (!its->kept_at && divides(info, s->quant)))
-        return;
-    if (s->selection.pattern && tgi_quantize_check(info, s->quant, s->err) && its->kept_at) {
-        if (!strcmp(its->kept_at, its->selected_at))
-            tg_fail(s->err, TG_ERROR_ARGUMENT, "its layer has a field scales, biases or quant");
-        else
-            tg_fail(s->err, TG_ERROR_ARGUMENT, "it is tied to %.300s, which cannot be quantized",
-                    its->kept_at);
-    }
-    tgi_error_prefix(s->err, "cannot quantize %.300s", its->selected_at);
-    its->selected_at = NULL;
-}
-
-tg_tree *tg_quantize(tg_arena *arena, const tg_tree *tree, const char *pattern, tg_quant quant,
-                     const tg_quantize_options *options, tg_error *err) {
-    TGI_ENTER(err, NULL);
-    if (!TGI_REQUIRE(arena, err) || !TGI_REQUIRE(tree, err) || !tgi_quantize_resolve(&quant, err))
-        return NULL;
-    survey s = {.tree = tgi_rebuild(arena, tree, NULL, err),
-                .quant = quant,
-                .pool.allocator = tg_arena_allocator(arena),
-                .err = err};
-    s.selection = tgi_selection_new(&s.pool, pattern, err);
-    tg_visit(s.tree, &(tg_visitor){.leaf = survey_leaf, .context = &s}, err);
-    tgi_selection_check(&s.selection, "layer with a float weight of rank 2 or more", err);
-    tg_quantize_report report = {0};
-    for (size_t i = 0; i < s.fates.count && !err->code; i++) {
-        settle(&s, &s.fates.items[i], &s.ties.tensors.items[i]->info);
-        report.count += s.fates.items[i].selected_at != NULL;
-    }
-
-    for (size_t i = 0; i < s.candidates.count && !err->code; i++) {
-        const candidate next = s.candidates.items[i];
-        fate *its = &s.fates.items[next.tensor];
-        if (!its->selected_at)
-            continue;
-        report.path = layer_path(&s, its->selected_at);
-        if (its->parts[TGI_CODES] || tgi_quantize_weight(arena, s.ties.tensors.items[next.tensor],
-                                                         quant, its->parts, options, &report, err))
-            set_parts(arena, next.layer, its->parts, quant, err);
-        tgi_error_prefix(err, "cannot quantize %.300s", its->selected_at);
-    }
-    tgi_free(&s.pool.allocator, s.candidates.items);
-    tgi_free(&s.pool.allocator, s.fates.items);
-    tgi_ties_free(&s.ties, &s.pool.allocator);
-    tgi_pool_clear(&s.pool);
-    return err->code ? NULL : s.tree;
+    return tgi_set_quantized_parts(arena, layer, parts, quant, err) ? layer : NULL;
 }
 
 static void decode(tg_quant quant, const tg_tensor *const *parts, tg_tensor *values,

@@ -16,5 +16,8 @@ bool tgi_quantize_check(const tg_view *info, tg_quant quant, tg_error *err);
 bool tgi_quantize_weight(tg_arena *arena, const tg_tensor *weight, tg_quant quant,
                          tg_tensor **parts, const tg_quantize_options *options,
                          tg_quantize_report *layer, tg_error *err);
+/* Gives `layer` those parts, and their format. */
+bool tgi_set_quantized_parts(tg_arena *arena, tg_tree *layer, tg_tensor *const *parts,
+                             tg_quant quant, tg_error *err);
 
 #endif

@@ -1,5 +1,6 @@
 #include "io/structure.h"
 
+#include "io/names.h"
 #include "io/static_json.h"
 #include "tree/tree.h"
 
@@ -242,9 +243,8 @@ static tg_tree *read_node(reader *r, const char *parent, int depth, const char *
             at.type = &node_types[i];
     if (!at.type)
         return broken(r, at.path, "its type is unknown");
-    const char *dot = strrchr(at.path, '.');
     if (key)
-        *key = dot ? dot + 1 : at.path;
+        *key = tgi_last_key(at.path);
     return at.type->kind <= TG_VARIANT  ? read_container(r, &at, depth)
            : at.type->kind <= TG_STATIC ? read_value(r, &at)
                                         : read_leaf(r, &at);
