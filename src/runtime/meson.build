@@ -3,6 +3,7 @@ core_sources += files(
   'eval.c',
   'plan.c',
   'plan_cache.c',
+  'port_memory.c',
   'ports.c',
   'remote.c',
   'run.c',

@@ -27,7 +27,7 @@ bool tgi_remote_open(tg_runner *runner, tg_error *err) {
     return own->queue != NULL;
 }
 
-void tgi_remote_forget_recording(tg_runner *runner) {
+static void forget_recording(tg_runner *runner) {
     tgi_remote_run *own = &runner->on_device;
     for (size_t i = 0; i < TGI_COUNT(own->recordings); i++) {
         if (own->recordings[i])
@@ -38,14 +38,14 @@ void tgi_remote_forget_recording(tg_runner *runner) {
 }
 
 void tgi_remote_forget_state(tg_runner *runner, size_t state) {
-    tgi_remote_forget_recording(runner);
+    forget_recording(runner);
     tgi_resident_release(runner->on_device.states[state]);
     runner->on_device.states[state] = NULL;
 }
 
 void tgi_remote_close(tg_runner *runner) {
     tgi_remote_run *own = &runner->on_device;
-    tgi_remote_forget_recording(runner);
+    forget_recording(runner);
     for (size_t i = 0; own->states && i < runner->schedule->states.count; i++)
         tgi_resident_release(own->states[i]);
     tgi_block_free(runner, &own->landing);
@@ -70,7 +70,7 @@ static size_t host_step_tables(int count) {
 bool tgi_remote_size_landing(tg_runner *runner, tg_error *err) {
     tgi_remote_run *own = &runner->on_device;
     const int output_count = runner->program->output_count;
-    tgi_remote_forget_recording(runner);
+    forget_recording(runner);
     for (int i = 0; i < output_count; i++)
         own->output_offsets[i + 1] =
             own->output_offsets[i] +

@@ -112,6 +112,14 @@ bool tgi_check_branch(const tg_runner *runner, const tgi_program *branch, tg_err
 /* Points the values that lie in inputs, outputs and state at this run's memory. */
 void tgi_point_outside_values(tg_runner *runner);
 
+static inline bool tgi_overlaps(const void *a, size_t a_size, const void *b, size_t b_size) {
+    return a_size && b_size &&
+           ((uintptr_t)a - (uintptr_t)b < b_size || (uintptr_t)b - (uintptr_t)a < a_size);
+}
+
+/* Makes `*copy` a row-major copy of `values`, in the input's own block. */
+bool tgi_copy_input(tg_runner *runner, tgi_input *input, const tg_view *values, tg_view *copy,
+                    tg_error *err);
 /* Copies the inputs that a run cannot read in place, and checks the caller's output buffers. */
 bool tgi_prepare_ports(tg_runner *runner, tg_error *err);
 /* Checks the shapes of those buffers, for the outputs whose sizes `stage` gives. */
@@ -127,7 +135,6 @@ bool tgi_check_not_cancelled(tg_runner *runner, tg_error *err);
 bool tgi_remote_open(tg_runner *runner, tg_error *err);
 void tgi_remote_close(tg_runner *runner);
 bool tgi_remote_size_landing(tg_runner *runner, tg_error *err);
-void tgi_remote_forget_recording(tg_runner *runner);
 void tgi_remote_forget_state(tg_runner *runner, size_t state);
 bool tgi_remote_run_all(tg_runner *runner, tg_error *err);
 bool tgi_remote_run_on_host(const tg_runner *runner, const tgi_call *call, tg_error *err);
