@@ -10,11 +10,15 @@ static const architecture architectures[] = {
     {"GPT-2", GPT2, 12, 768, 3072, 12, 12, 50257}, {"MoE", MIXTURE, 8, 1024, 512, 16, 8, 49152},
 };
 
-const architecture *architecture_named(const char *name) {
+void parse_architecture(const command *program, int argc, char **argv, architecture *size) {
+    const char *name = parse_command_line(program, argc, argv) == 1 ? argv[0] : "";
+    const int layers = size->layers;
     for (size_t i = 0; i < sizeof architectures / sizeof *architectures; i++)
         if (!strcmp(name, architectures[i].name))
-            return &architectures[i];
-    return NULL;
+            *size = architectures[i];
+    if (!size->name)
+        usage_error(program, "name one architecture");
+    size->layers = layers ? layers : size->layers;
 }
 
 static tg_tree *random_norm(weight_maker *make, const architecture *size) {

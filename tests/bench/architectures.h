@@ -16,8 +16,14 @@ typedef struct architecture {
     int layers, width, inner, heads, kv_heads, vocabulary;
 } architecture;
 
-/* NULL if there is none. */
-const architecture *architecture_named(const char *name);
+/* clang-format off */
+#define LAYERS_OPTION(size)                                                                        \
+    {"--layers", "N", "instead of the architecture's number", .integer = &(size).layers, .min = 1, \
+     .max = 1000}
+/* clang-format on */
+
+/* Parses a command line that names one architecture. `size` gets that, but for any `--layers`. */
+void parse_architecture(const command *program, int argc, char **argv, architecture *size);
 
 /* Weights for `context` positions. The embedding is tied. */
 tg_tree *random_weights(weight_maker *make, const architecture *size, int context);

@@ -4,8 +4,6 @@
 #include "timing.h"
 #include "weights.h"
 
-#include <stdio.h>
-
 /* Every vocabulary has this many tokens. */
 enum { VOCABULARY = 30000 };
 
@@ -25,10 +23,6 @@ static tg_runner *open_encoder(tg_arena *arena, const engine_options *engine, bo
     return runner;
 }
 
-static void run_once(void *runner, tg_error *err) {
-    tg_run(runner, err);
-}
-
 int main(int argc, char **argv) {
     engine_options engine = {0};
     timing how = {.repetitions = 3};
@@ -42,10 +36,7 @@ int main(int argc, char **argv) {
         TIMING_OPTIONS(how),
         {0},
     };
-    const command program = {"bench_bert", "[OPTION]... FOLDER",
-                             "Prints milliseconds: from opening the model to its first result, "
-                             "then of a run.",
-                             options};
+    const command program = {"bench_bert", "[OPTION]... FOLDER", OPENING_AND_RUNS, options};
     if (parse_command_line(&program, argc, argv) != 1)
         usage_error(&program, "name one model folder");
     engine.folder = argv[0];
@@ -62,10 +53,7 @@ int main(int argc, char **argv) {
     tg_runner *runner = open_encoder(arena, &engine, how.profile, &err);
     tg_set_input(runner, "ids", TG_VIEW(ids, TG_I32, batch, tokens), &err);
     tg_set_input(runner, "mask", TG_VIEW(mask, TG_BOOL, batch, tokens), &err);
-    if (tg_run(runner, &err) && !how.turns)
-        printf("open %.3f\n", (seconds_now() - started) * 1e3);
-
-    time_works(&how, &(work){"run", run_once, runner, 1, MILLISECONDS, runner}, 1, &err);
+    time_opening_and_runs(&how, runner, started, &err);
     tg_arena_free(arena);
     return exit_status(&program, &err);
 }

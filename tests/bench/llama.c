@@ -9,7 +9,7 @@
 enum { CHUNK = 512 };
 
 typedef struct benchmark {
-    const architecture *size;
+    architecture size;
     const weight_format *format;
     const char *load, *save;
     int prompt, tokens, depth, batch;
@@ -51,7 +51,7 @@ static void run_decode(void *context, tg_error *err) {
 }
 
 static void start(tg_arena *arena, benchmark *job, tg_tree *weights, tg_error *err) {
-    const language_model model = model_over(arena, job->size, weights, err);
+    const language_model model = model_over(arena, &job->size, weights, err);
     tg_graph *graph = language_model_trace(&model, err);
     const tg_runner_options options = {.profile = job->how.profile};
     job->runner = engine_start(arena, &job->engine, graph, &options, err);
@@ -60,7 +60,7 @@ static void start(tg_arena *arena, benchmark *job, tg_tree *weights, tg_error *e
     tg_graph_free(graph);
 
     const int64_t count = (int64_t)job->batch * job->capacity;
-    job->ids = random_ids(arena, count, job->size->vocabulary, err);
+    job->ids = random_ids(arena, count, job->size.vocabulary, err);
     job->positions = tg_arena_alloc(arena, count * sizeof *job->positions, err);
     if (job->depth && !err->code)
         feed(job, 0, job->depth, err);
@@ -70,7 +70,7 @@ static void run(tg_arena *arena, benchmark *job, tg_error *err) {
     job->capacity = job->depth + (job->prompt > job->tokens ? job->prompt : job->tokens);
     weight_maker make = {arena, job->format, 1, err};
     tg_tree *weights = job->load ? tg_load(arena, job->load, NULL, err)
-                                 : random_weights(&make, job->size, job->capacity);
+                                 : random_weights(&make, &job->size, job->capacity);
     if (job->save) {
         tg_save(weights, job->save, err);
         return;
@@ -92,13 +92,12 @@ static void run(tg_arena *arena, benchmark *job, tg_error *err) {
 int main(int argc, char **argv) {
     benchmark job = {.prompt = 512, .tokens = 128, .batch = 1, .how.repetitions = 3};
     const char *format = NULL;
-    int bits = 4, layers = 0;
+    int bits = 4;
     const option options[] = {
         {"--format", "NAME", "of the weights; a wrong name lists them", .text = &format},
         {"--bits", "N", "short for affineN, or for bf16 if 16 (default: 4)", .integer = &bits,
          .min = 2, .max = 16},
-        {"--layers", "N", "instead of the architecture's number", .integer = &layers, .min = 1,
-         .max = 1000},
+        LAYERS_OPTION(job.size),
         {"--prompt", "N", "tokens in the prompt (default: 512)", .integer = &job.prompt,
          .max = 1e6},
         {"--tokens", "N", "tokens to decode (default: 128)", .integer = &job.tokens, .max = 1e6},
@@ -114,13 +113,7 @@ int main(int argc, char **argv) {
     };
     const command program = {"bench_llama", "[OPTION]... 135M|1B|0.5B|GPT-2|MoE",
                              "Prints tokens per second, once for each repetition.", options};
-    if (parse_command_line(&program, argc, argv) == 1)
-        job.size = architecture_named(argv[0]);
-    if (!job.size)
-        usage_error(&program, "name one architecture");
-    architecture size = *job.size;
-    size.layers = layers ? layers : size.layers;
-    job.size = &size;
+    parse_architecture(&program, argc, argv, &job.size);
     char by_bits[16];
     snprintf(by_bits, sizeof by_bits, "%s%d", bits == 16 ? "bf" : "affine", bits);
     job.format = weight_format_named(&program, format ? format : by_bits);

@@ -5,7 +5,7 @@
 #include <math.h>
 
 typedef struct benchmark {
-    const architecture *size;
+    architecture size;
     const weight_format *format;
     int batch, tokens, rank;
     engine_options engine;
@@ -16,7 +16,7 @@ static tg_graph *trace_step(tg_arena *arena, const benchmark *job, tg_error *err
     const tg_optimizer adamw = {.weight_decay = 0.01, .clip_norm = 1};
     weight_maker make = {arena, job->format, 1, err};
     language_model model =
-        model_over(arena, job->size, random_weights(&make, job->size, job->tokens), err);
+        model_over(arena, &job->size, random_weights(&make, &job->size, job->tokens), err);
     model.weights = tg_lora_attach(arena, model.weights, model.matrices,
                                    &(tg_lora_options){.rank = job->rank}, err);
     model.cache.disabled = true;
@@ -46,7 +46,7 @@ static void run(tg_arena *arena, const benchmark *job, tg_error *err) {
     tg_runner *runner = engine_start(arena, &job->engine, graph,
                                      &(tg_runner_options){.profile = job->how.profile}, err);
     tg_graph_free(graph);
-    int32_t *ids = random_ids(arena, job->batch * job->tokens + 1, job->size->vocabulary, err);
+    int32_t *ids = random_ids(arena, job->batch * job->tokens + 1, job->size.vocabulary, err);
     if (!ids)
         return;
     tg_set_input(runner, "ids", TG_VIEW(ids, TG_I32, job->batch, job->tokens), err);
@@ -57,11 +57,9 @@ static void run(tg_arena *arena, const benchmark *job, tg_error *err) {
 int main(int argc, char **argv) {
     benchmark job = {.batch = 4, .tokens = 128, .rank = 8, .how.repetitions = 3};
     const char *format = "affine4";
-    int layers = 0;
     const option options[] = {
         {"--format", "NAME", "of the weights (default: affine4)", .text = &format},
-        {"--layers", "N", "instead of the architecture's number", .integer = &layers, .min = 1,
-         .max = 1000},
+        LAYERS_OPTION(job.size),
         {"--batch", "N", "(default: 4)", .integer = &job.batch, .min = 1, .max = 1024},
         {"--tokens", "N", "(default: 128)", .integer = &job.tokens, .min = 1, .max = 1e6},
         {"--rank", "N", "of each adapter (default: 8)", .integer = &job.rank, .min = 1,
@@ -74,13 +72,7 @@ int main(int argc, char **argv) {
         "bench_lora", "[OPTION]... 135M|1B|0.5B|GPT-2",
         "Prints the milliseconds of an AdamW step on adapters for every matrix of every block.",
         options};
-    if (parse_command_line(&program, argc, argv) == 1)
-        job.size = architecture_named(argv[0]);
-    if (!job.size)
-        usage_error(&program, "name one architecture");
-    architecture size = *job.size;
-    size.layers = layers ? layers : size.layers;
-    job.size = &size;
+    parse_architecture(&program, argc, argv, &job.size);
     job.format = weight_format_named(&program, format);
 
     tg_error err = {0};

@@ -5,12 +5,6 @@
 #include "timing.h"
 #include "weights.h"
 
-#include <stdio.h>
-
-static void run_once(void *runner, tg_error *err) {
-    tg_run(runner, err);
-}
-
 int main(int argc, char **argv) {
     engine_options engine = {0};
     timing how = {.repetitions = 3};
@@ -22,10 +16,7 @@ int main(int argc, char **argv) {
         TIMING_OPTIONS(how),
         {0},
     };
-    const command program = {"bench_resnet", "[OPTION]... FOLDER",
-                             "Prints milliseconds: from opening the model to its first result, "
-                             "then of a run.",
-                             options};
+    const command program = {"bench_resnet", "[OPTION]... FOLDER", OPENING_AND_RUNS, options};
     if (parse_command_line(&program, argc, argv) != 1)
         usage_error(&program, "name one model folder");
 
@@ -46,10 +37,7 @@ int main(int argc, char **argv) {
         engine_start(arena, &engine, graph, &(tg_runner_options){.profile = how.profile}, &err);
     tg_graph_free(graph);
     tg_set_input(runner, "images", tg_tensor_view(images, &err), &err);
-    if (tg_run(runner, &err) && !how.turns)
-        printf("open %.3f\n", (seconds_now() - started) * 1e3);
-
-    time_works(&how, &(work){"run", run_once, runner, 1, MILLISECONDS, runner}, 1, &err);
+    time_opening_and_runs(&how, runner, started, &err);
     tg_arena_free(arena);
     return exit_status(&program, &err);
 }

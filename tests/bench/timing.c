@@ -66,3 +66,13 @@ void time_works(const timing *how, const work *works, int count, tg_error *err) 
         for (int i = 0; i < count && how->repetitions && !err->code; i++)
             print_repetitions(how, &works[i], err);
 }
+
+static void run_once(void *runner, tg_error *err) {
+    tg_run(runner, err);
+}
+
+void time_opening_and_runs(const timing *how, tg_runner *runner, double opened, tg_error *err) {
+    if (tg_run(runner, err) && !how->turns)
+        printf("open %.3f\n", (seconds_now() - opened) * 1e3);
+    time_works(how, &(work){"run", run_once, runner, 1, MILLISECONDS, runner}, 1, err);
+}

@@ -47,4 +47,10 @@ typedef struct work {
  */
 void time_works(const timing *how, const work *works, int count, tg_error *err);
 
+#define OPENING_AND_RUNS                                                                           \
+    "Prints milliseconds: from opening the model to its first result, then of a run."
+
+/* Does that, for a model that was opened at the time `opened` and has its inputs. */
+void time_opening_and_runs(const timing *how, tg_runner *runner, double opened, tg_error *err);
+
 #endif

@@ -87,9 +87,17 @@ def best_times(candidates: Mapping[str, Callable[[], Timer]]) -> dict[str, float
         return times
 
 
+Measure = Callable[[Bench, Row], None]
+
+
 @dataclass(frozen=True)
 class Task:
     """A row, and what fills in its figures."""
 
     row: Row
-    measure: Callable[[Bench, Row], None]
+    measure: Measure
+
+
+def ratio_task(key: str, name: str, target: float, unit: str, measure: Measure) -> Task:
+    """Its target is a ratio to the fastest peer."""
+    return Task(Row(key, name, f"{target:g}x", unit, target_ratio=target), measure)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from bench import Bench, Task
+from bench import Bench, Task, ratio_task
 from contest import Limit, is_at_limit, run_contest, speedup
 from llama_peers import IK, LLAMA_CPP, LLAMA_CPP_AVX2, LLAMA_CPP_BATCHED, Program, llama_peer
 from models import (
@@ -85,7 +85,7 @@ class Run:
 
 
 def against_peers(key: str, name: str, target: float, run: Run) -> Task:
-    return Task(Row(key, name, f"{target:g}x", "tokens/s", target_ratio=target), run.beside_peers)
+    return ratio_task(key, name, target, "tokens/s", run.beside_peers)
 
 
 def against_bandwidth(key: str, name: str, run: Run) -> Task:

@@ -4,11 +4,11 @@ from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
 
 from bench import Bench
+from onnx_builder import Builder
 
 ONNXRUNTIME_VERSION = version("onnxruntime")
 
@@ -17,25 +17,11 @@ MINILM = "Xenova/all-MiniLM-L6-v2"
 
 
 def write_mlp(path: Path) -> None:
-    random = np.random.default_rng(1)
-    nodes, weights, x = [], [], "x"
+    model, x = Builder(), "x"
     for i, (inputs, outputs) in enumerate(pairwise(MLP_WIDTHS)):
-        if i:
-            nodes.append(onnx.helper.make_node("Relu", [x], [f"relu{i}"]))
-            x = f"relu{i}"
-        for name, shape in ((f"weight{i}", (inputs, outputs)), (f"bias{i}", (outputs,))):
-            values = random.normal(0, inputs**-0.5, shape).astype(np.float32)
-            weights.append(onnx.numpy_helper.from_array(values, name))
-        y = "y" if i == len(MLP_WIDTHS) - 2 else f"layer{i}"
-        nodes.append(onnx.helper.make_node("Gemm", [x, f"weight{i}", f"bias{i}"], [y]))
-        x = y
-    given, taken = (
-        [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, width])]
-        for name, width in (("x", MLP_WIDTHS[0]), ("y", MLP_WIDTHS[-1]))
-    )
-    graph = onnx.helper.make_graph(nodes, "mlp", given, taken, weights)
-    opsets = [onnx.helper.make_opsetid("", 17)]
-    onnx.save(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
+        weights = model.weight(inputs, inputs, outputs), model.weight(inputs, outputs)
+        x = model.add("Gemm", model.add("Relu", x) if i else x, *weights)
+    model.save(path, [1, MLP_WIDTHS[0]], [1, MLP_WIDTHS[-1]])
 
 
 def mlp_file(bench: Bench) -> Path:

@@ -1,7 +1,7 @@
 """ONNX files, imported by libtgraph and opened by ONNX Runtime, on the same inputs."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -10,20 +10,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bench import Bench, Task
+from bench import Bench, Measure, Task, ratio_task
 from contest import run_contest
 from footprint_rows import MB, judge
 from onnx_files import minilm_files, published
 from processes import Command, TurnTaker
 from python_peers import encoder_inputs
 from results import Row
-from small_rows import PYTHON_PEERS, best_onnxruntime, opening
+from small_rows import PYTHON_PEERS, best_onnxruntime, compare_opening
 
 if TYPE_CHECKING:
     from torch_exports import Exportable
 
 Inputs = Mapping[str, NDArray[Any]]
-Measure = Callable[[Bench, Row], None]
 
 
 @contextmanager
@@ -62,16 +61,9 @@ def measure_minilm(batch: int, tokens: int, quantized: bool, bench: Bench, row: 
 
 
 def measure_opening(bench: Bench, row: Row) -> None:
-    files = minilm_files(bench, quantized=False)
     with saved(encoder_inputs(1, 16)) as arguments:
-        candidates = {
-            name + label: partial(opening, theirs(bench, file, [*arguments, *options]))
-            for name, file in files.items()
-            for label, options in (("", []), (", unoptimized and unpacked", ["--unprepared"]))
-        }
-        command = [*ours(bench, files["published"], arguments), "--repetitions", 0]
-        peer = best_onnxruntime(bench, row, candidates)
-        run_contest(bench, row, partial(opening, command), [peer], 9)
+        command = ours(bench, published(bench, "model.onnx"), arguments)
+        compare_opening(bench, row, command, lambda file: theirs(bench, file, arguments))
 
 
 def measure_memory(bench: Bench, row: Row) -> None:
@@ -104,7 +96,7 @@ def measure_export(name: str, sizes: tuple[int, ...], bench: Bench, row: Row) ->
 
 
 def task(key: str, name: str, target: float, measure: Measure) -> Task:
-    return Task(Row(f"onnx/{key}", name, f"{target:g}x", "ms", target_ratio=target), measure)
+    return ratio_task(f"onnx/{key}", name, target, "ms", measure)
 
 
 def tasks() -> list[Task]:

@@ -6,7 +6,7 @@ from functools import partial
 from importlib.metadata import files, version
 from pathlib import Path
 
-from bench import Bench, Task
+from bench import Bench, Measure, Task, ratio_task
 from contest import Limit, Peer, run_contest
 from onnx_files import ONNXRUNTIME_VERSION, minilm_files, mlp_file
 from processes import Command, FreshProcess, Timer, TurnTaker, output_of
@@ -63,14 +63,22 @@ def opening(command: Command) -> Timer:
     return FreshProcess(command, lambda output: float(output.split()[1]) * 1e-3)
 
 
-def measure_opening(bench: Bench, row: Row) -> None:
+def compare_opening(
+    bench: Bench, row: Row, ours: Command, theirs: Callable[[Path], Command]
+) -> None:
+    """ONNX Runtime takes the fastest of MiniLM's files, prepared or not."""
     candidates = {
-        name + label: partial(opening, their_encoder(bench, file, "--tokens", 16, *options))
+        name + label: partial(opening, [*theirs(file), *options])
         for name, file in minilm_files(bench, quantized=False).items()
         for label, options in (("", []), (", unoptimized and unpacked", ["--unprepared"]))
     }
-    ours = partial(opening, [*our_encoder(bench), "--tokens", 16, "--repetitions", 0])
-    run_contest(bench, row, ours, [best_onnxruntime(bench, row, candidates)], 9)
+    peer = best_onnxruntime(bench, row, candidates)
+    run_contest(bench, row, partial(opening, [*ours, "--repetitions", 0]), [peer], 9)
+
+
+def measure_opening(bench: Bench, row: Row) -> None:
+    ours = [*our_encoder(bench), "--tokens", 16]
+    compare_opening(bench, row, ours, lambda file: their_encoder(bench, file, "--tokens", 16))
 
 
 def measure_visit(bench: Bench, row: Row) -> None:
@@ -80,7 +88,7 @@ def measure_visit(bench: Bench, row: Row) -> None:
 
 
 def tasks() -> list[Task]:
-    cases: list[tuple[str, str, float, str, Callable[[Bench, Row], None]]] = [
+    cases: list[tuple[str, str, float, str, Measure]] = [
         ("8", "MLP 32-64-64-8, one row, one thread", 4, "us", measure_mlp),
         ("9/16", "MiniLM-L6 f32, 16 tokens", 1.7, "ms", partial(measure_encoder, 1, 16, False)),
         ("9/128", "MiniLM-L6 f32, 128 tokens", 1.2, "ms", partial(measure_encoder, 1, 128, False)),
@@ -88,7 +96,4 @@ def tasks() -> list[Task]:
         ("12", "MiniLM-L6, open to first result", 4, "ms", measure_opening),
         ("16", "visit 10,000 leaves with paths", 30, "ms", measure_visit),
     ]
-    return [
-        Task(Row(key, name, f"{target:g}x", unit, target_ratio=target), measure)
-        for key, name, target, unit, measure in cases
-    ]
+    return [ratio_task(*case) for case in cases]

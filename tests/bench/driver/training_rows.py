@@ -7,8 +7,9 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import Bench, Task
+from bench import Bench, Measure, Task, ratio_task
 from contest import Limit, Peer, run_contest
+from footprint_rows import MB
 from processes import Command, FreshProcess, Timer, TurnTaker
 from results import Figure, Row
 from training_peers import (
@@ -22,8 +23,6 @@ from training_peers import (
     TOKENS,
     WIDTH,
 )
-
-MB = 1e6
 
 
 def ours(bench: Bench, program: str, model: str) -> Command:
@@ -99,14 +98,11 @@ def measure_lora_memory(bench: Bench, row: Row) -> None:
 
 
 def tasks() -> list[Task]:
-    cases: list[tuple[str, str, float, str, Callable[[Bench, Row], None]]] = [
+    cases: list[tuple[str, str, float, str, Measure]] = [
         ("13", "AdamW step, MLP 784-256-10, batch 64", 2, "ms", measure_mlp),
         ("14", "AdamW step, GPT 4 x 128, 16 x 128 tokens", 1.7, "ms", measure_gpt),
         ("15", "trace, differentiate, compile and run row 13", 100, "ms", measure_start),
         ("lora/step", "135M 4-bit, LoRA step, 4 x 128 tokens", 1, "ms", measure_lora),
         ("lora/memory", "135M 4-bit, LoRA step, peak memory", 1, "MB", measure_lora_memory),
     ]
-    return [
-        Task(Row(key, name, f"{target:g}x", unit, target_ratio=target), measure)
-        for key, name, target, unit, measure in cases
-    ]
+    return [ratio_task(*case) for case in cases]

@@ -1,18 +1,17 @@
-"""ResNets beside ONNX Runtime. As a program, this is that peer, and answers as timing.h says."""
+"""ResNets beside ONNX Runtime."""
 
-import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from math import prod
 
 import numpy as np
-import onnx
 
-from bench import Bench, Task
+from bench import Bench, Task, ratio_task
 from contest import Limit, Peer, run_contest
+from onnx_builder import Builder
 from onnx_files import ONNXRUNTIME_VERSION
+from onnx_rows import saved, theirs
 from processes import TurnTaker, output_of
-from python_peers import take_turns
 from results import Row
 
 SIDE, CLASSES = 224, 1000
@@ -25,34 +24,22 @@ class Image:
     side: int
 
 
-@dataclass
-class Network:
-    """Random weights, with each batch norm folded into its convolution as exporters do."""
+class Network(Builder):
+    """Each batch norm is folded into its convolution, as exporters do."""
 
-    nodes: list[onnx.NodeProto] = field(default_factory=list)
-    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    operations: int = 0
-
-    def add(self, op: str, inputs: list[str], **attributes: list[int] | int) -> str:
-        name = f"value{len(self.nodes)}"
-        node = onnx.helper.make_node(op, inputs, [name])
-        node.attribute.extend(onnx.helper.make_attribute(*pair) for pair in attributes.items())
-        self.nodes.append(node)
-        return name
+    operations = 0
 
     def affine(self, *shape: int) -> list[str]:
-        names = [f"weight{len(self.nodes)}", f"bias{len(self.nodes)}"]
-        self.shapes.update(zip(names, (shape, shape[:1]), strict=True))
-        return names
+        return [self.weight(prod(shape[1:]), *shape), self.weight(1, shape[0])]
 
     def convolve(self, x: Image, outputs: int, window: int, stride: int = 1) -> Image:
         inputs = [x.name, *self.affine(outputs, x.channels, window, window)]
-        name = self.add("Conv", inputs, strides=[stride] * 2, pads=[window // 2] * 4)
+        name = self.add("Conv", *inputs, strides=[stride] * 2, pads=[window // 2] * 4)
         self.operations += 2 * outputs * x.channels * (window * x.side // stride) ** 2
         return Image(name, outputs, x.side // stride)
 
     def relu(self, x: Image) -> Image:
-        return Image(self.add("Relu", [x.name]), x.channels, x.side)
+        return Image(self.add("Relu", x.name), x.channels, x.side)
 
     def block(self, x: Image, width: int, stride: int, bottleneck: bool) -> Image:
         y = self.relu(self.convolve(x, width, 1)) if bottleneck else x
@@ -60,46 +47,33 @@ class Network:
         y = self.convolve(y, 4 * width, 1) if bottleneck else self.convolve(y, width, 3)
         if y.channels != x.channels:
             x = self.convolve(x, y.channels, 1, stride)
-        return self.relu(Image(self.add("Add", [y.name, x.name]), y.channels, y.side))
-
-    def write(self, path: Path) -> None:
-        random = np.random.default_rng(1)
-        weights = [
-            onnx.numpy_helper.from_array(
-                random.normal(0, np.prod(shape[1:]) ** -0.5, shape).astype(np.float32), name
-            )
-            for name, shape in self.shapes.items()
-        ]
-        given, taken = (
-            [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
-            for name, shape in (("x", [1, 3, SIDE, SIDE]), (self.nodes[-1].output[0], [1, CLASSES]))
-        )
-        graph = onnx.helper.make_graph(self.nodes, "resnet", given, taken, weights)
-        opsets = [onnx.helper.make_opsetid("", 17)]
-        onnx.save(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
+        return self.relu(Image(self.add("Add", y.name, x.name), y.channels, y.side))
 
 
 def resnet(depths: tuple[int, ...], bottleneck: bool) -> Network:
     network = Network()
     x = network.relu(network.convolve(Image("x", 3, SIDE), 64, 7, 2))
-    pooled = network.add("MaxPool", [x.name], kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    pooled = network.add("MaxPool", x.name, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     x = Image(pooled, x.channels, x.side // 2)
     for stage, depth in enumerate(depths):
         for i in range(depth):
             x = network.block(x, 64 << stage, 2 if stage and not i else 1, bottleneck)
-    features = network.add("Flatten", [network.add("GlobalAveragePool", [x.name])])
-    network.add("Gemm", [features, *network.affine(CLASSES, x.channels)], transB=1)
+    features = network.add("Flatten", network.add("GlobalAveragePool", x.name))
+    network.add("Gemm", features, *network.affine(CLASSES, x.channels), transB=1)
     return network
 
 
 def measure(model: str, depths: tuple[int, ...], bottleneck: bool, bench: Bench, row: Row) -> None:
     network = resnet(depths, bottleneck)
-    file = bench.cached_file(f"resnet-{row.key.partition('/')[2]}.onnx", network.write)
-    theirs = partial(TurnTaker, [sys.executable, __file__, file, bench.threads], "run")
+    shape = [1, 3, SIDE, SIDE]
+    write = partial(network.save, x=shape, y=[1, CLASSES])
+    file = bench.cached_file(f"resnet-{row.key.partition('/')[2]}.onnx", write)
     folder = output_of([bench.root / "tools/download", model]).strip()
     ours = partial(TurnTaker, [bench.program("resnet"), folder, "--threads", bench.threads], "run")
-    peer = Peer("ONNX Runtime", "all optimizations", theirs, ONNXRUNTIME_VERSION)
-    run_contest(bench, row, ours, [peer], 9, Limit("f32", network.operations))
+    with saved({"x": np.random.default_rng(2).uniform(-2, 2, shape).astype(np.float32)}) as inputs:
+        start = partial(TurnTaker, theirs(bench, file, inputs), "run")
+        peer = Peer("ONNX Runtime", "all optimizations", start, ONNXRUNTIME_VERSION)
+        run_contest(bench, row, ours, [peer], 9, Limit("f32", network.operations))
     # Winograd's method saves operations, so this is no true limit, and being near it meets nothing.
     row.met = (row.ratio or 0) >= row.target_ratio
 
@@ -110,31 +84,6 @@ def tasks() -> list[Task]:
         (50, 1.2, partial(measure, "microsoft/resnet-50", (3, 4, 6, 3), True)),
     ]
     return [
-        Task(
-            Row(
-                f"11/{layers}",
-                f"ResNet-{layers} f32, one image",
-                f"{target:g}x",
-                "ms",
-                target_ratio=target,
-            ),
-            measure_row,
-        )
+        ratio_task(f"11/{layers}", f"ResNet-{layers} f32, one image", target, "ms", measure_row)
         for layers, target, measure_row in cases
     ]
-
-
-def run_onnxruntime(file: str, threads: int) -> None:
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(file, settings, ["CPUExecutionProvider"])
-    inputs = {"x": np.random.default_rng(2).uniform(-2, 2, (1, 3, SIDE, SIDE)).astype(np.float32)}
-    session.run(None, inputs)
-    take_turns(lambda: session.run(None, inputs))
-
-
-if __name__ == "__main__":
-    run_onnxruntime(sys.argv[1], int(sys.argv[2]))

@@ -74,7 +74,7 @@ def read_npy(column_major: bool, sample: Sample) -> Works:
 
 def save_npy(step: int, sample: Sample) -> Works:
     values, path = torch.randn(sample.count, step * sample.side)[:, ::step], sample.folder / "x.npy"
-    calls = {OURS: tg.bound("save_npy", values, path)}
+    calls: dict[str, Callable[[], object]] = {OURS: tg.bound("save_npy", values, path)}
     calls["NumPy"] = synced(partial(np.save, path, values.numpy()), path)
     return {name: (call, lambda _: one(np.load(path))) for name, call in calls.items()}
 

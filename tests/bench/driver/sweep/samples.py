@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import onnx
 import torch
 
+from onnx_builder import Builder
 from sweep.contest import OURS, Case, Contender, Entries, Setting, compare, repeated
 from sweep.library import tg
 from sweep.operands import Sizes, draw_sizes
@@ -50,16 +50,10 @@ class Sample:
 
     def onnx(self) -> Path:
         """A stack of layers from `x` to `y`, both [batch, side]."""
-        make, arrays = onnx.helper, self.arrays()
-        names, nodes = ["x", *(f"h{i}" for i in range(1, self.count)), "y"], []
-        for weight, x, y in zip(arrays, names, names[1:], strict=False):
-            nodes.append(make.make_node("Gemm", [x, weight], [f"{y}_sum"], transB=1))
-            nodes.append(make.make_node("Tanh", [f"{y}_sum"], [y]))
-        ends = ([make.make_tensor_value_info(name, 1, ["batch", self.side])] for name in "xy")
-        weights = [onnx.numpy_helper.from_array(values, name) for name, values in arrays.items()]
-        graph, opsets = make.make_graph(nodes, "stack", *ends, weights), [make.make_opsetid("", 17)]
-        model = make.make_model(graph, opset_imports=opsets, ir_version=8)
-        onnx.save(model, path := self.folder / "in.onnx")
+        model, x, side = Builder(self.setting.random.getrandbits(32)), "x", self.side
+        for _ in range(self.count):
+            x = model.add("Tanh", model.add("Gemm", x, model.weight(side, side, side), transB=1))
+        model.save(path := self.folder / "in.onnx", ["batch", side], ["batch", side])
         return path
 
 
