@@ -223,6 +223,36 @@ static void add_cursors(tgi_emitter *emitter, tgi_step *head, const tgi_value *w
     }
 }
 
+/* The body's inputs and the sequences' elements, and the node's results and their elements. */
+typedef struct scan_views {
+    const tgi_value **inputs, **elements, **results, **places;
+} scan_views;
+
+/* Gives the head, at `start`, the cursors that it moves on each turn. */
+static void fill_head(tgi_lowering *self, const tg_node *node, mark start,
+                      const scan_views *views) {
+    tgi_emitter *emitter = self->emitter;
+    const tgi_schedule *schedule = emitter->schedule;
+    const int carries = (int)node->attrs[TGI_SCAN_CARRIES].integer;
+    const int arguments = carries + (int)node->attrs[TGI_SCAN_SEQUENCES].integer;
+    const size_t end = schedule->values.count;
+    const tgi_value **lists = tgi_emit_alloc(emitter, 2 * (end - start.values), sizeof *lists);
+    if (!lists)
+        return;
+    tgi_step *head = &schedule->steps.items[start.steps];
+    head->operands = lists;
+    head->results = lists + (end - start.values);
+    for (int i = carries; i < arguments; i++) {
+        const tgi_value *whole = tgi_lowered(self, node->inputs[i]);
+        add_cursor(emitter, head, whole, views->elements[i]);
+        if (may_move_values(emitter) && tgi_value_has_layout(views->elements[i], TGI_DENSE))
+            add_cursors(emitter, head, whole, views->inputs[i], end);
+    }
+    for (int i = carries; i < node->output_count; i++)
+        if (views->places[i])
+            add_cursor(emitter, head, views->results[i], views->places[i]);
+}
+
 void tgi_lower_scan(tgi_lowering *self, const tg_node *node, const tgi_value **results) {
     tgi_emitter *emitter = self->emitter;
     tgi_schedule *schedule = emitter->schedule;
@@ -257,20 +287,5 @@ void tgi_lower_scan(tgi_lowering *self, const tg_node *node, const tgi_value **r
     close_loop(self, node, results, (int)start.steps);
     set_target_to_next_step(emitter, (int)start.steps);
 
-    const size_t end = schedule->values.count;
-    const tgi_value **lists = tgi_emit_alloc(emitter, 2 * (end - start.values), sizeof *lists);
-    if (!lists)
-        return;
-    tgi_step *head = &schedule->steps.items[start.steps];
-    head->operands = lists;
-    head->results = lists + (end - start.values);
-    for (int i = carries; i < arguments; i++) {
-        const tgi_value *whole = tgi_lowered(self, node->inputs[i]);
-        add_cursor(emitter, head, whole, elements[i]);
-        if (may_move_values(emitter) && tgi_value_has_layout(elements[i], TGI_DENSE))
-            add_cursors(emitter, head, whole, inputs[i], end);
-    }
-    for (int i = carries; i < node->output_count; i++)
-        if (places[i])
-            add_cursor(emitter, head, results[i], places[i]);
+    fill_head(self, node, start, &(scan_views){inputs, elements, results, places});
 }
