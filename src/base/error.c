@@ -14,7 +14,7 @@ bool(tg_fail)(tg_error *err, tg_code code, const char *format, ...) {
     err->code = code ? code : TG_ERROR_ARGUMENT;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(err->message, sizeof err->message, format, arguments);
+    vsnprintf(err->message, sizeof err->message, format ? format : "failed", arguments);
     va_end(arguments);
     return false;
 }

@@ -479,7 +479,7 @@ static tg_graph *load(const char *path, const void *bytes, uint64_t size,
                       const tg_graph_load_options *options, tg_error *err) {
     static const tg_graph_load_options defaults = {0};
     options = options ? options : &defaults;
-    for (int i = 0; i < options->op_count; i++)
+    for (int i = 0; !err->code && i < options->op_count; i++)
         if (!options->ops || !options->ops[i] || !options->ops[i]->name)
             tg_fail(err, TG_ERROR_ARGUMENT, "custom op %d of the options is missing", i + 1);
     tg_arena *arena = tg_arena_new(&(tg_arena_options){options->allocator}, err);

@@ -281,12 +281,14 @@ void tg_scan(tg_function *step, void *context, const tg_var *inputs, int input_c
     const int carries = options ? options->carries : 0;
     tg_trace *trace = tgi_any_trace(inputs, input_count);
     tgi_check_call(trace, "scan", inputs, input_count, outputs, output_count);
-    if (carries < 0 || carries >= input_count || carries > output_count)
+    const bool fits = carries >= 0 && carries < input_count && carries <= output_count;
+    if (!fits)
         tg_trace_fail(trace, TG_ERROR_ARGUMENT, "scan",
                       "%d carries need as many outputs, and as many inputs and a sequence",
                       carries);
     const tgi_application application = {step, context, inputs, input_count, output_count};
-    const tg_var *all = add_scan(trace, application, carries, options && options->reverse);
+    const tg_var *all =
+        fits ? add_scan(trace, application, carries, options && options->reverse) : NULL;
     for (int i = 0; all && i < output_count; i++)
         outputs[i] = all[i];
     tgi_fail_outputs(trace, outputs, output_count);
