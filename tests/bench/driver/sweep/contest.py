@@ -60,6 +60,10 @@ class Case:
     enter: Callable[[Setting], AbstractContextManager[Entries]]
 
 
+def listed(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
 def repeated(call: Callable[..., object], *arguments: object) -> Callable[[int], None]:
     def repeat(calls: int) -> None:
         for _ in range(calls):

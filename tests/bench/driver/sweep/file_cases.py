@@ -14,8 +14,8 @@ import safetensors.torch
 import torch
 
 from sweep.contest import OURS, compare
-from sweep.graphs import session_options
 from sweep.library import tg
+from sweep.onnx_peer import session_options
 from sweep.samples import Sample, Work, case, in_order, leaves, one
 
 Works = dict[str, Work]

@@ -1,19 +1,16 @@
 """Makes the contenders of a case that is one function, written for libtgraph and for PyTorch."""
 
-import io
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import onnxruntime
 import torch
 
-from sweep.contest import OURS, PAUSE_SECONDS, Case, Contender, Entries, Setting, compare, repeated
+from sweep.contest import OURS, Case, Contender, Entries, Setting, compare, listed, repeated
 from sweep.library import Var, ffi, tg
+from sweep.onnx_peer import enter_onnxruntime
 from sweep.operands import Operand, Sizes, draw_operand, draw_sizes
 
 Function = Callable[..., Any]
@@ -35,10 +32,6 @@ class Op:
     sizes: Sizes | None = None
     state: str = ""  # the name of the state that `ours` declares
     check: Callable[[Sequence[Any], Sequence[Any]], None] = compare
-
-
-def listed(results: Any) -> list[Any]:
-    return list(results) if isinstance(results, list | tuple) else [results]
 
 
 def traced(op: Op, operands: Sequence[Operand], cotangent: Any, mutable: bool) -> tuple[Any, Any]:
@@ -130,63 +123,6 @@ def enter_gradients(function: Function, cotangent: Any, values: Sequence[Any]) -
     return replace(timed, results=[each.detach().bfloat16() for each in results])
 
 
-def session_options(threads: int) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
-    spin = str(round(PAUSE_SECONDS / 2 * 1e6))
-    options.add_session_config_entry("session.intra_op.spin_duration_us", spin)
-    return options
-
-
-@contextmanager
-def muted() -> Iterator[None]:
-    """The exporter's C++ prints each graph that it cannot convert."""
-    with os.fdopen(os.dup(1)) as output, Path(os.devnull).open("w") as nowhere:
-        os.dup2(nowhere.fileno(), 1)
-        try:
-            yield
-        finally:
-            os.dup2(output.fileno(), 1)
-
-
-def exported(peer: Function, operands: Sequence[Operand]) -> bytes:
-    def forward(*inputs: Any) -> Any:
-        given = iter(inputs)
-        return tuple(listed(peer(*(x.values if x.name else next(given) for x in operands))))
-
-    module, file = torch.nn.Module(), io.BytesIO()
-    module.forward = forward
-    inputs = tuple(each.values for each in operands if not each.name)
-    names = [f"x{index}" for index in range(len(inputs))]
-    with muted():
-        torch.onnx.export(module, inputs, file, input_names=names, opset_version=20, dynamo=False)
-    return file.getvalue()
-
-
-def enter_onnxruntime(op: Op, operands: Sequence[Operand], threads: int) -> Contender:
-    """Inputs and outputs are bound beforehand, which is its fastest way to run."""
-    inputs = [each.values.numpy() for each in operands if not each.name]
-    if not all(each.flags.c_contiguous for each in inputs):
-        raise ValueError("binding would copy a strided input once, and not in each run")
-    session = onnxruntime.InferenceSession(exported(op.peer, operands), session_options(threads))
-    feed = {each.name: inputs[int(each.name[1:])] for each in session.get_inputs()}
-    if not feed:
-        raise ValueError("the export folded the whole case into a constant")
-    outputs = session.run(None, feed)
-    binding = session.io_binding()
-    for name, values in feed.items():
-        binding.bind_cpu_input(name, values)
-    for port, values in zip(session.get_outputs(), outputs, strict=True):
-        binding.bind_ortvalue_output(port.name, onnxruntime.OrtValue.ortvalue_from_numpy(values))
-    results = [torch.from_numpy(each).clone() for each in outputs]
-    return Contender(results, partial(run_bound, session, binding, outputs))
-
-
-def run_bound(session: Any, binding: Any, _outputs: object, calls: int) -> None:
-    """Calls its extension directly, as the wrapper's checks would double a tiny case's time."""
-    repeated(session._sess.run_with_iobinding, binding._iobinding, None)(calls)
-
-
 @contextmanager
 def enter(op: Op, dtype: str, kind: str, setting: Setting) -> Iterator[Entries]:
     def check(contender: Contender) -> Contender:
@@ -216,7 +152,9 @@ def enter(op: Op, dtype: str, kind: str, setting: Setting) -> Iterator[Entries]:
         if kind == "forward":
             # It lacks many ops and dtypes, and says so in as many ways.
             with suppress(Exception):
-                contenders["ONNX Runtime"] = check(enter_onnxruntime(op, operands, setting.threads))
+                contenders["ONNX Runtime"] = check(
+                    enter_onnxruntime(op.peer, operands, setting.threads)
+                )
         yield Entries(" ".join(map(str, operands)), contenders)
 
 

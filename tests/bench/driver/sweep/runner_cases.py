@@ -10,9 +10,10 @@ from torch import nn
 
 from sweep.contest import OURS
 from sweep.file_cases import imported
-from sweep.graphs import Function, Op, family, session_options
+from sweep.graphs import Function, Op, family
 from sweep.library import tg
 from sweep.maths_cases import MATRIX, compare_moments
+from sweep.onnx_peer import session_options
 from sweep.samples import Sample, Work, case, in_order, leaves, one
 
 
