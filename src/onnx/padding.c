@@ -34,13 +34,31 @@ static tg_var margin(tg_var x, int axis, tg_dim start, tg_dim length, pad_mode m
     /* Cutting out the elements that are read lets the padding stream. */
     const tg_dim whole = tg_var_dim(x, axis);
     const tg_dim size = mode == WRAP ? whole : tg_dim_min(whole, tg_dim_add(length, tg_dim_of(1)));
-    const tg_dim skipped = tg_dim_equal(start, whole) ? tg_dim_sub(whole, size) : tg_dim_of(0);
+    const bool is_after = tg_dim_equal(start, whole);
+    const tg_dim skipped = is_after ? tg_dim_sub(whole, size) : tg_dim_of(0);
     x = tg_narrow(x, axis, skipped, size);
+    if (mode != WRAP && tg_dim_is_known(whole) && tg_dim_is_known(length) &&
+        length.value < whole.value) {
+        const tg_var edge = tg_narrow(x, axis, is_after ? length : tg_dim_of(0), tg_dim_of(1));
+        const tg_var rest = tg_narrow(x, axis, tg_dim_of(!is_after), length);
+        return mode == EDGE ? tg_broadcast(edge, tg_var_shape(rest)) : tg_flip(rest, axis);
+    }
     const tg_var places = tgi_count_from(x.trace, tg_dim_sub(start, skipped), length);
     return tg_take(x, fold_places(places, tg_dim_to_var(x.trace, size), mode), axis);
 }
 
-static tg_var pad_with_itself(tg_var x, int axis, tg_dim before, tg_dim after, pad_mode mode) {
+typedef struct padding {
+    const tgi_onnx_call *call;
+    pad_mode mode;
+    tg_axes axes;
+    tg_var widths; /* before each axis, and then after each */
+} padding;
+
+static tg_var pad_from(const padding *job, tg_var x, int first);
+
+/* Each part is padded along the axes from `next` on, so that no element is copied twice. */
+static tg_var pad_with_itself(const padding *job, tg_var x, int axis, tg_dim before, tg_dim after,
+                              int next) {
     const tg_dim whole = tg_var_dim(x, axis);
     const tg_dim kept = tg_dim_sub(whole, tg_dim_add(negative_part(before), negative_part(after)));
     x = tg_narrow(x, axis, negative_part(before), kept);
@@ -48,10 +66,12 @@ static tg_var pad_with_itself(tg_var x, int axis, tg_dim before, tg_dim after, p
     int count = 0;
     if (!tgi_dim_is(positive_part(before), 0))
         parts[count++] = margin(x, axis, tg_dim_sub(tg_dim_of(0), positive_part(before)),
-                                positive_part(before), mode);
+                                positive_part(before), job->mode);
     parts[count++] = x;
     if (!tgi_dim_is(positive_part(after), 0))
-        parts[count++] = margin(x, axis, kept, positive_part(after), mode);
+        parts[count++] = margin(x, axis, kept, positive_part(after), job->mode);
+    for (int i = 0; i < count; i++)
+        parts[i] = pad_from(job, parts[i], next);
     return tg_narrow(tg_concat(parts, count, axis), axis, tg_dim_of(0),
                      tg_dim_add(whole, tg_dim_add(before, after)));
 }
@@ -93,15 +113,26 @@ static tg_var pad_by_lookup(const tgi_onnx_call *call, tg_var x, int axis, tg_va
     return tg_take(x, tg_add(fold_places(tg_sub(places, first), kept, mode), first), axis);
 }
 
-static tg_var pad_axis(const tgi_onnx_call *call, tg_var x, int axis, tg_var before, tg_var after,
-                       pad_mode mode) {
+/* Pads the listed axes from `first` on. */
+static tg_var pad_from(const padding *job, tg_var x, int first) {
+    if (first == job->axes.count)
+        return x;
+    const int axis = job->axes.axes[first];
+    const tg_var before = tg_index(job->widths, 0, first);
+    const tg_var after = tg_index(job->widths, 0, job->axes.count + first);
     tg_dim widths[2];
     if (!tgi_onnx_tell(before, &widths[0]) || !tgi_onnx_tell(after, &widths[1]))
-        return pad_by_lookup(call, x, axis, before, after, mode);
+        return pad_by_lookup(job->call, pad_from(job, x, first + 1), axis, before, after,
+                             job->mode);
     if (tgi_dim_is(widths[0], 0) && tgi_dim_is(widths[1], 0))
-        return x;
-    return mode == CONSTANT ? pad_with_value(x, axis, widths[0], widths[1], pad_value(call))
-                            : pad_with_itself(x, axis, widths[0], widths[1], mode);
+        return pad_from(job, x, first + 1);
+    if (job->mode == CONSTANT)
+        return pad_with_value(pad_from(job, x, first + 1), axis, widths[0], widths[1],
+                              pad_value(job->call));
+    /* The parts treble with each axis, so only the last two are padded in one go. */
+    const int next = first + 2 < job->axes.count ? job->axes.count : first + 1;
+    return pad_with_itself(job, next == first + 1 ? x : pad_from(job, x, first + 1), axis,
+                           widths[0], widths[1], next);
 }
 
 static void lower_pad(const tgi_onnx_call *call) {
@@ -109,13 +140,8 @@ static void lower_pad(const tgi_onnx_call *call) {
     const pad_mode mode = (pad_mode)tgi_onnx_choice(call, "mode", modes);
     const tg_axes axes = listed_axes(call, tgi_onnx_known_integers(call, tgi_onnx_input(call, 3)));
     const tg_var pads = tgi_onnx_list_operand(call, "pads", 1);
-    if (!tgi_onnx_check_list(call, "pads", pads, 2 * axes.count))
-        return;
-    tg_var x = call->inputs[0];
-    for (int i = axes.count - 1; i >= 0; i--)
-        x = pad_axis(call, x, axes.axes[i], tg_index(pads, 0, i), tg_index(pads, 0, axes.count + i),
-                     mode);
-    call->outputs[0] = x;
+    if (tgi_onnx_check_list(call, "pads", pads, 2 * axes.count))
+        call->outputs[0] = pad_from(&(padding){call, mode, axes, pads}, call->inputs[0], 0);
 }
 
 static void lower_center_crop_pad(const tgi_onnx_call *call) {

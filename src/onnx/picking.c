@@ -82,7 +82,9 @@ static tg_var starts_of_runs(tg_var rows) {
     tg_var differs = tg_not_equal(rows, previous);
     if (tg_dtype_is_float(tg_var_dtype(rows)))
         differs = tg_and(differs, tg_not(tg_and(tg_is_nan(rows), tg_is_nan(previous))));
-    return tg_or(tg_any(differs, TG_AXES(1)), tg_equal(positions, tg_number(0)));
+    differs =
+        tgi_dim_is(tg_var_dim(rows, 1), 1) ? tg_squeeze(differs, 1) : tg_any(differs, TG_AXES(1));
+    return tg_or(differs, tg_equal(positions, tg_number(0)));
 }
 
 static void lower_unique(const tgi_onnx_call *call) {

@@ -4,6 +4,8 @@
 #define BY_WIDTH static inline __attribute__((always_inline))
 
 enum { FEW = 24, MOST_DIGIT_BITS = 11, BLOCK = 16 };
+/* A short lane, and the comparisons that selecting from it may take. */
+enum { SHORT_LANE = 64, FEW_COMPARISONS = 384 };
 
 typedef struct entry {
     uint64_t key;
@@ -17,15 +19,18 @@ static inline void insert(entry *entries, int64_t count, entry moving) {
     entries[count] = moving;
 }
 
-/* A place is the number of entries that come before. Counting them takes no branch. */
-static void sort_few(entry *restrict to, const entry *entries, int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
-        int64_t place = i;
-        for (int64_t other = 0; other < i; other++)
-            place -= entries[i].key < entries[other].key;
-        for (int64_t other = i + 1; other < count; other++)
-            place += entries[other].key < entries[i].key;
-        to[place] = entries[i];
+/* Finds the least key that is left, `wanted` times, which takes no branch on the keys. */
+static void select_few(entry *restrict to, entry *entries, int64_t count, int64_t wanted) {
+    for (uint64_t left = UINT64_MAX; wanted; wanted--, to++) {
+        int64_t best = __builtin_ctzll(left);
+        uint64_t least = UINT64_MAX;
+        for (int64_t i = 0; i < count; i++) {
+            best = entries[i].key < least ? i : best;
+            least = entries[i].key < least ? entries[i].key : least;
+        }
+        to->index = best;
+        entries[best].key = UINT64_MAX;
+        left ^= (uint64_t)1 << best;
     }
 }
 
@@ -136,16 +141,19 @@ BY_WIDTH bool is_all_past(const char *block, const keying *keys, uint64_t limit,
     return !passes;
 }
 
+static bool selects(const tgi_ranking *job) {
+    return job->size <= SHORT_LANE && job->size * job->length <= FEW_COMPARISONS;
+}
+
 /* How many entries a lane gathers before it sorts them. */
 static int64_t room_of(const tgi_ranking *job) {
-    return job->size <= FEW ? job->size
-                            : job->length + tgi_min(job->length, job->size - job->length);
+    return selects(job) ? job->size : job->length + tgi_min(job->length, job->size - job->length);
 }
 
 size_t tgi_ranking_scratch_size(const tgi_ranking *job) {
     int64_t bytes = 0;
-    return tgi_mul(tgi_max(room_of(job), FEW) / 2 + 1, TGI_ALIGNMENT, &bytes) ? (size_t)bytes
-                                                                              : SIZE_MAX;
+    return tgi_mul(tgi_max(room_of(job), SHORT_LANE) / 2 + 1, TGI_ALIGNMENT, &bytes) ? (size_t)bytes
+                                                                                     : SIZE_MAX;
 }
 
 /* The next element from `at` on whose key may be below `limit`, or else `size`. */
@@ -184,8 +192,8 @@ static const entry *rank_lane(const tgi_ranking *job, const char *x, keying keys
     const int64_t room = room_of(job);
     for (int64_t i = 0; i < room; i++)
         entries[i] = (entry){key_at(x + i * step, &keys, width), i};
-    if (size <= FEW) {
-        sort_few(entries + room, entries, room);
+    if (selects(job)) {
+        select_few(entries + room, entries, room, length);
         return entries + room;
     }
     sort_first(entries, room, length);
@@ -218,9 +226,16 @@ static const entry *rank_bools(const tgi_ranking *job, const char *x, entry *ent
     const int64_t step = job->inner, size = job->size, length = job->length;
     int64_t count = 0;
     for (bool wanted = job->descending; count < length; wanted = !wanted) {
-        for (int64_t i = 0; i < size && count < length; i++) {
-            entries[count].index = i;
-            count += (x[i * step] != 0) == wanted;
+        for (int64_t i = 0; i < size && count < length;) {
+            uint64_t word = 1;
+            const int64_t end = tgi_min(i + (int64_t)sizeof word, size);
+            if (wanted && step == 1 && end < size)
+                memcpy(&word, x + i, sizeof word);
+            for (; word && i < end; i++) {
+                entries[count].index = i;
+                count += (x[i * step] != 0) == wanted;
+            }
+            i = end;
         }
     }
     return entries;

@@ -140,8 +140,11 @@ tg_var tg_resize(tg_var picture, const tg_resize_options *options) {
     return like_picture(tg_cast(scale_axis(&down, x, 1), tg_var_dtype(picture)), picture);
 }
 
-static tg_var by_channel(tg_trace *trace, const double *values, int count) {
-    return tg_cast(tg_constant(trace, TG_VIEW(values, TG_F64, count)), TG_F32);
+/* Repeated along a row of `picture`, since the maths is slow on a last axis of few channels. */
+static tg_var by_channel(tg_var picture, const double *values, int count) {
+    const tg_var each = tg_cast(tg_constant(picture.trace, TG_VIEW(values, TG_F64, count)), TG_F32);
+    return tg_flatten(
+        tg_broadcast(each, TG_SHAPE(tg_var_dim(picture, -2), tg_var_dim(picture, -1))), 0, 1);
 }
 
 tg_var tg_normalize_picture(tg_var picture, const tg_picture_options *options) {
@@ -156,10 +159,12 @@ tg_var tg_normalize_picture(tg_var picture, const tg_picture_options *options) {
         if (!(how.deviation[i] > 0))
             return tg_trace_fail(x.trace, TG_ERROR_ARGUMENT, op, "a deviation must be above 0");
     const double usual = tg_var_dtype(x) == TG_U8 ? 1.0 / UINT8_MAX : 1;
-    x = tgi_scale(tg_cast(x, TG_F32), how.scale != 0 ? how.scale : usual);
+    const tg_shape shape = tg_var_shape(x);
+    x = tgi_scale(tg_cast(tg_flatten(x, 2, 3), TG_F32), how.scale != 0 ? how.scale : usual);
     if (how.mean)
-        x = tg_sub(x, by_channel(x.trace, how.mean, how.count));
+        x = tg_sub(x, by_channel(picture, how.mean, how.count));
     if (how.deviation)
-        x = tg_div(x, by_channel(x.trace, how.deviation, how.count));
+        x = tg_div(x, by_channel(picture, how.deviation, how.count));
+    x = tg_reshape(x, shape);
     return how.channels_last ? x : tg_transpose(x, TG_AXES(0, 3, 1, 2));
 }
