@@ -23,7 +23,7 @@ compact_levels = {
   'tree/node': '2', 'tree/part': '2', 'tree/visit': '2',
   # Reference kernels that run for want of tuned ones.
   'ops/picks': '2',  'ops/random': '2', 'ops/reduce': '2', 'ops/ranking': '2',
-  'ops/suppress': '2',
+  
 }
 level_options = {'s': [], '2': [], 'vectorized': []}
 level_args = level_options

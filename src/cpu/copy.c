@@ -62,14 +62,15 @@ static void copy_rows(copying job, int64_t bytes) {
     }
 }
 
-BY_SIZE void fill_rows(copying job, size_t size) {
+static void fill_rows(copying job, size_t size) {
     const int64_t last = job.columns * (int64_t)size - VECTOR;
     for (int64_t row = 0; row < job.rows; row++) {
         char *to = job.to + row * job.to_row;
         const char *from = job.from + row * job.from_row;
-        uint64_t word = 0;
-        memcpy(&word, from, size);
-        word *= UINT64_MAX / (UINT64_MAX >> (64 - 8 * size));
+        const uint64_t word = size == 4   ? *(const uint32_t *)from * 0x100000001U
+                              : size == 8 ? *(const uint64_t *)from
+                              : size == 2 ? *(const uint16_t *)from * 0x1000100010001U
+                                          : *(const uint8_t *)from * 0x101010101010101U;
         const lanes64 value = {word, word};
         if (last > SHORT_ROW && (size == 1 || !word)) {
             memset(to, *from, (size_t)(last + VECTOR));
@@ -162,9 +163,7 @@ BY_SIZE void transpose(copying job, size_t size) {
 BY_SIZE void copy_by_size(const copying *job, size_t size) {
     const int64_t width = (int64_t)size;
     const bool writes_vectors = job->to_step == width && job->columns * width >= VECTOR;
-    if (writes_vectors && !job->from_step)
-        fill_rows(*job, size);
-    else if (writes_vectors && job->from_step == -width)
+    if (writes_vectors && job->from_step == -width)
         reverse_rows(*job, size);
     else if (writes_vectors && job->from_row == width && job->rows * width >= VECTOR)
         transpose(*job, size);
@@ -197,7 +196,9 @@ void tgi_copy_any_tile(const tgi_tile *to, const tgi_tile *from, size_t size, in
     }
     if (job.columns < FEW_COLUMNS && (job.to_step != width || bytes < VECTOR) && rows > job.columns)
         job = turned(job);
-    if (width == 1)
+    if (job.to_step == width && job.columns * width >= VECTOR && !job.from_step)
+        fill_rows(job, (size_t)width);
+    else if (width == 1)
         copy_by_size(&job, 1);
     else if (width == 2)
         copy_by_size(&job, 2);

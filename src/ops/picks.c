@@ -11,25 +11,15 @@ typedef struct sheet {
     int64_t rows, columns, size, stride;
 } sheet;
 
-#define ADD(type)                                                                                  \
-    do {                                                                                           \
-        typedef type lanes __attribute__((vector_size(VECTOR), aligned(sizeof(type))));            \
-        if (is_vector)                                                                             \
-            *(lanes *)to += *(const lanes *)from;                                                  \
-        else                                                                                       \
-            *(type *)to += *(const type *)from;                                                    \
-    } while (0)
-
-/* Adds one element, or else 16 bytes of them. */
-BY_KIND void add(char *to, const char *from, tg_dtype dtype, bool is_vector) {
+BY_KIND void add(char *to, const char *from, tg_dtype dtype) {
     if (dtype == TG_F32)
-        ADD(float);
+        *(float *)to += *(const float *)from;
     else if (dtype == TG_F64)
-        ADD(double);
+        *(double *)to += *(const double *)from;
     else if (dtype == TG_U32)
-        ADD(uint32_t);
+        *(uint32_t *)to += *(const uint32_t *)from;
     else
-        ADD(uint64_t);
+        *(uint64_t *)to += *(const uint64_t *)from;
 }
 
 BY_KIND int64_t width_of(tg_dtype dtype) {
@@ -54,7 +44,7 @@ BY_KIND const int64_t *move_elements(const sheet *all, tgi_picking picking, tg_d
                 return (const int64_t *)index;
             char *picked = indexed + (int64_t)place * job.stride;
             if (picking == TGI_PICK_ADD)
-                add(picked, plain, dtype, false);
+                add(picked, plain, dtype);
             else
                 memcpy(picking == TGI_PICK_READ ? plain : picked,
                        picking == TGI_PICK_READ ? picked : plain, (size_t)width_of(dtype));
@@ -66,12 +56,19 @@ BY_KIND const int64_t *move_elements(const sheet *all, tgi_picking picking, tg_d
     return NULL;
 }
 
-BY_KIND void add_row_of(char *to, const char *from, int64_t bytes, tg_dtype dtype) {
+static void add_row(char *to, const char *from, int64_t bytes, tg_dtype dtype) {
+    typedef float floats __attribute__((vector_size(VECTOR), aligned(sizeof(float))));
+    typedef double doubles __attribute__((vector_size(VECTOR), aligned(sizeof(double))));
+    const int64_t width = dtype == TG_F32 ? 4 : 8;
     int64_t at = 0;
-    for (; at + VECTOR <= bytes; at += VECTOR)
-        add(to + at, from + at, dtype, true);
-    for (; at < bytes; at += width_of(dtype))
-        add(to + at, from + at, dtype, false);
+    if (dtype == TG_F32)
+        for (; at + VECTOR <= bytes; at += VECTOR)
+            *(floats *)(to + at) += *(const floats *)(from + at);
+    else
+        for (; at + VECTOR <= bytes; at += VECTOR)
+            *(doubles *)(to + at) += *(const doubles *)(from + at);
+    for (; at < bytes; at += width)
+        add(to + at, from + at, dtype == TG_F32 ? TG_F32 : TG_F64);
 }
 
 static const int64_t *move_rows(const sheet *job, const tgi_picks *picks, tg_dtype dtype) {
@@ -90,14 +87,8 @@ static const int64_t *move_rows(const sheet *job, const tgi_picks *picks, tg_dty
         if (picks->picking != TGI_PICK_ADD)
             memcpy(picks->picking == TGI_PICK_READ ? plain : picked,
                    picks->picking == TGI_PICK_READ ? picked : plain, (size_t)bytes);
-        else if (dtype == TG_F32)
-            add_row_of(picked, plain, bytes, TG_F32);
-        else if (dtype == TG_F64)
-            add_row_of(picked, plain, bytes, TG_F64);
-        else if (job->steps[TGI_PLAIN] == 4)
-            add_row_of(picked, plain, bytes, TG_U32);
         else
-            add_row_of(picked, plain, bytes, TG_U64);
+            add_row(picked, plain, bytes, dtype);
     }
     return NULL;
 }
@@ -130,7 +121,8 @@ static const int64_t *(*const movers[][4])(const sheet *job) = {
 bool tgi_picks_rows(const tgi_picks *picks) {
     const int last = picks->views->rank - 1;
     return !picks->views[TGI_PLACES].strides[last] && picks->views[TGI_PLAIN].strides[last] == 1 &&
-           picks->views[TGI_INDEXED].strides[last] == 1;
+           picks->views[TGI_INDEXED].strides[last] == 1 &&
+           (picks->picking != TGI_PICK_ADD || tg_dtype_is_float(picks->views->dtype));
 }
 
 const int64_t *tgi_move_picks(const tgi_picks *picks) {

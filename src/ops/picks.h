@@ -21,7 +21,7 @@ void tgi_picks_of(tgi_picks *picks, const tg_op *op, int axis, const tg_view *so
                   const tg_view *indices, const tg_view *result);
 /* `tgi_move_picks`, which fails at a bad index. */
 bool tgi_run_picks(const tgi_picks *picks, tg_error *err);
-/* Whether one index picks each row, which lies densely on both sides. */
+/* Whether one index picks each row, which lies densely on both sides. Integers add one by one. */
 bool tgi_picks_rows(const tgi_picks *picks);
 /* Goes in row-major order. Returns NULL, or else the bad index at which it stopped. */
 const int64_t *tgi_move_picks(const tgi_picks *picks);

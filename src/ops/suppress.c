@@ -1,28 +1,36 @@
 /* Greedy suppression of boxes that overlap better ones. */
 #include "ops/vision.h"
 
-enum { GROUP = 8 };
+enum { GROUP = 4 };
 
-/* Boxes that were kept, side by side so that compilers vectorize. An unused one is all zeros. */
+typedef float reals __attribute__((vector_size(GROUP * sizeof(float))));
+typedef int32_t truths __attribute__((vector_size(sizeof(reals))));
+
+/* Boxes side by side.  */
 typedef struct group {
-    float corners[4][GROUP];
-    float areas[GROUP];
+    reals corners[4], areas;
 } group;
 
-static inline float shared_side(const group *kept, int i, const float *box, int axis) {
-    const float low = kept->corners[axis][i] > box[axis] ? kept->corners[axis][i] : box[axis];
-    const float high =
-        kept->corners[2 + axis][i] < box[2 + axis] ? kept->corners[2 + axis][i] : box[2 + axis];
-    return (high > low ? high : low) - low;
+static inline reals either(truths which, reals a, reals b) {
+    return (reals)((which & (truths)a) | (~which & (truths)b));
 }
 
-static bool overlaps(const group *kept, const float *box, float area, float most) {
-    int found = 0;
-    for (int i = 0; i < GROUP; i++) {
-        const float shared = shared_side(kept, i, box, 0) * shared_side(kept, i, box, 1);
-        found |= -(shared / (kept->areas[i] + area - shared) > most);
+/* Whether `box`, which all of its group hold, overlaps one of the first `count`. */
+static bool overlaps(const group *kept, int64_t count, const group *box, float most) {
+    for (; count > 0; count -= GROUP, kept++) {
+        reals shared = {1, 1, 1, 1};
+        _Pragma("GCC unroll 2") for (int axis = 0; axis < 2; axis++) {
+            const reals *a = kept->corners + axis, *b = box->corners + axis;
+            const reals side = either(a[2] < b[2], a[2], b[2]) - either(a[0] > b[0], a[0], b[0]);
+            shared *= (reals)((side > 0) & (truths)side);
+        }
+        const truths found = shared / (kept->areas + box->areas - shared) > most;
+        uint64_t halves[2];
+        memcpy(halves, &found, sizeof halves);
+        if (halves[0] | halves[1])
+            return true;
     }
-    return found;
+    return false;
 }
 
 static size_t scratch_size(const tg_kernel_call *call) {
@@ -38,19 +46,18 @@ static bool suppress_kernel(const tg_kernel_call *call, tg_error *err) {
     for (int64_t lane = 0; lane < call->inputs->shape[0]; lane++) {
         const int64_t count = tgi_min(((const int64_t *)call->inputs[1].data)[lane], size);
         for (int64_t i = 0, kept = 0; i < count && kept < most; i++) {
-            const float *box = (const float *)call->inputs->data + (lane * size + i) * 4;
-            const float area = (box[2] - box[0]) * (box[3] - box[1]);
-            int64_t at = 0;
-            while (at * GROUP < kept && !overlaps(&groups[at], box, area, overlap))
-                at++;
-            if (at * GROUP < kept)
-                continue;
-            group *last = &groups[kept / GROUP];
-            if (kept % GROUP == 0)
-                *last = (group){0};
+            const float *corners = (const float *)call->inputs->data + (lane * size + i) * 4;
+            group box, *last = &groups[kept / GROUP];
             for (int corner = 0; corner < 4; corner++)
-                last->corners[corner][kept % GROUP] = box[corner];
-            last->areas[kept++ % GROUP] = area;
+                box.corners[corner] = (reals){0} + corners[corner];
+            box.areas = (box.corners[2] - box.corners[0]) * (box.corners[3] - box.corners[1]);
+            if (overlaps(groups, kept, &box, overlap))
+                continue;
+            /* It fills the rest of its group too, where it is harmless. */
+            const truths is_new = (truths){0, 1, 2, 3} >= (int32_t)(kept++ % GROUP);
+            for (int corner = 0; corner < 4; corner++)
+                last->corners[corner] = either(is_new, box.corners[corner], last->corners[corner]);
+            last->areas = either(is_new, box.areas, last->areas);
             keeps[lane * size + i] = true;
         }
     }

@@ -5,10 +5,10 @@
 /* Four vectors share each tap: of floats as they lie, or of the four bytes in each word. */
 enum { WAYS = 4, RUN = WAYS * VEC_LANES };
 
-VEC_INLINE void blend_run(const tgi_blending *job, int64_t place, int64_t first, bool of_bytes) {
+TUNED_INLINE void blend_run(const tgi_blending *job, int64_t place, int64_t first, bool of_bytes) {
     vec sums[WAYS];
     int64_t columns[WAYS]; /* at a ragged end, vectors overlap */
-    VEC_UNROLL
+    TUNED_UNROLL
     for (int64_t way = 0; way < WAYS; way++) {
         sums[way] = vec_broadcast(of_bytes ? 0.5F : 0);
         columns[way] = of_bytes ? tgi_min(first, job->columns - RUN)
@@ -20,7 +20,7 @@ VEC_INLINE void blend_run(const tgi_blending *job, int64_t place, int64_t first,
         vec_uint words = {0};
         if (of_bytes)
             memcpy(&words, job->x + row + columns[0], sizeof words);
-        VEC_UNROLL
+        TUNED_UNROLL
         for (int way = 0; way < WAYS; way++)
             sums[way] = vec_fma(of_bytes ? vec_from_int((vec_int)(words >> 8 * way & UINT8_MAX))
                                          : vec_load((const float *)job->x + row + columns[way]),
@@ -28,7 +28,7 @@ VEC_INLINE void blend_run(const tgi_blending *job, int64_t place, int64_t first,
     }
     const int64_t row = place * job->inner;
     vec_uint words = {0};
-    VEC_UNROLL
+    TUNED_UNROLL
     for (int way = 0; way < WAYS; way++) {
         if (of_bytes)
             words |= (vec_uint)vec_to_int(

@@ -3,7 +3,6 @@
 const tgi_vector_kernels TGI_TIERED(tgi_vector) = {
     .formula = tgi_run_formula,
     .copy = tgi_copy_tile,
-    .blend = tgi_blend_places,
     .rms_norm = tgi_rms_norm_row,
     .layer_norm = tgi_layer_norm_row,
     .softmax = tgi_softmax_row,
@@ -16,8 +15,10 @@ const tgi_vector_kernels TGI_TIERED(tgi_vector) = {
     .attend_merge = tgi_attend_merge,
     .update = tgi_run_update,
 #if defined(TGI_BUILD_AVX512)
+    .blend = tgi_blend_places_avx2,
     .backward = &tgi_backward_avx2,
 #else
+    .blend = tgi_blend_places,
     .backward = &TGI_TIERED(tgi_backward),
 #endif
 };

@@ -26,7 +26,9 @@ void tgi_run_formula(const tgi_formula *formula, const tgi_tile *inputs, const t
                      int64_t rows, int64_t columns);
 void tgi_run_update(const tgi_instruction *program, int count, int64_t begin, int64_t end);
 
+/* AVX-512 uses that of AVX2, to save space. */
 void tgi_blend_places(const tgi_blending *job, int64_t begin, int64_t end);
+void tgi_blend_places_avx2(const tgi_blending *job, int64_t begin, int64_t end);
 
 void tgi_copy_tile(const tgi_tile *to, const tgi_tile *from, size_t size, int64_t rows,
                    int64_t columns);
