@@ -1,14 +1,10 @@
-/* Attention, rotary embeddings and linear attention. */
-#include "onnx/maths.h"
+/* Attention and rotary embeddings. */
+#include "onnx/heads.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <tgraph/loop.h>
 
-enum { BATCH, HEADS, TOKENS, SIZE };
-
-/* `x [batch, tokens, heads * size]` as [batch, tokens, heads, size]. */
-static tg_var split_heads(const tgi_onnx_call *call, const char *role, tg_var x, int64_t heads) {
+tg_var tgi_onnx_split_heads(const tgi_onnx_call *call, const char *role, tg_var x, int64_t heads) {
     if (!tgi_onnx_check_rank(call, role, x, 3, 3))
         return tgi_failed_var(call->trace);
     if (heads < 1)
@@ -25,10 +21,11 @@ static tg_var heads_first(const tgi_onnx_call *call, const char *role, tg_var x,
                           const char *attribute) {
     if (!tgi_onnx_check_rank(call, role, x, 3, 4) || tg_var_rank(x) == 4)
         return x;
-    return tg_swap_axes(split_heads(call, role, x, tgi_onnx_integer(call, attribute, 0)), 1, 2);
+    return tg_swap_axes(tgi_onnx_split_heads(call, role, x, tgi_onnx_integer(call, attribute, 0)),
+                        1, 2);
 }
 
-static tg_var over_root_of_size(tg_var x, tg_dim size) {
+tg_var tgi_onnx_over_root_of_size(tg_var x, tg_dim size) {
     return tg_mul(x, tg_rsqrt(tg_cast(tg_dim_to_var(x.trace, size), tg_var_dtype(x))));
 }
 
@@ -104,17 +101,6 @@ static tg_attention_options read_sight(const tgi_onnx_call *call, tg_var queries
     return options;
 }
 
-/* `rows [batch, heads, tokens, k]` times the `matrices [batch, kv_heads, k, n]` that they share. */
-static tg_var multiply_grouped(tg_var rows, tg_var matrices) {
-    tg_shape shape = tg_var_shape(rows);
-    const tg_dim *dims = shape.dims;
-    const tg_dim kv_heads = tg_var_dim(matrices, HEADS);
-    const tg_dim count = tg_dim_mul(tg_dim_div(dims[HEADS], kv_heads), dims[TOKENS]);
-    rows = tg_reshape(rows, TG_SHAPE(dims[BATCH], kv_heads, count, dims[SIZE]));
-    shape.dims[SIZE] = tg_var_dim(matrices, SIZE);
-    return tg_reshape(tg_matmul(rows, matrices), shape);
-}
-
 /* For a node that caps its scores or gives them out, neither of which `tg_attention` does. */
 static tg_var attend_in_steps(const tgi_onnx_call *call, tg_var queries, tg_var keys, tg_var values,
                               const tg_attention_options *options) {
@@ -125,7 +111,7 @@ static tg_var attend_in_steps(const tgi_onnx_call *call, tg_var queries, tg_var 
     const double cap = tgi_onnx_real(call, "softcap", 0);
     const tg_var never = tg_number(-INFINITY);
     tg_var scores[STAGE_COUNT];
-    scores[RAW] = tgi_onnx_scaled(multiply_grouped(queries, tg_swap_axes(keys, TOKENS, SIZE)),
+    scores[RAW] = tgi_onnx_scaled(tgi_multiply_grouped(queries, tg_swap_axes(keys, TOKENS, SIZE)),
                                   options->scale);
     scores[CAPPED] = cap > 0 ? tgi_onnx_scaled(tg_tanh(tgi_onnx_scaled(scores[RAW], 1 / cap)), cap)
                              : scores[RAW];
@@ -136,7 +122,7 @@ static tg_var attend_in_steps(const tgi_onnx_call *call, tg_var queries, tg_var 
     scores[WEIGHTS] = tg_where(is_blind, tg_number(0),
                                tg_softmax(tg_where(is_blind, tg_number(0), scores[MASKED]), -1));
     call->outputs[3] = tg_cast(scores[stage], tg_var_dtype(call->inputs[QUERIES]));
-    return multiply_grouped(scores[WEIGHTS], values);
+    return tgi_multiply_grouped(scores[WEIGHTS], values);
 }
 
 static void lower_attention(const tgi_onnx_call *call) {
@@ -157,7 +143,7 @@ static void lower_attention(const tgi_onnx_call *call) {
     if (options.scale == 0) {
         const bool is_known = tg_dim_is_known(size) && size.value > 0;
         options.scale = is_known ? 1 / sqrt((double)size.value) : 1;
-        queries = is_known ? queries : over_root_of_size(queries, size);
+        queries = is_known ? queries : tgi_onnx_over_root_of_size(queries, size);
     }
     const tg_var y = in_steps ? attend_in_steps(call, queries, keys, values, &options)
                               : tg_attention(queries, keys, values, &options);
@@ -181,7 +167,8 @@ static void lower_rotary_embedding(const tgi_onnx_call *call) {
     tg_var x = tgi_onnx_widen(call->inputs[0]);
     const bool has_joined_heads = tg_var_rank(x) != 4;
     if (has_joined_heads)
-        x = tg_swap_axes(split_heads(call, "X", x, tgi_onnx_integer(call, "num_heads", 0)), 1, 2);
+        x = tg_swap_axes(tgi_onnx_split_heads(call, "X", x, tgi_onnx_integer(call, "num_heads", 0)),
+                         1, 2);
     const int64_t given = tgi_onnx_integer(call, "rotary_embedding_dim", 0);
     const tg_dim size = tg_var_dim(x, SIZE);
     const tg_dim turned = given ? tg_dim_of(given) : size;
@@ -199,94 +186,8 @@ static void lower_rotary_embedding(const tgi_onnx_call *call) {
     tgi_onnx_give(call, tg_reshape(y, tg_var_shape(call->inputs[0])));
 }
 
-/* Bits of an update rule. */
-enum { DECAYS = 1, CORRECTS = 2 };
-
-/*
- * The inputs are the state [batch, heads, key size, value size] and then, for each head, a token's
- * queries, key and value as rows, and its decay and its rate if the rule has them.
- */
-static void linear_step(tg_trace *trace, void *context, const tg_var *inputs, tg_var *outputs) {
-    (void)trace;
-    const int rule = *(const int *)context;
-    const tg_var *next = inputs + 4;
-    const tg_var key = inputs[2];
-    tg_var state = inputs[0];
-    tg_var value = inputs[3];
-    if (rule & DECAYS)
-        state = tg_mul(state, tg_swap_axes(*next++, -1, -2));
-    if (rule & CORRECTS)
-        value = tg_mul(*next, tg_sub(value, tg_matmul(key, state)));
-    outputs[0] = outputs[2] = tg_add(state, tg_mul(tg_swap_axes(key, -1, -2), value));
-    outputs[1] = tg_matmul(inputs[1], outputs[0]);
-}
-
-/* An input of `heads` heads as [tokens, batch, state_heads, rows, size], shared out or repeated. */
-static tg_var by_state_head(const tgi_onnx_call *call, const char *role, int input, int64_t heads,
-                            int64_t state_heads) {
-    tg_var x = split_heads(call, role, tgi_onnx_input(call, input), heads);
-    if (!tgi_onnx_ok(call))
-        return x;
-    if (heads % state_heads && state_heads % heads)
-        return tgi_onnx_fail(call, "the heads of %s do not fit those of the state", role);
-    x = tg_swap_axes(tgi_onnx_widen(x), 0, 1);
-    const tg_shape shape = tg_var_shape(x);
-    const tg_dim *dims = shape.dims;
-    if (heads < state_heads)
-        x = tg_broadcast(tg_expand_dims(x, 3),
-                         TG_SHAPE(dims[0], dims[1], heads, state_heads / heads, dims[3]));
-    return tg_reshape(
-        x, TG_SHAPE(dims[0], dims[1], state_heads, tgi_max(heads / state_heads, 1), dims[3]));
-}
-
-static void lower_linear_attention(const tgi_onnx_call *call) {
-    enum { PAST = 3, DECAY, RATE };
-    static const char *const names[] = {"gated_delta", "linear", "gated", "delta", NULL};
-    static const int rules[] = {DECAYS | CORRECTS, 0, DECAYS, CORRECTS};
-    int rule = rules[tgi_onnx_choice(call, "update_rule", names)];
-    const int64_t key_heads = tgi_onnx_integer(call, "kv_num_heads", 0);
-    const int64_t value_heads = tgi_onnx_integer(call, "v_num_heads", 0);
-    const int64_t heads = value_heads ? value_heads : key_heads;
-    if (key_heads < 1 || heads < key_heads) {
-        tgi_onnx_fail(call,
-                      "kv_num_heads must be positive, and at most v_num_heads if that is set");
-        return;
-    }
-    tg_var inputs[6] = {0};
-    int count = 1;
-    inputs[count++] =
-        by_state_head(call, "query", QUERIES, tgi_onnx_integer(call, "q_num_heads", 0), heads);
-    inputs[count++] = by_state_head(call, "key", KEYS, key_heads, heads);
-    inputs[count++] = by_state_head(call, "value", VALUES, heads, heads);
-    if (rule & DECAYS)
-        inputs[count++] = tg_exp(by_state_head(call, "decay", DECAY, heads, heads));
-    if (rule & CORRECTS) {
-        const tg_var rates = tgi_onnx_input(call, RATE);
-        const bool is_shared =
-            tgi_onnx_check_rank(call, "beta", rates, 3, 3) && tgi_dim_is(tg_var_dim(rates, 2), 1);
-        inputs[count++] = by_state_head(call, "beta", RATE, is_shared ? 1 : heads, heads);
-    }
-    const tg_var past = tgi_onnx_input(call, PAST);
-    const tg_dtype wide = tg_var_dtype(inputs[1]);
-    const tg_dim size = tg_var_dim(inputs[2], -1);
-    inputs[0] =
-        tg_is_none(past)
-            ? tg_full(call->trace, wide,
-                      TG_SHAPE(tg_var_dim(inputs[1], 1), heads, size, tg_var_dim(inputs[3], -1)), 0)
-            : tg_cast(past, wide);
-    tg_var outputs[3] = {0};
-    tg_scan(linear_step, &rule, inputs, count, outputs, 3, &(tg_scan_options){.carries = 1});
-    const double scale = tgi_onnx_real(call, "scale", 0);
-    const tg_var y = tg_flatten(tg_swap_axes(outputs[1], 0, 1), 2, 4);
-    tgi_onnx_give(call, scale == 0 ? over_root_of_size(y, size) : tgi_onnx_scaled(y, scale));
-    const tg_dtype stored = tg_var_dtype(tg_is_none(past) ? call->inputs[QUERIES] : past);
-    call->outputs[1] = tg_cast(outputs[0], stored);
-    call->outputs[2] = tg_cast(tg_swap_axes(outputs[2], 0, 1), stored);
-}
-
 TGI_ONNX_FAMILY(tgi_onnx_attention) = {
     {"Attention", lower_attention, 3, 0},
-    {"LinearAttention", lower_linear_attention, 3, 0},
     {"RotaryEmbedding", lower_rotary_embedding, 3, 0},
     {0},
 };

@@ -12,10 +12,7 @@ static reduction reduction_of(const tgi_onnx_call *call) {
 
 /* `indices` from 0, times `stride`. One outside the axis fails the run. */
 static tg_var checked_offsets(tg_var indices, tg_dim size, tg_dim stride) {
-    const tg_var steps = tg_iota(indices.trace, TG_I64, size);
-    return tg_take(tgi_dim_is(stride, 1) ? steps
-                                         : tg_mul(steps, tg_dim_to_var(indices.trace, stride)),
-                   indices, 0);
+    return tg_take(tgi_multiples(indices.trace, size, stride), indices, 0);
 }
 
 /* The last of equal indices wins, so the updates go in rising order of merit, with NaN last. */

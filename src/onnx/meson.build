@@ -16,6 +16,7 @@ core_sources += files(
   'gather_scatter.c',
   'import.c',
   'interpolation.c',
+  'linear_attention.c',
   'losses.c',
   'masks.c',
   'movement.c',

@@ -3,10 +3,7 @@
 #include "ops/ranking.h"
 
 tg_var tgi_onnx_positions(tg_trace *trace, tg_dim length, int axis, int rank) {
-    tg_shape shape = {rank};
-    for (int other = 0; other < rank; other++)
-        shape.dims[other] = other == axis ? length : tg_dim_of(1);
-    return tg_reshape(tg_iota(trace, TG_I64, length), shape);
+    return tg_reshape(tg_iota(trace, TG_I64, length), tgi_shape_along(rank, axis, length));
 }
 
 tg_var tgi_onnx_as_matrix(tg_var x, int axis) {
@@ -21,6 +18,21 @@ tg_var tgi_onnx_as_matrix(tg_var x, int axis) {
 tg_var tgi_onnx_places(const tgi_onnx_call *call, tg_var vector) {
     const tg_var flags = tg_cast(vector, TG_BOOL);
     return tgi_sort_first(flags, 0, true, tgi_onnx_size(call, tg_sum(flags, TG_ALL_AXES))).indices;
+}
+
+tg_axes tgi_onnx_listed_axes(const tgi_onnx_call *call, tgi_onnx_integers list) {
+    const int rank = tg_var_rank(call->inputs[0]);
+    tg_axes axes = {0};
+    unsigned seen = 0;
+    for (int i = 0; i < (list.items ? list.count : rank) && tgi_onnx_ok(call); i++) {
+        const int axis = list.items ? tgi_onnx_axis(call, list.items[i], rank) : i;
+        if (seen >> axis & 1)
+            tgi_onnx_fail(call, "axis %d is named twice", axis);
+        else
+            axes.axes[axes.count++] = axis;
+        seen |= 1U << axis;
+    }
+    return axes;
 }
 
 bool tgi_onnx_check_list(const tgi_onnx_call *call, const char *role, tg_var operand, int length) {

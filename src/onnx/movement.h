@@ -10,6 +10,8 @@ tg_var tgi_onnx_positions(tg_trace *trace, tg_dim length, int axis, int rank);
 tg_var tgi_onnx_as_matrix(tg_var x, int axis);
 /* Where a vector is not zero. */
 tg_var tgi_onnx_places(const tgi_onnx_call *call, tg_var vector);
+/* Axes of the first input, each once and in the order given. An absent list names them all. */
+tg_axes tgi_onnx_listed_axes(const tgi_onnx_call *call, tgi_onnx_integers list);
 /* Whether `operand` is a vector of `length` integers. If not, the node fails. */
 bool tgi_onnx_check_list(const tgi_onnx_call *call, const char *role, tg_var operand, int length);
 /* As `tgi_onnx_size`, for the element at `index` of a vector. */

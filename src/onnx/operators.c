@@ -12,6 +12,7 @@
     X(tgi_onnx_convolutions)                                                                       \
     X(tgi_onnx_elementwise)                                                                        \
     X(tgi_onnx_gather_scatter)                                                                     \
+    X(tgi_onnx_linear_attention)                                                                   \
     X(tgi_onnx_losses)                                                                             \
     X(tgi_onnx_masks)                                                                              \
     X(tgi_onnx_ngrams)                                                                             \

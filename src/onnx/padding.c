@@ -76,22 +76,6 @@ static tg_var pad_with_itself(const padding *job, tg_var x, int axis, tg_dim bef
                      tg_dim_add(whole, tg_dim_add(before, after)));
 }
 
-/* In the order given. An absent list names them all. */
-static tg_axes listed_axes(const tgi_onnx_call *call, tgi_onnx_integers list) {
-    const int rank = tg_var_rank(call->inputs[0]);
-    tg_axes axes = {0};
-    unsigned seen = 0;
-    for (int i = 0; i < (list.items ? list.count : rank) && tgi_onnx_ok(call); i++) {
-        const int axis = list.items ? tgi_onnx_axis(call, list.items[i], rank) : i;
-        if (seen >> axis & 1)
-            tgi_onnx_fail(call, "axis %d is named twice", axis);
-        else
-            axes.axes[axes.count++] = axis;
-        seen |= 1U << axis;
-    }
-    return axes;
-}
-
 static tg_var pad_value(const tgi_onnx_call *call) {
     const tg_var given = tgi_onnx_input(call, 2);
     if (tg_is_none(given) || (tg_var_rank(given) && tgi_dim_is(tg_var_dim(given, 0), 0)))
@@ -138,14 +122,15 @@ static tg_var pad_from(const padding *job, tg_var x, int first) {
 static void lower_pad(const tgi_onnx_call *call) {
     static const char *const modes[] = {"constant", "reflect", "edge", "wrap", NULL};
     const pad_mode mode = (pad_mode)tgi_onnx_choice(call, "mode", modes);
-    const tg_axes axes = listed_axes(call, tgi_onnx_known_integers(call, tgi_onnx_input(call, 3)));
+    const tg_axes axes =
+        tgi_onnx_listed_axes(call, tgi_onnx_known_integers(call, tgi_onnx_input(call, 3)));
     const tg_var pads = tgi_onnx_list_operand(call, "pads", 1);
     if (tgi_onnx_check_list(call, "pads", pads, 2 * axes.count))
         call->outputs[0] = pad_from(&(padding){call, mode, axes, pads}, call->inputs[0], 0);
 }
 
 static void lower_center_crop_pad(const tgi_onnx_call *call) {
-    const tg_axes axes = listed_axes(call, tgi_onnx_integer_list(call, "axes"));
+    const tg_axes axes = tgi_onnx_listed_axes(call, tgi_onnx_integer_list(call, "axes"));
     if (!tgi_onnx_check_list(call, "shape", call->inputs[1], axes.count))
         return;
     tg_var x = call->inputs[0];

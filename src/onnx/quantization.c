@@ -39,12 +39,9 @@ static tg_var spread(const tgi_onnx_call *call, int input) {
     const tg_shape shape = tg_var_shape(call->inputs[0]), own = tg_var_shape(values);
     const int axis = tgi_onnx_axis(call, tgi_onnx_integer(call, "axis", 1), shape.rank);
     const int64_t block = tgi_onnx_integer(call, "block_size", 0);
-    if (!block) {
-        values = tg_reshape(values, TG_SHAPE(shape.dims[axis]));
-        for (int later = axis + 1; later < shape.rank; later++)
-            values = tg_expand_dims(values, -1);
-        return values;
-    }
+    if (!block)
+        return tgi_append_axes(tg_reshape(values, TG_SHAPE(shape.dims[axis])),
+                               shape.rank - 1 - axis);
     tg_shape blocks = shape;
     blocks.dims[axis] = tg_dim_add(
         tg_dim_div(tg_dim_sub(shape.dims[axis], tg_dim_of(1)), tg_dim_of(block)), tg_dim_of(1));
@@ -146,9 +143,7 @@ static tg_var per_row(tg_var values, int trailing) {
         return values;
     if (is_single(values))
         return tg_reshape(values, TG_SCALAR);
-    for (int i = tg_var_rank(values) == 1 ? trailing : 0; i > 0; i--)
-        values = tg_expand_dims(values, -1);
-    return values;
+    return tgi_append_axes(values, tg_var_rank(values) == 1 ? trailing : 0);
 }
 
 static tg_var multiply_codes(const tgi_onnx_call *call, tg_var a, tg_var a_zero, tg_var b,

@@ -3,6 +3,7 @@
  * export them, since their rounding decides sizes and which element is the nearest.
  */
 #include "onnx/interpolation.h"
+#include "onnx/movement.h"
 #include "onnx/window.h"
 #include "ops/convolution.h"
 #include "ops/vision.h"
@@ -91,13 +92,6 @@ static tg_var round_positions(const resizing *job, const stretch *own, tg_var po
                     below, above);
 }
 
-/* `values`, whose last axis is to meet `axis` of `x`. */
-static tg_var along(tg_var values, tg_var x, int axis) {
-    for (int later = axis + 1; later < tg_var_rank(x); later++)
-        values = tg_expand_dims(values, -1);
-    return values;
-}
-
 static tg_var is_inside(const resizing *job, const stretch *own, tg_var places) {
     return tg_and(tg_greater_equal(places, tg_number(0)),
                   tg_less_equal(places, less_one(real(job, own->from))));
@@ -139,8 +133,8 @@ static tg_var resize_axis(const resizing *job, const stretch *own, tg_var x) {
     if (job->mapping != CROP)
         return x;
     const double outside = tgi_onnx_real(job->call, "extrapolation_value", 0);
-    return tg_where(along(is_inside(job, own, positions), x, own->axis), x,
-                    tgi_rounded_scalar(x.trace, tg_var_dtype(x), outside));
+    return tg_where(tgi_append_axes(is_inside(job, own, positions), tg_var_rank(x) - 1 - own->axis),
+                    x, tgi_rounded_scalar(x.trace, tg_var_dtype(x), outside));
 }
 
 /* Linear enlarging by whole factors is one pass: a transposed convolution by a tent. */
@@ -195,16 +189,12 @@ static tg_var enlarge(tg_var x, const int64_t *factors) {
 /* Sizes and scales. */
 
 static void choose_axes(resizing *job, const tg_shape *shape) {
-    const tgi_onnx_integers axes = tgi_onnx_integer_list(job->call, "axes");
-    const int count = axes.count ? axes.count : shape->rank;
-    for (int i = 0, seen = 0; i < count && tgi_onnx_ok(job->call); i++) {
-        const int axis = axes.count ? tgi_onnx_axis(job->call, axes.items[i], shape->rank) : i;
-        if (seen >> axis & 1)
-            tgi_onnx_fail(job->call, "axes holds %d twice", axis);
-        else
-            job->stretches[job->count++] = (stretch){axis, shape->dims[axis]};
-        seen |= 1 << axis;
-    }
+    const tgi_onnx_integers list = tgi_onnx_integer_list(job->call, "axes");
+    const tg_axes axes =
+        tgi_onnx_listed_axes(job->call, list.count ? list : (tgi_onnx_integers){0});
+    for (job->count = 0; job->count < axes.count; job->count++)
+        job->stretches[job->count] =
+            (stretch){axes.axes[job->count], shape->dims[axes.axes[job->count]]};
 }
 
 static bool has_length(const resizing *job, const char *name, tg_var operand, int length) {

@@ -157,8 +157,7 @@ static void lower_affine_grid(const tgi_onnx_call *call) {
         const tg_var doubled = tg_add(tg_mul(tg_iota(call->trace, wide, length), tg_number(2)),
                                       tg_number(!aligns_corners));
         tg_var steps = tg_sub(tg_div(doubled, tg_maximum(span, tg_number(1))), tg_number(1));
-        for (int later = axis; later < count; later++)
-            steps = tg_expand_dims(steps, -1);
+        steps = tgi_append_axes(steps, count - axis);
         grid = tg_add(grid, tg_mul(steps, tg_index(theta, -1, count - 1 - axis)));
     }
     call->outputs[0] = tg_cast(grid, fact->dtype);

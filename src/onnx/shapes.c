@@ -1,5 +1,6 @@
 /* Operators that keep the elements and change the shape. */
 #include "onnx/importer.h"
+#include "onnx/movement.h"
 #include "ops/contents.h"
 
 /* An optional is its tensor, or none. */
@@ -67,12 +68,10 @@ static void lower_reshape(const tgi_onnx_call *call) {
 }
 
 static void lower_flatten(const tgi_onnx_call *call) {
-    const tg_shape shape = tg_var_shape(call->inputs[0]);
-    const int64_t given = tgi_onnx_integer(call, "axis", 1);
-    const int axis = given == shape.rank ? shape.rank : tgi_onnx_axis(call, given, shape.rank);
+    const int rank = tg_var_rank(call->inputs[0]);
+    const int64_t axis = tgi_onnx_integer(call, "axis", 1);
     call->outputs[0] =
-        tg_reshape(call->inputs[0], TG_SHAPE(tgi_shape_product(&shape, 0, axis),
-                                             tgi_shape_product(&shape, axis, shape.rank)));
+        tgi_onnx_as_matrix(call->inputs[0], axis == rank ? rank : tgi_onnx_axis(call, axis, rank));
 }
 
 /* One bit for each. */

@@ -130,13 +130,9 @@ tg_shape tgi_onnx_window_shape(const tgi_onnx_window *window, tg_shape shape, bo
     return shape;
 }
 
-static tg_var multiples(tg_trace *trace, tg_dim count, tg_dim step) {
-    return tg_mul(tg_iota(trace, TG_I64, count), tg_dim_to_var(trace, step));
-}
-
 tg_var tgi_onnx_slide_elements(tg_trace *trace, const tgi_onnx_slide *slide) {
-    return tg_add(tg_expand_dims(multiples(trace, slide->taps, slide->dilation), 1),
-                  tg_sub(multiples(trace, slide->places, slide->stride),
+    return tg_add(tg_expand_dims(tgi_multiples(trace, slide->taps, slide->dilation), 1),
+                  tg_sub(tgi_multiples(trace, slide->places, slide->stride),
                          tg_dim_to_var(trace, slide->before)));
 }
 
@@ -180,8 +176,5 @@ tg_var tgi_onnx_slide_node(const tg_op *op, const tgi_onnx_slide *pair, tg_shape
 tg_var tgi_onnx_per_channel(tg_var values, tg_var x) {
     if (tgi_dim_is(tg_shape_count(tg_var_shape(values)), 1))
         return tg_reshape(values, TG_SCALAR);
-    values = tg_reshape(values, TG_SHAPE(tg_var_dim(x, 1)));
-    for (int axis = 2; axis < tg_var_rank(x); axis++)
-        values = tg_expand_dims(values, -1);
-    return values;
+    return tgi_append_axes(tg_reshape(values, TG_SHAPE(tg_var_dim(x, 1))), tg_var_rank(x) - 2);
 }

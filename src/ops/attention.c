@@ -74,8 +74,7 @@ static tg_var group_rows(tg_var rows, tg_dim kv_heads) {
     return tg_reshape(rows, TG_SHAPE(dims[BATCH], kv_heads, count, dims[SIZE]));
 }
 
-/* `rows [batch, heads, tokens, k]` times the `matrices [batch, kv_heads, k, n]` that they share. */
-static tg_var multiply_grouped(tg_var rows, tg_var matrices) {
+tg_var tgi_multiply_grouped(tg_var rows, tg_var matrices) {
     tg_shape shape = tg_var_shape(rows);
     shape.dims[SIZE] = tg_var_dim(matrices, SIZE);
     return tg_reshape(tg_matmul(group_rows(rows, tg_var_dim(matrices, HEADS)), matrices), shape);
@@ -94,11 +93,11 @@ static tg_var mix_seen_values(tg_var weights, tg_var values, tg_var seen) {
     const tg_var is_nan = tg_is_nan(values);
 
     const tg_var sight = tg_broadcast(tg_cast(seen, dtype), tg_var_shape(weights));
-    tg_var mixed = multiply_grouped(weights, finite_part(values));
+    tg_var mixed = tgi_multiply_grouped(weights, finite_part(values));
     for (int sign = -1; sign <= 1; sign += 2) {
         const tg_var infinity = tg_number(copysign(INFINITY, sign));
         const tg_var marked = tg_cast(tg_or(is_nan, tg_equal(values, infinity)), dtype);
-        const tg_var sees_one = tg_greater(multiply_grouped(sight, marked), tg_number(0));
+        const tg_var sees_one = tg_greater(tgi_multiply_grouped(sight, marked), tg_number(0));
         mixed = tg_where(sees_one, tg_add(mixed, infinity), mixed);
     }
     return mixed;
@@ -118,7 +117,7 @@ static tg_var weigh_keys(const tg_var *inputs, const tg_attr *attrs, tg_var *sig
         next++;
     }
 
-    tg_var scores = tg_mul(multiply_grouped(queries, tg_swap_axes(keys, TOKENS, SIZE)),
+    tg_var scores = tg_mul(tgi_multiply_grouped(queries, tg_swap_axes(keys, TOKENS, SIZE)),
                            tg_number(attrs[TGI_ATTENTION_SCALE].real));
     if (attrs[TGI_ATTENTION_HAS_BIAS].integer)
         scores = tg_add(scores, *next);
@@ -138,7 +137,7 @@ static void decompose_attention(const tg_var *inputs, int input_count, const tg_
     tg_var seen;
     const tg_var weights = weigh_keys(inputs, attrs, &seen);
     const tg_var values = tg_cast(inputs[VALUES], tg_var_dtype(weights));
-    outputs[0] = tg_is_none(seen) ? multiply_grouped(weights, values)
+    outputs[0] = tg_is_none(seen) ? tgi_multiply_grouped(weights, values)
                                   : mix_seen_values(weights, values, seen);
 }
 
@@ -191,12 +190,12 @@ static void decompose_attention_backward(const tg_var *inputs, int input_count,
         keys = finite_part(keys);
         values = finite_part(values);
     }
-    const tg_var of_weights = multiply_grouped(g, tg_swap_axes(values, TOKENS, SIZE));
+    const tg_var of_weights = tgi_multiply_grouped(g, tg_swap_axes(values, TOKENS, SIZE));
     tg_var of_scores =
         tg_mul(weights, tg_sub(of_weights, tg_sum(tg_mul(g, result), TG_KEEP_AXES(-1))));
     if (!tg_is_none(seen))
         of_scores = tg_where(seen, of_scores, tg_number(0));
-    outputs[QUERIES] = tg_mul(multiply_grouped(of_scores, keys), scale);
+    outputs[QUERIES] = tg_mul(tgi_multiply_grouped(of_scores, keys), scale);
     outputs[KEYS] = tg_mul(multiply_across_queries(of_scores, inputs[QUERIES], kv_heads), scale);
     outputs[VALUES] = multiply_across_queries(weights, g, kv_heads);
     if (attrs[TGI_ATTENTION_OF_BIAS].integer)

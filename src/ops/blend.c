@@ -18,10 +18,8 @@ static void decompose_blend(const tg_var *inputs, int input_count, const tg_attr
                             tg_var *outputs) {
     (void)input_count;
     const int axis = (int)attrs[0].integer;
-    tg_var x = inputs[0], weights = inputs[2];
-    for (int later = axis + 1; later < tg_var_rank(x); later++)
-        weights = tg_expand_dims(weights, -1);
-    x = tg_sum(tg_mul(tg_take(x, inputs[1], axis), weights), TG_AXES(axis));
+    const tg_var weights = tgi_append_axes(inputs[2], tg_var_rank(inputs[0]) - 1 - axis);
+    const tg_var x = tg_sum(tg_mul(tg_take(inputs[0], inputs[1], axis), weights), TG_AXES(axis));
     /* A cast truncates and clips. */
     outputs[0] = tg_var_dtype(inputs[0]) == TG_U8 ? tg_cast(tg_add(x, tg_number(0.5)), TG_U8) : x;
 }

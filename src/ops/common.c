@@ -155,6 +155,13 @@ bool tgi_guard_fact(tg_trace *trace, const tg_fact *fact, tg_dtype dtype, tg_sha
     return fact->dtype == dtype && tgi_guard_shapes(trace, &fact->shape, &shape, -1);
 }
 
+tg_shape tgi_shape_along(int rank, int axis, tg_dim length) {
+    tg_shape shape = {.rank = rank};
+    for (int other = 0; other < rank; other++)
+        shape.dims[other] = other == axis ? length : tg_dim_of(1);
+    return shape;
+}
+
 void tgi_shape_insert(tg_shape *shape, int axis, tg_dim size) {
     for (int i = shape->rank++; i > axis; i--)
         shape->dims[i] = shape->dims[i - 1];

@@ -75,6 +75,12 @@ static inline int64_t tgi_clamped_step(int64_t step) {
 tg_var tgi_slice(tg_var x, int axis, tg_dim start, tg_dim length, int64_t step);
 /* The node of that name. */
 tg_var tgi_take_transposed(tg_var values, tg_var indices, int axis, tg_dim size);
+/* `x` with `count` more axes, of size 1, at its end. */
+tg_var tgi_append_axes(tg_var x, int count);
+/* `rows [batch, heads, tokens, k]` times the `matrices [batch, kv_heads, k, n]` that they share. */
+tg_var tgi_multiply_grouped(tg_var rows, tg_var matrices);
+/* 0, `step`, 2 * `step` and so on, as i64. */
+tg_var tgi_multiples(tg_trace *trace, tg_dim count, tg_dim step);
 /* `length` i64 values that count up from `start`. */
 tg_var tgi_count_from(tg_trace *trace, tg_dim start, tg_dim length);
 /*
@@ -106,6 +112,8 @@ bool tgi_guard_fact(tg_trace *trace, const tg_fact *fact, tg_dtype dtype, tg_sha
 
 /* Shapes. */
 
+/* The shape of that rank which has `length` along `axis`, and 1 elsewhere. */
+tg_shape tgi_shape_along(int rank, int axis, tg_dim length);
 void tgi_shape_insert(tg_shape *shape, int axis, tg_dim size);
 void tgi_shape_remove(tg_shape *shape, int axis);
 

@@ -97,17 +97,14 @@ static bool infer(const tg_inference *inference, tg_error *err) {
 
 /* Decomposition. */
 
-static tg_var multiples(tg_trace *trace, tg_dim count, tg_dim step) {
-    return tg_mul(tg_iota(trace, TG_I64, count), tg_dim_to_var(trace, step));
-}
-
 /* For each tap and place along an axis, its index in x. Padding is one more element there. */
 static tg_var indices_along(tg_trace *trace, const tg_attr *attrs, int axis, const tg_dim *taps,
                             const tg_dim *places, tg_dim size) {
     const tg_var starts =
-        tg_sub(multiples(trace, places[axis], attrs[TGI_WINDOW_STRIDE].dims.dims[axis]),
+        tg_sub(tgi_multiples(trace, places[axis], attrs[TGI_WINDOW_STRIDE].dims.dims[axis]),
                tg_dim_to_var(trace, attrs[TGI_WINDOW_PADDING].dims.dims[axis]));
-    const tg_var offsets = multiples(trace, taps[axis], attrs[TGI_WINDOW_DILATION].dims.dims[axis]);
+    const tg_var offsets =
+        tgi_multiples(trace, taps[axis], attrs[TGI_WINDOW_DILATION].dims.dims[axis]);
     const tg_var indices = tg_flatten(tg_add(tg_expand_dims(offsets, 1), starts), 0, 1);
     /* -1 counts from the end. */
     return tg_clip(indices, tg_number(-1), tg_dim_to_var(trace, size));

@@ -31,6 +31,10 @@ tg_var tg_iota(tg_trace *trace, tg_dtype dtype, tg_dim length) {
     return tg_cast(tgi_count_from(trace, tg_dim_of(0), length), dtype);
 }
 
+tg_var tgi_multiples(tg_trace *trace, tg_dim count, tg_dim step) {
+    return tg_mul(tg_iota(trace, TG_I64, count), tg_dim_to_var(trace, step));
+}
+
 tg_var tg_dim_to_var(tg_trace *trace, tg_dim dim) {
     if (tg_dim_is_known(dim))
         return tg_constant(trace, tg_view_of(&dim.value, TG_I64, 0, NULL));

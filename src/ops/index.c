@@ -24,14 +24,6 @@ bool tgi_check_indexing(const tg_inference *inference, tg_error *err) {
            (inference->inputs[1]->dtype == TG_I64 || tgi_refuse(err, "indices must be i64"));
 }
 
-/* The shape of that rank which has `length` along `axis`, and 1 elsewhere. */
-static tg_shape shape_along(int rank, int axis, tg_dim length) {
-    tg_shape shape = {.rank = rank};
-    for (int other = 0; other < rank; other++)
-        shape.dims[other] = other == axis ? length : tg_dim_of(1);
-    return shape;
-}
-
 static tg_var read_at(const tg_op *op, tg_var x, tg_var indices, int axis) {
     if (!tgi_operand_axis(op->name, x, &axis))
         return tgi_failed_var(x.trace);
@@ -116,7 +108,8 @@ static bool take_gradient(const tg_backward *backward) {
 /* Each example takes from its own x, which is a gather. */
 static tg_var take_in_each(tg_var x, tg_var indices, int axis) {
     const tg_shape places = tg_var_shape(indices);
-    tg_shape spread = shape_along(tg_var_rank(x), axis, tgi_shape_product(&places, 1, places.rank));
+    tg_shape spread =
+        tgi_shape_along(tg_var_rank(x), axis, tgi_shape_product(&places, 1, places.rank));
     spread.dims[0] = tg_var_dim(x, 0);
     tg_shape shape = tg_var_shape(x);
     tgi_shape_remove(&shape, axis);
@@ -169,7 +162,7 @@ static void decompose_take_transposed(const tg_var *inputs, int input_count, con
     (void)input_count;
     const int axis = (int)attrs[0].integer;
     tg_shape shape = tg_var_shape(inputs[0]);
-    const tg_shape places = shape_along(shape.rank, axis, shape.dims[axis]);
+    const tg_shape places = tgi_shape_along(shape.rank, axis, shape.dims[axis]);
     shape.dims[axis] = attrs[1].dims.dims[0];
     outputs[0] = tg_scatter_add(tg_full(inputs[0].trace, tg_var_dtype(inputs[0]), shape, 0),
                                 tg_reshape(inputs[1], places), inputs[0], axis);
@@ -307,7 +300,7 @@ static bool scatter_add_kernel(const tg_kernel_call *call, tg_error *err) {
 }
 
 void tgi_overwrite_gradients(tg_var g, tg_var indices, int axis, tg_var *of_x, tg_var *of_updates) {
-    const tg_shape along = shape_along(tg_var_rank(indices), axis, tg_var_dim(indices, axis));
+    const tg_shape along = tgi_shape_along(tg_var_rank(indices), axis, tg_var_dim(indices, axis));
     const tg_var turns = tg_reshape(tg_iota(g.trace, TG_I64, along.dims[axis]), along);
     const tg_var winners =
         tg_scatter(tg_full(g.trace, TG_I64, tg_var_shape(g), 0), indices, turns, axis);

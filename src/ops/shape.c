@@ -108,6 +108,12 @@ tg_var tg_expand_dims(tg_var x, int axis) {
     return tg_reshape(x, shape);
 }
 
+tg_var tgi_append_axes(tg_var x, int count) {
+    for (; count > 0; count--)
+        x = tg_expand_dims(x, -1);
+    return x;
+}
+
 tg_var tg_squeeze(tg_var x, int axis) {
     const tg_fact *fact = tgi_operand_axis("squeeze", x, &axis);
     if (!fact)

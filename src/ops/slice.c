@@ -63,8 +63,7 @@ static bool slice_gradient(const tg_backward *backward) {
     tg_dim start = backward->attrs[TGI_SLICE_RANGE].dims.dims[0];
     tg_var g = backward->cotangents[0];
     if (step != 1 && step != -1) {
-        const tg_var offsets =
-            tg_mul(tg_iota(g.trace, TG_I64, length), tg_dim_to_var(g.trace, tg_dim_of(step)));
+        const tg_var offsets = tgi_multiples(g.trace, length, tg_dim_of(step));
         backward->gradients[0] =
             tgi_take_transposed(g, tg_add(offsets, tg_dim_to_var(g.trace, start)), axis, size);
         return true;

@@ -1,5 +1,6 @@
 /* The types of stage. A new block is a function, its options and a row of `types`. */
 #include "nn/common.h"
+#include "ops/common.h"
 #include "pipeline/pipeline.h"
 #include "transform/transform.h"
 
@@ -109,8 +110,7 @@ static void trace_pool(tgi_stage_call *call) {
             mask = tg_and(mask, tg_equal(tg_cumsum(tg_cast(mask, TG_I32), -1), tg_number(1)));
             mode = MEAN;
         }
-        for (; shape.rank < tg_var_rank(x); shape.rank++)
-            mask = tg_expand_dims(mask, -1);
+        mask = tgi_append_axes(mask, tg_var_rank(x) - shape.rank);
         x = tg_where(mask, x, tg_number(mode == MAX ? -INFINITY : 0));
         count = tg_maximum(tg_sum(mask, TG_AXES(axis)), tg_number(1));
     }

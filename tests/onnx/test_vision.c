@@ -61,7 +61,7 @@ static void malformed_nodes_name_their_fault(void **state) {
         {"Resize", "x", NOTHING, "either scales or sizes"},
         {"Resize", "x,,n", NOTHING, "a scale is out of range"},
         {"Resize", "x,,,p", NOTHING, "sizes must be a vector of 4"},
-        {"Resize", "x,,,p", ONNX_INTEGERS("axes", 3, -1), "axes holds 3 twice"},
+        {"Resize", "x,,,p", ONNX_INTEGERS("axes", 3, -1), "axis 3 is named twice"},
         {"Resize", "x,,s", onnx_string("mode", "area"), "mode must be"},
         {"Resize", "x,,s", onnx_string("coordinate_transformation_mode", "tf_crop_and_resize"),
          "roi must be"},
