@@ -9,6 +9,7 @@ typedef struct map_job {
     const tgi_cpu *cpu;
     const tgi_formula *formula;
     int view_count;
+    int64_t interleaved; /* how many outer places take turns at each band of rows */
     int64_t block_rows, block_columns, row_blocks, column_blocks;
     tg_view views[1 + TGI_MAX_FORMULA_INPUTS]; /* the result, then the inputs */
 } map_job;
@@ -28,6 +29,20 @@ static void swap_axes(map_job *job, int a, int b) {
     }
 }
 
+/* Where the last two axes make a tiny tile, the longest axis gives the rows instead. */
+static void lengthen_tiny_tiles(map_job *job) {
+    enum { TINY = 48 };
+    const int64_t *shape = job->views[0].shape;
+    const int rows = job->views[0].rank - 2;
+    int longest = rows;
+    for (int axis = 0; axis < rows && shape[rows] * shape[rows + 1] < TINY; axis++)
+        longest = shape[axis] > shape[longest] ? axis : longest;
+    if (shape[longest] < TINY || longest == rows)
+        return;
+    swap_axes(job, longest, rows);
+    job->interleaved = tgi_view_count(job->views) / (shape[rows] * shape[rows + 1]);
+}
+
 /* Puts the axes in the order in which the result lies in memory, and leaves two or more. */
 static void order_axes(map_job *job) {
     const int64_t *strides = job->views[0].strides;
@@ -35,8 +50,10 @@ static void order_axes(map_job *job) {
         for (int at = axis; at > 0 && llabs(strides[at - 1]) < llabs(strides[at]); at--)
             swap_axes(job, at - 1, at);
     tgi_views_simplify(job->views, job->view_count);
-    if (job->views[0].rank > 1)
+    if (job->views[0].rank > 1) {
+        lengthen_tiny_tiles(job);
         return;
+    }
     for (tg_view *view = job->views; view < job->views + job->view_count; view++) {
         view->rank = 2;
         view->shape[1] = view->shape[0];
@@ -47,7 +64,7 @@ static void order_axes(map_job *job) {
 
 /* If an input is transposed, makes its consecutive axis the rows of the tiles. */
 static bool align_with_transposed_input(map_job *job) {
-    const int last = job->views[0].rank - 1;
+    const int last = job->interleaved > 1 ? 0 : job->views[0].rank - 1;
     for (const tg_view *view = job->views + 1; view < job->views + job->view_count; view++) {
         for (int axis = 0; axis < last && llabs(view->strides[last]) > 1; axis++) {
             if (view->strides[axis] == 1) {
@@ -64,9 +81,10 @@ static void map_blocks(void *context, int64_t begin, int64_t end) {
     const int outer_rank = job->views[0].rank - 2;
     const int64_t *shape = job->views[0].shape + outer_rank;
     for (int64_t block = begin; block < end; block++) {
-        const int64_t band = block / job->column_blocks, outer = band / job->row_blocks;
+        const int64_t turn = block % job->interleaved, place = block / job->interleaved;
+        const int64_t band = place / job->column_blocks, outer = band / job->row_blocks + turn;
         const int64_t row = band % job->row_blocks * job->block_rows;
-        const int64_t column = block % job->column_blocks * job->block_columns;
+        const int64_t column = place % job->column_blocks * job->block_columns;
         tgi_tile tiles[1 + TGI_MAX_FORMULA_INPUTS];
         for (int i = 0; i < job->view_count; i++) {
             const tg_view *view = &job->views[i];
@@ -88,6 +106,7 @@ static void map(const tgi_cpu *cpu, const tgi_formula *formula, const tg_view *c
         return;
     map_job job; /* not zeroed, since most of its views go unused */
     job.cpu = cpu;
+    job.interleaved = 1;
     job.formula = formula;
     job.view_count = 1 + formula->input_count;
     job.views[0] = *result;

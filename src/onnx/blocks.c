@@ -1,28 +1,44 @@
 /* Repeating, splitting and rearranging blocks of a tensor. */
 #include "onnx/movement.h"
 
-static tg_var repeat(tg_var x, int axis, tg_dim times) {
-    tg_shape shape = tg_var_shape(x);
-    const bool is_single = tgi_dim_is(shape.dims[axis], 1);
-    shape.dims[axis] = tg_dim_mul(shape.dims[axis], times);
-    if (is_single)
-        return tg_broadcast(x, shape);
-    const tg_var blocks = tg_expand_dims(tgi_onnx_as_matrix(x, axis), 1);
-    return tg_reshape(
-        tg_broadcast(blocks, TG_SHAPE(tg_var_dim(blocks, 0), times, tg_var_dim(blocks, 2))), shape);
+/* Repeats the axes from `first` to `end`, by broadcasting along a new axis before each. */
+static tg_var repeat(tg_var x, const tg_dim *times, int first, int end) {
+    tg_shape result = tg_var_shape(x);
+    tg_shape blocks = TG_SHAPE(tgi_shape_product(&result, 0, first)), repeated = blocks;
+    for (int axis = first; axis < end; axis++) {
+        const tg_dim size =
+            tgi_shape_product(&result, axis, axis + 1 < end ? axis + 1 : result.rank);
+        blocks.dims[blocks.rank++] = tg_dim_of(1);
+        repeated.dims[repeated.rank++] = times[axis];
+        blocks.dims[blocks.rank++] = repeated.dims[repeated.rank++] = size;
+        result.dims[axis] = tg_dim_mul(result.dims[axis], times[axis]);
+    }
+    return tg_reshape(tg_broadcast(tg_reshape(x, blocks), repeated), result);
 }
 
-/* Inner axes go first, so that the last and largest copy moves long rows. */
+/* As many axes go at once as the rank allows. One of size 1 is just broadcast. */
 static void lower_tile(const tgi_onnx_call *call) {
+    enum { AT_ONCE = (TG_MAX_RANK - 1) / 2 };
     tg_var x = call->inputs[0];
-    tgi_onnx_check_list(call, "repeats", call->inputs[1], tg_var_rank(x));
-    for (int axis = tg_var_rank(x) - 1; axis >= 0 && tgi_onnx_ok(call); axis--) {
-        const tg_dim times = tgi_onnx_size_at(call, call->inputs[1], axis);
-        if (tg_dim_is_known(times) && times.value < 0)
+    tg_shape shape = tg_var_shape(x);
+    tg_dim times[TG_MAX_RANK];
+    int first = shape.rank, end = 0;
+    tgi_onnx_check_list(call, "repeats", call->inputs[1], shape.rank);
+    for (int axis = 0; axis < shape.rank && tgi_onnx_ok(call); axis++) {
+        times[axis] = tgi_onnx_size_at(call, call->inputs[1], axis);
+        if (tg_dim_is_known(times[axis]) && times[axis].value < 0)
             tgi_onnx_fail(call, "a repeat is negative");
-        else if (!tgi_dim_is(times, 1))
-            x = repeat(x, axis, times);
+        if (tgi_dim_is(shape.dims[axis], 1)) {
+            shape.dims[axis] = times[axis];
+            times[axis] = tg_dim_of(1);
+        } else if (!tgi_dim_is(times[axis], 1)) {
+            first = (int)tgi_min(first, axis);
+            end = axis + 1;
+        }
     }
+    x = tg_broadcast(x, shape);
+    for (; end > first && tgi_onnx_ok(call); end -= AT_ONCE)
+        x = repeat(x, times, (int)tgi_max(end - AT_ONCE, first), end);
     call->outputs[0] = x;
 }
 

@@ -220,8 +220,8 @@ static void build_copies(tg_trace *trace, const tg_var *inputs, const void *cont
 }
 
 static void copies_move_elements_of_every_size(void **state) {
-    static const int64_t shapes[][3] = {{2, 3, 4},    {3, 64, 32}, {17, 67, 83},
-                                        {1, 1001, 3}, {5, 9, 7},   {2, 5, 301}};
+    static const int64_t shapes[][3] = {{2, 3, 4}, {3, 64, 32},  {17, 67, 83}, {1, 1001, 3},
+                                        {5, 9, 7}, {3001, 5, 3}, {2, 5, 301}};
     static const tg_dtype dtypes[] = {TG_U8, TG_BF16, TG_I32, TG_F32, TG_I64};
     uint64_t seed = 4;
     for (size_t i = 0; i < COUNT(shapes) * COUNT(dtypes); i++) {
