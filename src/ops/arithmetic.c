@@ -28,7 +28,9 @@ static tg_var binary_as(const char *name, tgi_elementwise_id id, tg_var a, tg_va
         return tgi_failed_var(tgi_any_trace(vars, 2));
     tg_shape shape = tg_var_shape(vars[0]);
     const tg_shape other = tg_var_shape(vars[1]);
-    if (swaps && !tgi_broadcast_shapes(trace, &shape, &other))
+    /* The node's own error would show the operands after they are swapped or promoted. */
+    const bool is_changed = swaps || tg_var_dtype(vars[0]) != tg_var_dtype(vars[1]);
+    if (is_changed && !tgi_broadcast_shapes(trace, &shape, &other))
         return tgi_fail_pair(name, "shapes do not broadcast", a, b);
     const unsigned traits = tgi_elementwise_traits(id);
     tg_dtype dtype = common_dtype(traits, operands, 2);

@@ -173,6 +173,8 @@ static void errors(void **state) {
     const tg_code shape = TG_ERROR_SHAPE;
     assert_refused(tg_add(given("f32[2]"), given("f32[3]")), shape,
                    "add: shapes do not broadcast: f32[2], f32[3]");
+    assert_refused(tg_add(given("f32[2]"), given("i32[3]")), TG_ERROR_SHAPE,
+                   "add: shapes do not broadcast: f32[2], i32[3]");
     assert_refused(tg_greater(given("f32[2]"), given("f32[3]")), shape,
                    "greater: shapes do not broadcast: f32[2], f32[3]");
     assert_refused(tg_mul(given("i32[2]"), tg_number(0.5)), shape,
