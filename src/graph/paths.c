@@ -38,7 +38,7 @@ static void fail_missing(const tg_tree *tree, char *path, tg_error *err) {
     tgi_writer list = tgi_writer_on(keys, sizeof keys);
     tg_visit(nearest, &(tg_visitor){write_leaf_key, write_key, .context = &list}, NULL);
     tg_fail(err, TG_ERROR_NOT_FOUND, "%s; %s%s%s has %s", message, above,
-            *above && *path ? "." : "", *above || *path ? path : "that",
+            *above && *path ? "." : "", *above || *path ? path : "its top level",
             list.length ? keys : "no parts");
 }
 

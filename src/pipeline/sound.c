@@ -1,4 +1,4 @@
-/* Resampling and spectra as convolutions, which run on any device. */
+/* Resampling and spectra as convolutions, which stream and run on any device. */
 #include "graph/trace.h"
 #include "nn/common.h"
 

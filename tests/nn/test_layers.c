@@ -187,7 +187,7 @@ static void a_missing_path_shows_what_is_there(void **state) {
     assert_refused(
         tg_subtree(trace, block(), "ful.weight"), code,
         "block.ful.weight is missing from the tree; block has full, plain, norm, odd, codes");
-    assert_refused(tg_subtree(trace, new_model(), "full"), code, "tree; that has block");
+    assert_refused(tg_subtree(trace, new_model(), "full"), code, "tree; its top level has block");
     assert_refused(tg_linear(given("f32[3]"), block(), "full.weight"), code,
                    "; block.full.weight has no parts");
     tg_tree *many = tg_list(*state, NULL);

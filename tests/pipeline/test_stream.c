@@ -62,6 +62,20 @@ static void spectra_stream_with_their_reflected_ends(void **state) {
     }
 }
 
+static void resampling_streams(void **state) {
+    (void)state;
+    static const int64_t rates[][2] = {{48000, 16000}, {44100, 16000}, {8000, 16000}};
+    for (size_t i = 0; i < COUNT(rates); i++) {
+        const tg_var sound =
+            tg_input(trace, "x", TG_F32, TG_SHAPE(tg_batch(trace), time_of(trace)));
+        const int64_t chunk = rates[i][0] / 100;
+        const stream_pair pair =
+            pair_of(giving(tg_resample(sound, rates[i][0], rates[i][1])), chunk);
+        assert_true(streams_as_whole(pair, 2, 3 * chunk + 7));
+        assert_true(streams_as_whole(pair, 1, 5));
+    }
+}
+
 /* The zeros past the end become infinities here, which Winograd's tiles would spread. */
 static void images_stream_along_either_side(void **state) {
     (void)state;
@@ -377,6 +391,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         workbench_test(delays_are_the_least_possible),
         workbench_test(spectra_stream_with_their_reflected_ends),
+        workbench_test(resampling_streams),
         workbench_test(images_stream_along_either_side),
         workbench_test(junk_stays_out_of_the_tiles_of_a_line),
         workbench_test(layers_stream_and_their_weights_can_be_replaced),
