@@ -305,8 +305,9 @@ static void a_gathered_product_has_the_bits_of_a_plain_one(void **state) {
                                            random_choices(*state, &seed, rows, 5)},
                                 .kernel = "x packed"};
             /* Every third row is coarse, and takes a second product. */
-            for (int64_t row = 0; row < rows; row += 3)
-                ((float *)test.inputs[0].data)[row * 256 + row % 256] = 1000;
+            float *x = test.inputs[0].data;
+            for (int64_t row = 0; x && row < rows; row += 3)
+                x[row * 256 + row % 256] = 1000;
             for (int tier = 0; tier_at(tier); tier++) {
                 test.build = build_gathered;
                 const tg_view gathered = run_case(*state, &test, tier_at(tier), 1 + tier).views[0];

@@ -27,7 +27,7 @@ enum {
 typedef struct workspace {
     int64_t sums;  /* for each product */
     int64_t strip; /* for packed weights, and as much again for expanded ones */
-    int64_t size;
+    int64_t size;  /* which ends with room for the sums of a span's remainders */
 } workspace;
 
 typedef struct pass {
@@ -64,8 +64,9 @@ static workspace workspace_of(const tgi_gemm *gemm, const tgi_forms *forms) {
         tgi_max(SPAN_SUMS, tgi_min(gemm->rows, BLOCK_ROWS) * STRIP_PANELS * TGI_PANEL);
     const int64_t strip =
         tgi_min(TGI_BLOCK_LINES, tgi_round_up(gemm->k, 2) * TGI_BLOCK_PANELS) * TGI_LINE;
-    return (workspace){sums * 4, strip,
-                       tgi_max(sums * 4 * TGI_MAX_PRODUCTS + 2 * strip, forms->spare_size)};
+    return (workspace){
+        sums * 4, strip,
+        tgi_max((sums * TGI_MAX_PRODUCTS + SPAN_SUMS) * 4 + 2 * strip, forms->spare_size)};
 }
 
 size_t tgi_gemm_scratch_size(const tgi_gemm *gemm) {
@@ -249,7 +250,7 @@ static void repair_rows(const span *at, const tgi_gemm_weight *weight, const tgi
     }
     if (!count)
         return;
-    _Alignas(TGI_ALIGNMENT) float rest[SPAN_SUMS];
+    float *rest = (float *)(at->workspace + at->pass->workspace.size) - SPAN_SUMS;
     some.top = at->top;
     some.rows = count;
     multiply_as(&some, weight, &(tgi_form){copy->rounding, copy->stride, copy->remainders}, n,

@@ -128,7 +128,7 @@ static void find_remainder(const rounded_row *row, float *to) {
 /* For up to TGI_ROW_MULTIPLE rows that have been rounded. */
 static void plan_repairs(const tgi_gemm *gemm, tgi_form *form, int64_t top, int64_t first,
                          int64_t rows, float *spare) {
-    const tgi_gemm_method *method = gemm->cpu->gemm->int8;
+    const tgi_gemm_method *method = tgi_method_of(gemm, form->rounding);
     const tgi_rows x = tgi_rows_of(gemm);
     rounded_row row = {.k = gemm->k, .group_size = form->rounding.group_size};
     int64_t coarse = 0;
@@ -164,7 +164,7 @@ void tgi_forms_fill(const tgi_gemm *gemm, tgi_forms *forms, int64_t top, int64_t
                 round(&x, top + row, rows, gemm->k, form->rounding, to, form->stride);
             else
                 memcpy(to, tgi_row_at(&x, top + row), gemm->k * 4);
-            if (form->repairs)
+            if (round && form->repairs)
                 plan_repairs(gemm, form, top, row, rows, spare);
         }
     }
