@@ -54,7 +54,7 @@ static tg_tensor *draw(tg_arena *arena, uint64_t *seed, tg_view like, distributi
     const tg_view values = tg_tensor_view(tensor, err);
     if (err->code)
         return NULL;
-    double chunk[CHUNK];
+    double chunk[CHUNK] = {0};
     const int64_t count = tg_view_count(values);
     for (int64_t first = 0; first < count; first += CHUNK) {
         const int64_t length = tgi_min(CHUNK, count - first);
