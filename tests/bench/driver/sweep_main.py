@@ -105,7 +105,7 @@ def main() -> int:
         print(results.as_json(rows))
     elif not options.check:
         print(cases_table(rows, padded=True), summary(rows, padded=True), sep="\n\n")
-    if not options.only.pattern:
+    if {case.key for case, _ in chosen} == {case.key for case in CASES}:
         missing = {name for header in HEADERS for name in tg.functions_of(header)} - tg.called
         progress(f"functions without a case: {' '.join(sorted(missing)) or 'none'}")
     failures = [row for row in rows if row.note]

@@ -179,6 +179,28 @@ def log_mel(sound: Any) -> Any:
     return (mel_bands() @ (real * real + imaginary * imaginary)).clamp(1e-10).log10()
 
 
+@cache
+def sinc_filters(down: int, up: int) -> Any:
+    """Those of `tg_resample`, one for each phase."""
+    band = 0.92 * up / down
+    reach = int(32 / band)
+    taps, phases = torch.arange(-reach, down + reach + 1.0).double(), torch.arange(up).double()
+    crossings = (band * (taps - phases[:, None] * down / up)).clamp(-32, 32)
+    return (band * torch.sinc(crossings) * torch.cos(crossings * torch.pi / 64) ** 4).float()
+
+
+def resample(down: int, up: int) -> Op:
+    def peer(sound: Any) -> Any:
+        filters = sinc_filters(down, up)
+        reach = (filters.shape[1] - down) // 2
+        phases = F.conv1d(
+            F.pad(sound, (reach, down + reach + 1))[:, None], filters[:, None], stride=down
+        )
+        return phases.transpose(1, 2).flatten(1)[:, : -(-int(sound.shape[1]) * up // down)]
+
+    return Op(f"resample/{down}to{up}", "1,s", lambda x: tg.resample(x, down, up), peer)
+
+
 def compare_pictures(results: Sequence[Any], expected: Sequence[Any]) -> None:
     """PyTorch's u8 filters have fewer bits than Pillow's, in each of two passes."""
     if expected[0].is_floating_point() or results[0].shape != expected[0].shape:
@@ -206,6 +228,7 @@ def cropped(x: Any) -> Any:
 # fmt: off
 SIGNALS = [
     Op("stft", "1,s", tg.stft, spectrum), Op("log_mel", "1,s", tg.log_mel, log_mel),
+    resample(441, 160), resample(3, 1),
     resize("shrink", 0.37, "bilinear", "f32 u8"), resize("shrink/cubic", 0.37, "bicubic", "f32 u8"),
     resize("grow", 1.6, "bilinear", "f32 u8"),
     Op("crop", "h,w,3", lambda x: tg.crop(x, size=[side - 4 for side in x.shape[:2]]), cropped,

@@ -26,14 +26,14 @@ def layer(name: str, module: Function, arguments: Function, sample: Sample) -> d
     return {OURS: (ours, leaves), "PyTorch": (partial(module, *sizes), state)}
 
 
-def drawn(name: str, sample: Sample) -> dict[str, Work]:
+def filled(name: str, method: str, values: Sequence[int], sample: Sample) -> dict[str, Work]:
     like = torch.empty(sample.count, sample.side)
     return {
         OURS: (
-            tg.afresh(f"tensor_{name}", like, 0, 1),
+            tg.afresh(f"tensor_{name}", like, *values),
             lambda x: [tg.tensor_of(tg.tensor_view(x))],
         ),
-        "PyTorch": (getattr(like, f"{name}_"), one),
+        "PyTorch": (partial(getattr(like, method), *values), one),
     }
 
 
@@ -42,6 +42,7 @@ def compare_each(results: Sequence[Any], expected: Sequence[Any]) -> None:
         compare_moments(*([each] for each in pair))
 
 
+FILLS = [("uniform", "uniform_", [0, 1]), ("normal", "normal_", [0, 1]), ("full", "fill_", [3])]
 LAYERS: dict[str, tuple[Function, Function]] = {
     "linear": (nn.Linear, lambda *sizes: sizes),
     "embedding": (nn.Embedding, lambda *sizes: sizes),
@@ -99,7 +100,13 @@ CASES = [
         for name, both in LAYERS.items()
     ),
     *(
-        case(f"init/{name}", partial(drawn, name), (12, 700), (20, 700), compare_each)
-        for name in ("uniform", "normal")
+        case(
+            f"init/{name}",
+            partial(filled, name, method, values),
+            (12, 700),
+            (20, 700),
+            compare_each,
+        )
+        for name, method, values in FILLS
     ),
 ]
