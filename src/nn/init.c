@@ -1,5 +1,6 @@
 /* Initialisers. Numbers are drawn on the host, so a seed gives one model on every device. */
 #include "nn/common.h"
+#include "tensor/tensor.h"
 
 #include <math.h>
 
@@ -49,23 +50,26 @@ static tg_tensor *draw(tg_arena *arena, uint64_t *seed, tg_view like, distributi
         tg_fail(err, TG_ERROR_ARGUMENT, "%s is not a float dtype", tg_dtype_name(like.dtype));
     if (!isfinite(from.offset) || !isfinite(from.scale) || from.scale < 0)
         tg_fail(err, TG_ERROR_ARGUMENT, "a range or deviation must be finite, and not negative");
-    tg_tensor *tensor =
-        tg_tensor_mutable(arena, tg_view_of(NULL, like.dtype, like.rank, like.shape), err);
-    const tg_view values = tg_tensor_view(tensor, err);
-    if (err->code)
+    tg_tensor *tensor = err->code ? NULL : tgi_tensor_new(tgi_arena_heap(arena), &like, true, err);
+    if (!tensor)
         return NULL;
     double chunk[CHUNK] = {0};
-    const int64_t count = tg_view_count(values);
+    const size_t size = tg_dtype_size(like.dtype);
+    const int64_t count = tgi_view_count(&like);
     for (int64_t first = 0; first < count; first += CHUNK) {
         const int64_t length = tgi_min(CHUNK, count - first);
+        char *place = (char *)tensor->data + (size_t)first * size;
+        if (first && !from.fill) {
+            memcpy(place, tensor->data, (size_t)length * size);
+            continue;
+        }
         if (from.fill)
             *seed = from.fill(*seed, chunk, length);
         for (int64_t i = 0; i < length; i++)
             chunk[i] = from.offset + (from.fill ? from.scale * chunk[i] : 0);
-        char *place = (char *)values.data + (size_t)first * tg_dtype_size(like.dtype);
-        tg_view_copy(TG_VIEW(place, like.dtype, length), TG_VIEW(chunk, TG_F64, length), err);
+        tgi_convert(place, like.dtype, 1, chunk, TG_F64, 1, length);
     }
-    return tensor;
+    return tgi_arena_adopt(arena, tensor, err);
 }
 
 tg_tensor *tg_tensor_uniform(tg_arena *arena, uint64_t *seed, tg_view like, double low, double high,

@@ -26,14 +26,14 @@ def layer(name: str, module: Function, arguments: Function, sample: Sample) -> d
     return {OURS: (ours, leaves), "PyTorch": (partial(module, *sizes), state)}
 
 
-def filled(name: str, method: str, values: Sequence[int], sample: Sample) -> dict[str, Work]:
+def filled(name: str, peer: Function, values: Sequence[int], sample: Sample) -> dict[str, Work]:
     like = torch.empty(sample.count, sample.side)
     return {
         OURS: (
             tg.afresh(f"tensor_{name}", like, *values),
             lambda x: [tg.tensor_of(tg.tensor_view(x))],
         ),
-        "PyTorch": (partial(getattr(like, method), *values), one),
+        "PyTorch": (partial(peer, like), one),
     }
 
 
@@ -42,7 +42,11 @@ def compare_each(results: Sequence[Any], expected: Sequence[Any]) -> None:
         compare_moments(*([each] for each in pair))
 
 
-FILLS = [("uniform", "uniform_", [0, 1]), ("normal", "normal_", [0, 1]), ("full", "fill_", [3])]
+FILLS = [
+    ("uniform", torch.rand_like, [0, 1]),
+    ("normal", torch.randn_like, [0, 1]),
+    ("full", torch.ones_like, [1]),
+]
 LAYERS: dict[str, tuple[Function, Function]] = {
     "linear": (nn.Linear, lambda *sizes: sizes),
     "embedding": (nn.Embedding, lambda *sizes: sizes),
@@ -102,11 +106,11 @@ CASES = [
     *(
         case(
             f"init/{name}",
-            partial(filled, name, method, values),
+            partial(filled, name, peer, values),
             (12, 700),
             (20, 700),
             compare_each,
         )
-        for name, method, values in FILLS
+        for name, peer, values in FILLS
     ),
 ]
