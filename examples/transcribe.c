@@ -20,18 +20,21 @@ typedef struct transcript {
     const request *job;
     whisper_search search;
     tg_decoder *decoder;
-    double start;              /* of the window in the file, in seconds */
+    double start, end;         /* of the window in the file, in seconds */
     double step_seconds;       /* from one time token to the next */
     double encoding, decoding; /* seconds so far */
     int windows, tokens;
 } transcript;
 
+static double seconds_at(const transcript *self, int step) {
+    return fmin(self->start + step * self->step_seconds, self->end);
+}
+
 static void show_segment(const transcript *self, const int32_t *ids, size_t count, tg_error *err) {
     const int32_t first_time = self->search.first_time, last = ids[count - 1];
     const int end = last < first_time ? WHISPER_STATES : last - first_time;
     if (self->job->times)
-        printf("%8.2f %8.2f  ", self->start + (ids[0] - first_time) * self->step_seconds,
-               self->start + end * self->step_seconds);
+        printf("%8.2f %8.2f  ", seconds_at(self, ids[0] - first_time), seconds_at(self, end));
     for (size_t i = 1; i < count && ids[i] < first_time; i++) {
         const tg_text piece = tg_decoder_push(self->decoder, ids[i], err);
         if (piece.length)
@@ -96,6 +99,7 @@ static void transcribe(tg_arena *arena, const request *job, const char *path, tg
 
     int64_t held = 0;
     while ((held += sound_read(sound, samples + held, window - held, err)) && !err->code) {
+        self.end = self.start + (double)held / sound.rate;
         const tg_tokens said = is_silent(samples, held)
                                    ? (tg_tokens){0}
                                    : transcribe_window(&self, samples, held, err);

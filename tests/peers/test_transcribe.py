@@ -90,6 +90,11 @@ def test_any_rate_in_stereo_after_silence(rate, bits, transcribe, tmp_path):
     assert difflib.SequenceMatcher(None, text, SENTENCE).ratio() > 0.85
 
 
+def test_a_phrase_that_the_file_cuts_off_ends_with_it(transcribe, tmp_path):
+    lines = transcribe(speech(tmp_path, SENTENCE)[: 3 * RATE // 2], "--times")
+    assert 1 < float(lines[-1].split()[1]) <= 1.5
+
+
 def test_nothing_and_mistakes(transcribe, tmp_path):
     assert transcribe(np.zeros(0)) == []
     assert 'no language "xx"' in transcribe(np.zeros(1), "--language=xx", status=1)
