@@ -99,7 +99,7 @@ def main() -> int:
     progress(f"seed {options.seed}, {len(chosen)} cases")
     rows = [measure(case, size, options) for case, size in chosen]
 
-    if options.save:
+    if options.save and not options.check:
         results.save_into(options.save, rows)
     if options.json:
         print(results.as_json(rows))
