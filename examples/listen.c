@@ -94,9 +94,11 @@ static void stream_file(tg_arena *arena, const engine_options *engine, sound_fil
 int main(int argc, char **argv) {
     engine_options engine = {.device.threads = 1};
     int steps = 4;
+    bool is_exact = false;
     const option options[] = {
         {"--steps", "N", "steps of 20 ms in a chunk (default: 4)", .integer = &steps, .min = 1,
          .max = 1e4},
+        {"--exact", NULL, "with TG_PRECISION_EXACT", .flag = &is_exact},
         {"--device", "NAME", "where to run (default: cpu)", .text = &engine.device.name},
         {0},
     };
@@ -106,6 +108,7 @@ int main(int argc, char **argv) {
                              options};
     if (parse_command_line(&program, argc, argv) != 1)
         usage_error(&program, "name one sound file");
+    engine.bits = is_exact ? BITS_EXACT : 0;
 
     tg_error err = {0};
     tg_arena *arena = tg_arena_new(NULL, &err);

@@ -81,12 +81,9 @@ def test_listen_prints_the_same_for_any_chunk(build, tmp_path):
     with wave.open(str(tmp_path / "sweep.wav"), "wb") as file:
         file.setparams((2, 2, rate, 0, "NONE", ""))
         file.writeframes(np.stack([sweep, noise], 1).astype("<i2").tobytes())
-    command = [build / "examples/listen", tmp_path / "sweep.wav", "--steps"]
-    texts = [subprocess.check_output([*command, steps], text=True) for steps in ("1", "7", "1000")]
-    tables = [np.loadtxt(text.replace("%", "").splitlines(), usecols=(0, 3, 4)) for text in texts]
-    # Long chunks use Winograd's method, whose rounding can tip a chance's last printed digit.
-    for table in tables[1:]:
-        np.testing.assert_array_equal(table[:, :2], tables[0][:, :2])
-        np.testing.assert_allclose(table[:, 2], tables[0][:, 2], rtol=0, atol=0.101)
-    assert len(tables[0]) == seconds * 50
-    assert len(np.unique(tables[0][:, 1:], axis=0)) > 10
+    command = [build / "examples/listen", tmp_path / "sweep.wav", "--exact", "--steps"]
+    texts = {subprocess.check_output([*command, steps], text=True) for steps in ("1", "7", "1000")}
+    assert len(texts) == 1
+    lines = texts.pop().splitlines()
+    assert len(lines) == seconds * 50
+    assert len({line.partition("class")[2] for line in lines}) > 10
