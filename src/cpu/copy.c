@@ -53,7 +53,7 @@ static void copy_rows(copying job, int64_t bytes) {
     for (int64_t row = 0; row < job.rows; row++) {
         char *to = job.to + row * job.to_row;
         const char *from = job.from + row * job.from_row;
-        if (bytes > 2 * VECTOR) {
+        if (bytes > 2 * (int64_t)VECTOR) {
             memcpy(to, from, (size_t)bytes);
         } else {
             memmove(to, from, VECTOR);

@@ -21,7 +21,7 @@ static void lower_tile(const tgi_onnx_call *call) {
     enum { AT_ONCE = (TG_MAX_RANK - 1) / 2 };
     tg_var x = call->inputs[0];
     tg_shape shape = tg_var_shape(x);
-    tg_dim times[TG_MAX_RANK];
+    tg_dim times[TG_MAX_RANK] = {0};
     int first = shape.rank, end = 0;
     tgi_onnx_check_list(call, "repeats", call->inputs[1], shape.rank);
     for (int axis = 0; axis < shape.rank && tgi_onnx_ok(call); axis++) {
