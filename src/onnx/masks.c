@@ -40,12 +40,15 @@ static void lower_one_hot(const tgi_onnx_call *call) {
     const tg_var values = tg_reshape(call->inputs[2], TG_SHAPE(2));
     if (!tgi_onnx_ok(call))
         return;
+    const tg_var size = tg_dim_to_var(call->trace, depth), zero = tg_number(0);
     if (call->opset >= 11)
-        indices = tg_where(tg_less(indices, tg_number(0)),
-                           tg_add(indices, tg_dim_to_var(call->trace, depth)), indices);
-    call->outputs[0] =
-        tg_where(tg_equal(indices, tgi_onnx_positions(call->trace, depth, axis, rank)),
-                 tg_index(values, 0, 1), tg_index(values, 0, 0));
+        indices = tg_where(tg_less(indices, zero), tg_add(indices, size), indices);
+    const tg_var is_inside = tg_and(tg_greater_equal(indices, zero), tg_less(indices, size));
+    const tg_var off = tg_index(values, 0, 0);
+    tg_shape shape = tg_var_shape(indices);
+    shape.dims[axis] = depth;
+    call->outputs[0] = tg_scatter(tg_broadcast(off, shape), tg_where(is_inside, indices, zero),
+                                  tg_where(is_inside, tg_index(values, 0, 1), off), axis);
 }
 
 TGI_ONNX_FAMILY(tgi_onnx_masks) = {

@@ -150,6 +150,12 @@ static void stream_rows(tgi_streamer *self) {
     stream_across(self, 0, -1, false);
 }
 
+/* The sequence must not run along the axis, in x or in the indices. */
+static void stream_scatter(tgi_streamer *self) {
+    const int64_t axis = self->node->attrs[0].integer;
+    stream_across(self, tgi_stream_runs_along(self, 1, axis), axis, true);
+}
+
 static void stream_across_axis(tgi_streamer *self) {
     stream_across(self, 0, self->node->attrs[0].integer, true);
 }
@@ -261,6 +267,8 @@ static const struct {
     {&tgi_op_sort, stream_across_axis},
     {&tgi_op_take, stream_across_axis},
     {&tgi_op_gather, stream_across_axis},
+    {&tgi_op_scatter, stream_scatter},
+    {&tgi_op_scatter_add, stream_scatter},
     {&tgi_op_lookup, stream_lookup},
     {&tgi_op_project_gathered, stream_lookup},
     {&tgi_op_attention, tgi_stream_batch},

@@ -46,6 +46,16 @@ static void delays_are_the_least_possible(void **state) {
         8, 1);
 }
 
+static void scatters_stream_across_their_axis(void **state) {
+    (void)state;
+    const tg_var x = convolve(sequence(), 3, (tg_convolution_options){0});
+    const tg_var best = tg_expand_dims(tg_argmax(x, 1), 1),
+                 zeros = tg_full(trace, TG_F32, tg_var_shape(x), 0);
+    assert_streams(giving(tg_scatter_add(tg_scatter(zeros, best, tg_number(1), 1), best,
+                                         tg_max(x, TG_KEEP_AXES(1)), 1)),
+                   4, 4, 2);
+}
+
 static void spectra_stream_with_their_reflected_ends(void **state) {
     (void)state;
     const tg_stft_options variants[] = {
@@ -166,6 +176,10 @@ static void what_needs_the_whole_sequence_is_named(void **state) {
     assert_refused(tg_sort(sequence(), 2, false).values, "sort: cannot");
     assert_refused(tg_flip(sequence(), 2), "slice: cannot stream along time, as it reverses");
     assert_refused(tg_take(sequence(), tg_iota(trace, TG_I64, TG_DIM(2)), 2), "take: cannot");
+    const tg_var updates = tg_index(tg_index(sequence(), 0, 0), 0, 0);
+    assert_refused(tg_scatter(tg_full(trace, TG_F32, TG_SHAPE(2), 0),
+                              tg_cast(tg_less(updates, tg_number(0)), TG_I64), updates, 0),
+                   "scatter: cannot");
     tg_var x = tg_expand_dims(tg_swap_axes(sequence(), 1, 2), 1);
     assert_refused(tg_attention(x, x, x, &(tg_attention_options){.causal = true}),
                    "attention: cannot");
@@ -390,6 +404,7 @@ static void chunks_allocate_nothing(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         workbench_test(delays_are_the_least_possible),
+        workbench_test(scatters_stream_across_their_axis),
         workbench_test(spectra_stream_with_their_reflected_ends),
         workbench_test(resampling_streams),
         workbench_test(images_stream_along_either_side),
