@@ -3,7 +3,7 @@
 compact_levels = {
   'base': '2', 'cpu': '2', 'gpu': '2', 'runtime': '2', 'tensor': '2',
   # Conversions, which -O2 alone does not vectorize.
-  'tensor/dtype': 'vectorized', 'tensor/format_encode': 'vectorized',
+  'tensor/format_encode': 'vectorized',
   # Work that is done once, or that waits for the system or a GPU.
   'base/cache': 's', 'base/cores': 's', 'base/file': 's', 'base/json': 's', 'base/library': 's',
   'base/read': 's', 'base/replacement': 's', 'base/signals': 's', 'base/write': 's',
@@ -12,9 +12,9 @@ compact_levels = {
   'base/arena': 's', 'base/error': 's', 'base/heap': 's', 'base/writer': 's', 'tensor/storage': 's',
   # Kernels whose loops are elsewhere.
   'cpu/attention_backward': 's', 'cpu/backward': 's', 'cpu/transposed': 's', 'cpu/update': 's',
-  'cpu/blend': 's', 'cpu/index': 's',
   'cpu/choose': 's', 'cpu/gathered': 's', 'cpu/packed': 's', 'cpu/wide': 's',
   'cpu/lines': 's', 'cpu/long_sums': 's', 'cpu/weight': 's',
+  'cpu/blend': 's', 'cpu/index': 's',  'cpu/random': 's', 'cpu/reduce': 's',
   # What surrounds the loops of convolution.
   'cpu/depthwise': 's', 'cpu/epilogues': 's', 'cpu/filters': 's', 'cpu/held_filters': 's',
   'cpu/forward': 's', 'cpu/planes': 's', 'cpu/weight_gradient': 's', 'cpu/windows': 's',
@@ -22,16 +22,19 @@ compact_levels = {
   # The walk.
   'tree/node': '2', 'tree/part': '2', 'tree/visit': '2',
   # Reference kernels that run for want of tuned ones.
-  'ops/picks': '2',  'ops/random': '2', 'ops/reduce': '2', 'ops/ranking': '2',
-  
+  'ops/picks': '2', 'ops/ranking': '2', 'ops/threefry': '2',
+  # Short loops, and what starts them.
+  'cpu/fold': 'lean', 'cpu/formula': 'lean', 'cpu/map': 'lean', 'cpu/mixed': 'lean',
+  'cpu/rows': 'lean', 'cpu/scan': 'lean', 'tensor/convert': 'lean',
 }
-level_options = {'s': [], '2': [], 'vectorized': []}
+level_options = {'s': [], '2': [], 'lean': [], 'vectorized': []}
 level_args = level_options
 core_args = export_args
 core_link_args = export_link_args
 if is_compact
   level_options = {
-    's': ['optimization=s'], '2': ['optimization=2'], 'vectorized': ['optimization=2'],
+    's': ['optimization=s'], '2': ['optimization=2'], 'lean': ['optimization=2'],
+    'vectorized': ['optimization=2'],
   }
   # Clang's -Oz is far slower than its -Os, and its -O2 vectorizes.
   if cc.get_id() == 'gcc'
@@ -41,6 +44,11 @@ if is_compact
         '-fno-optimize-sibling-calls', '-fno-expensive-optimizations', '-fno-schedule-insns2',
         '--param=sra-max-propagations=0', '--param=loop-invariant-max-bbs-in-loop=0'),
       '2': ['-falign-functions=1', '-falign-jumps=1'],
+      'lean': [
+        '-falign-functions=1', '-falign-jumps=1', '-falign-loops=1', '-fno-jump-tables',
+        '-freorder-blocks-algorithm=simple', '-fno-thread-jumps', '-fno-tree-pre',
+        '-fno-inline-functions', '-fno-inline-small-functions',
+      ],
       'vectorized': ['-ftree-vectorize', '-fvect-cost-model=dynamic', '-funswitch-loops'],
     }
   endif
@@ -64,7 +72,7 @@ endif
 
 # A folder uses only the folders before it, and lists its files in `core_sources`.
 fs = import('fs')
-sources_at = {'s': [], '2': [], 'vectorized': []}
+sources_at = {'s': [], '2': [], 'lean': [], 'vectorized': []}
 core_parts = []
 foreach folder : [
   'base', 'tensor', 'tree', 'graph', 'ops', 'transform', 'compile', 'cpu', 'gpu', 'runtime', 'io',
@@ -79,7 +87,7 @@ foreach folder : [
 endforeach
 core_sources = sources_at['2']
 
-foreach name, level : {'small': 's', 'vectorized': 'vectorized'}
+foreach name, level : {'small': 's', 'lean': 'lean',  'vectorized': 'vectorized'}
   core_parts += static_library('tgraph-' + name, sources_at[level],
     c_args: [core_args, level_args[level]],
     override_options: level_options[level],

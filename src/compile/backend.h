@@ -42,6 +42,11 @@ typedef struct tgi_formula {
         .input_count = 1, .input_dtypes = { dtype }                                                \
     }
 
+static inline tg_dtype tgi_register_dtype(const tgi_formula *formula, int index) {
+    return index < formula->input_count ? formula->input_dtypes[index]
+                                        : formula->terms[index - formula->input_count].dtype;
+}
+
 enum { TGI_MAX_PRODUCTS = 2, TGI_MAX_PROJECTIONS = 4 };
 
 /* The product of a step's x with the transpose of one weight. */
@@ -130,6 +135,8 @@ typedef struct tgi_kernel {
     uint64_t
         strided_operands;   /* bit i: operand i may have any strides, whatever the layout above */
     uint64_t cast_operands; /* bit i: operand i may come in f32, for the kernel to cast */
+    /* Operand 0 may come in any dtype, for the kernel to cast, unless it is to be f16 or bf16. */
+    bool casts_first;
     tgi_layout result_layout;
     /* Result 0 is operand 0, which the kernel updates. On failure it leaves that untouched. */
     bool in_place;

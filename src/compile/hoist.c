@@ -20,7 +20,7 @@ static bool is_elementwise(const tg_node *node) {
 
 static bool works_row_by_row(const tg_op *op) {
     return op == &tgi_op_project || op == &tgi_op_rms_norm || op == &tgi_op_layer_norm ||
-           op == &tgi_op_softmax;
+           op == &tgi_op_softmax || op == &tgi_op_log_softmax;
 }
 
 static demand demand_on_input(const hoister *self, tg_inlet inlet) {

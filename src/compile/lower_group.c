@@ -171,19 +171,24 @@ static void lower_projections(tgi_lowering *self, const tgi_group *first) {
     emit_named(self, step, ops);
 }
 
-/* Whether the group is one cast from f32, which the kernel of its only reader can do on the way. */
+/* Whether the group is one cast, which the kernel of its only reader can do on the way. */
 static bool is_cast_by_reader(const tgi_lowering *self, const tgi_group *group) {
     const tg_node *nodes = self->graph->program->nodes, *cast = &nodes[group->root];
     if (group->member_count != 1 || cast->op != tgi_elementwise_op(TGI_CAST) ||
-        self->exported[group->root] || cast->outputs[0].successor_count != 1 ||
-        tgi_lowered(self, cast->inputs[0])->dtype != TG_F32)
+        self->exported[group->root] || cast->outputs[0].successor_count != 1)
         return false;
     const tg_inlet reader = cast->outputs[0].successors[0];
     const tgi_kernel *kernel =
         self->groups[reader.node]
             ? NULL
             : tgi_graph_kernel(self->graph, self->emitter->target, &nodes[reader.node]);
-    return kernel && reader.slot < 64 && kernel->cast_operands >> reader.slot & 1;
+    if (!kernel || reader.slot >= 64)
+        return false;
+    const tg_dtype to = cast->outputs[0].fact.dtype;
+    if (kernel->casts_first && !reader.slot)
+        return to != TG_F16 && to != TG_BF16;
+    return kernel->cast_operands >> reader.slot & 1 &&
+           tgi_lowered(self, cast->inputs[0])->dtype == TG_F32;
 }
 
 void tgi_lower_group(tgi_lowering *self, const tgi_group *group) {

@@ -1,5 +1,8 @@
 /* Local rules, applied to each node as it is traced again. What a rule emits meets them too. */
 #include "compile/products.h"
+#include "ops/common.h"
+
+#include <math.h>
 
 typedef struct simplifier {
     const tgi_target *target;
@@ -60,13 +63,55 @@ static bool unflatten_projection(const tg_node *node, const tg_var *inputs, tg_v
     return true;
 }
 
+/* Small whole exponents and halves need no logarithm. */
+static bool multiply_out_power(const tg_node *node, const tg_var *inputs, tg_var *output) {
+    const tg_fact *fact = &node->outputs[0].fact;
+    double exponent = 0;
+    if (!tg_dtype_is_float(fact->dtype) || !tgi_is_single_value(inputs[1], &exponent) ||
+        tg_var_rank(inputs[1]) > tg_var_rank(inputs[0]))
+        return false;
+    const double size = fabs(exponent);
+    if (size != 0.5 && size != 1 && size != 2 && exponent != 3 && exponent != 4)
+        return false;
+    tg_var x = tg_cast(inputs[0], tgi_wide(fact->dtype));
+    /* Unlike a root, the power is positive at -0 and at -infinity. */
+    if (size == 0.5)
+        x = tg_abs(tg_sqrt(tg_where(tg_is_inf(x), tg_number(INFINITY), x)));
+    x = exponent < 0 ? tg_reciprocal(x) : x;
+    if (size > 1)
+        x = size == 2   ? tg_square(x)
+            : size == 3 ? tg_mul(tg_square(x), x)
+                        : tg_square(tg_square(x));
+    *output = tg_cast(x, fact->dtype);
+    return true;
+}
+
+/* Reduces the array as it lies in memory, so that only the result is transposed. */
+static bool reduce_before_transpose(const tg_node *node, const tg_var *inputs, tg_var *output) {
+    const tg_node *transpose = made_by(inputs[0], &tgi_op_transpose);
+    if (!transpose)
+        return false;
+    unsigned reduced = 0;
+    for (int i = 0; i < node->attrs[0].dims.rank; i++)
+        reduced |= 1U << transpose->attrs[0].dims.dims[node->attrs[0].dims.dims[i].value].value;
+    tg_attr axes = {.dims = {0}};
+    for (int axis = 0; axis < TG_MAX_RANK; axis++)
+        if (reduced >> axis & 1)
+            axes.dims.dims[axes.dims.rank++] = tg_dim_of(axis);
+    tg_var x = input_of(inputs[0].trace, transpose, 0);
+    x = tg_apply_var(node->op, &axes, &x, 1);
+    *output = tg_apply_var(&tgi_op_transpose, transpose->attrs, &x, 1);
+    return true;
+}
+
 static const struct {
     const tg_op *op;
     bool (*apply)(const tg_node *node, const tg_var *inputs, tg_var *output);
 } rules[] = {
-    {&tgi_op_reshape, merge_reshapes},
-    {&tgi_op_reshape, unflatten_projection},
-    {&tgi_op_transpose, merge_transposes},
+    {&tgi_op_reshape, merge_reshapes},          {&tgi_op_reshape, unflatten_projection},
+    {&tgi_op_transpose, merge_transposes},      {&tgi_op_sum, reduce_before_transpose},
+    {&tgi_op_max, reduce_before_transpose},     {&tgi_op_min, reduce_before_transpose},
+    {&tgi_op_product, reduce_before_transpose},
 };
 
 static bool has_kernel(const simplifier *self, const tg_node *node, const tg_var *inputs) {
@@ -84,6 +129,8 @@ static bool intercept(void *context, tg_trace *trace, const tg_node *node, const
             return true;
     if (!self->target->reference && tgi_simplify_product(self->target, node, inputs, outputs))
         return true;
+    if (!self->target->reference && node->op == tgi_elementwise_op(TGI_POW))
+        return multiply_out_power(node, inputs, outputs);
     if (!node->op->decompose || has_kernel(self, node, inputs))
         return false;
     if (self->depth == TGI_MAX_NESTING) {

@@ -3,8 +3,6 @@
 #include "cpu/kernels.h"
 #include "ops/cross_entropy.h"
 
-#include <math.h>
-
 /* The work on an element, as `tgi_cpu_split` counts it. */
 enum { NORM_COST = 4, LOSS_COST = 4 };
 /* A norm's parameters sum their gradients over this many rows first, whatever the threads. */
@@ -77,9 +75,8 @@ const tgi_kernel tgi_cpu_norm_backward = {
 static float loss_of(const tgi_call *call, const float *logits, int64_t label) {
     if (label == TG_IGNORED_LABEL)
         return 0;
-    const float peak = vector_of(call)->reduce_row(TGI_REDUCE_MAX, logits, row_length(call));
-    return peak - logits[label] +
-           logf(vector_of(call)->backward->sum_exponentials(logits, peak, row_length(call)));
+    const tgi_log_total total = vector_of(call)->rows->log_total(logits, row_length(call));
+    return (float)(total.peak - logits[label] + total.rest);
 }
 
 static void cross_entropy_rows(void *context, int64_t begin, int64_t end) {
@@ -97,7 +94,7 @@ static void cross_entropy_rows(void *context, int64_t begin, int64_t end) {
             const tg_view *cotangents = call->operands[2];
             const int64_t place = tgi_view_offset(cotangents, cotangents->rank, row);
             float *slopes = results + row * classes;
-            vector_of(call)->softmax(slopes, logits, classes);
+            vector_of(call)->rows->softmax(slopes, logits, classes, NULL);
             slopes[label] -= 1;
             vector_of(call)->backward->scale(slopes, slopes, ((float *)cotangents->data)[place],
                                              NULL, classes);

@@ -45,8 +45,6 @@ typedef struct tgi_instruction {
 
 typedef struct tgi_backward_kernels {
     void (*norm)(const tgi_norm_row *row);
-    /* The sum of exp(x - shift). */
-    float (*sum_exponentials)(const float *x, float shift, int64_t count);
     /* to = x * factor + addend, where `addend` may be NULL and either may be `to`. */
     void (*scale)(float *to, const float *x, float factor, const float *addend, int64_t count);
     /*

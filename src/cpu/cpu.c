@@ -107,22 +107,13 @@ static const tgi_kernel *choose(const tg_device *device, const tg_op *op, const 
         const tg_op *op;
         const tgi_kernel *kernel;
     } for_f32[] = {
-        {&tgi_op_rms_norm, &tgi_cpu_rms_norm},
-        {&tgi_op_layer_norm, &tgi_cpu_layer_norm},
-        {&tgi_op_softmax, &tgi_cpu_softmax},
         {&tgi_op_rope, &tgi_cpu_rope},
-        {&tgi_op_sum, &tgi_cpu_reduce},
-        {&tgi_op_max, &tgi_cpu_reduce},
-        {&tgi_op_min, &tgi_cpu_reduce},
-        {&tgi_op_argmax, &tgi_cpu_arg_reduce},
-        {&tgi_op_argmin, &tgi_cpu_arg_reduce},
         {&tgi_op_attention, &tgi_cpu_attention},
         {&tgi_op_attention_backward, &tgi_cpu_attention_backward},
         {&tgi_op_norm_backward, &tgi_cpu_norm_backward},
         {&tgi_op_cross_entropy, &tgi_cpu_cross_entropy},
         {&tgi_op_cross_entropy_gradient, &tgi_cpu_cross_entropy},
     };
-    (void)device, (void)input_count;
     const bool adds = op == &tgi_op_scatter_add || op == &tgi_op_take_transposed;
     if (adds ? tg_dtype_size(inputs[0]->dtype) >= 4
              : op == &tgi_op_take || op == &tgi_op_gather || op == &tgi_op_scatter)
@@ -135,6 +126,13 @@ static const tgi_kernel *choose(const tg_device *device, const tg_op *op, const 
         return inputs[0]->dtype == TG_F64 ? NULL : &tgi_cpu_blend;
     if (op == &tgi_op_sort)
         return &tgi_cpu_sort;
+
+    const tg_dtype dtype = input_count ? inputs[0]->dtype : TG_NO_DTYPE;
+    const tgi_kernel *kernel = tgi_reduce_choose(tgi_cpu_of(device), op, dtype);
+    if (kernel || (kernel = tgi_rows_choose(tgi_cpu_of(device), op, dtype)))
+        return kernel;
+    if (op == &tgi_op_random_bits)
+        return &tgi_cpu_random_bits;
     if (op == &tgi_op_cache_append)
         return &tgi_cpu_cache_append;
     if ((op == &tgi_op_attention || op == &tgi_op_attention_backward) && inputs[1]->dtype == TG_F64)

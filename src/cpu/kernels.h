@@ -4,12 +4,12 @@
 
 #include "cpu/attention.h"
 #include "cpu/backward.h"
-#include "cpu/cpu.h"
+#include "cpu/formula.h"
+#include "cpu/rows.h"
 
 extern const tgi_kernel tgi_cpu_map, tgi_cpu_picks, tgi_cpu_window, tgi_cpu_sort, tgi_cpu_blend,
     tgi_cpu_iota;
-extern const tgi_kernel tgi_cpu_rms_norm, tgi_cpu_layer_norm, tgi_cpu_softmax, tgi_cpu_rope;
-extern const tgi_kernel tgi_cpu_reduce, tgi_cpu_arg_reduce;
+extern const tgi_kernel tgi_cpu_rope, tgi_cpu_scan, tgi_cpu_random_bits;
 extern const tgi_kernel tgi_cpu_attention, tgi_cpu_cache_append;
 
 /* The operands of an attention node, or of its backward node. */
@@ -37,7 +37,15 @@ void tgi_cpu_copy(const tgi_cpu *cpu, const tg_view *to, const tg_view *from);
 void tgi_copy_any_tile(const tgi_tile *to, const tgi_tile *from, size_t size, int64_t rows,
                        int64_t columns);
 
-typedef enum tgi_reduction { TGI_REDUCE_SUM, TGI_REDUCE_MAX, TGI_REDUCE_MIN } tgi_reduction;
+typedef enum tgi_reduction {
+    TGI_REDUCE_SUM,
+    TGI_REDUCE_MAX,
+    TGI_REDUCE_MIN,
+    TGI_REDUCE_PRODUCT
+} tgi_reduction;
+
+/* As a back end's `choose`, for reductions and running sums; NULL for any other node. */
+const tgi_kernel *tgi_reduce_choose(const tgi_cpu *cpu, const tg_op *op, tg_dtype dtype);
 
 enum { TGI_BLEND_BYTES = 64 };
 
@@ -53,23 +61,19 @@ typedef struct tgi_blending {
 } tgi_blending;
 
 typedef struct tgi_vector_kernels {
-    void (*formula)(const tgi_formula *formula, const tgi_tile *inputs, const tgi_tile *result,
-                    int64_t rows, int64_t columns);
+    const tgi_tile_ops *tile_ops;
+    const tgi_loops *loops; /* NULL on the portable tier */
     /* `size` is that of an element. */
     void (*copy)(const tgi_tile *to, const tgi_tile *from, size_t size, int64_t rows,
                  int64_t columns);
 
     void (*blend)(const tgi_blending *job, int64_t begin, int64_t end);
 
-    /* These work on one row. */
-    void (*rms_norm)(float *to, const float *x, const float *weight, float epsilon, int64_t count);
-    void (*layer_norm)(float *to, const float *x, const float *weight, const float *bias,
-                       float epsilon, int64_t count);
-    void (*softmax)(float *to, const float *x, int64_t count);
+    const tgi_row_kernels *rows, *rows_of_doubles; /* the second comes with `loops` */
     void (*rope)(float *to, const float *x, const float *cosines, const float *sines, int64_t pairs,
                  bool interleaved);
 
-    /* These reduce `count` elements, at least 1: of a row, or of each column, `stride` apart. */
+    /* Sums and extremes of `count` elements, at least 1: of a row, or of each column. */
     float (*reduce_row)(tgi_reduction kind, const float *x, int64_t count);
     void (*reduce_columns)(tgi_reduction kind, float *to, const float *x, int64_t stride,
                            int64_t count, int64_t columns);

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { BLOCK_ELEMENTS = 4096, TRANSPOSED_SIDE = 64 };
+enum { LEAST_BLOCK = 4096, LARGEST_BLOCK = 32768, BLOCKS_PER_THREAD = 8, TRANSPOSED_SIDE = 64 };
 
 typedef struct map_job {
     const tgi_cpu *cpu;
@@ -13,11 +13,6 @@ typedef struct map_job {
     int64_t block_rows, block_columns, row_blocks, column_blocks;
     tg_view views[1 + TGI_MAX_FORMULA_INPUTS]; /* the result, then the inputs */
 } map_job;
-
-void tgi_cpu_formula(const tgi_cpu *cpu, const tgi_formula *formula, const tgi_tile *inputs,
-                     const tgi_tile *result, int64_t rows, int64_t columns) {
-    cpu->vector->formula(formula, inputs, result, rows, columns);
-}
 
 static void swap_axes(map_job *job, int a, int b) {
     for (tg_view *view = job->views; view < job->views + job->view_count; view++) {
@@ -114,11 +109,14 @@ static void map(const tgi_cpu *cpu, const tgi_formula *formula, const tg_view *c
         job.views[1 + i] = *inputs[i];
     order_axes(&job);
     const int64_t tallest = align_with_transposed_input(&job) ? TRANSPOSED_SIDE : 1;
+    /* A large block spreads the cost of starting the formula. */
+    const int64_t share = count / BLOCKS_PER_THREAD / tgi_threads_count(cpu->device.threads);
+    const int64_t elements =
+        tallest > 1 ? LEAST_BLOCK : tgi_max(LEAST_BLOCK, tgi_min(share, LARGEST_BLOCK));
 
     const int64_t *shape = job.views[0].shape + job.views[0].rank - 2;
-    job.block_columns =
-        tgi_min(shape[1], BLOCK_ELEMENTS / tgi_min(shape[0], tallest) & -TRANSPOSED_SIDE);
-    job.block_rows = tgi_min(shape[0], BLOCK_ELEMENTS / job.block_columns);
+    job.block_columns = tgi_min(shape[1], elements / tgi_min(shape[0], tallest) & -TRANSPOSED_SIDE);
+    job.block_rows = tgi_min(shape[0], elements / job.block_columns);
     job.row_blocks = tgi_ceil_div(shape[0], job.block_rows);
     job.column_blocks = tgi_ceil_div(shape[1], job.block_columns);
     const int64_t blocks = count / (shape[0] * shape[1]) * job.row_blocks * job.column_blocks;

@@ -1,20 +1,29 @@
 core_sources += files('attention.c', 'cpu.c', 'index.c', 'map.c', 'reduce.c', 'rows.c')
 core_sources += files('attention_backward.c', 'backward.c', 'blend.c', 'copy.c', 'update.c')
+core_sources += files('fold.c', 'formula.c', 'mixed.c', 'random.c', 'scan.c')
 
 # `tier_sources` are compiled once for each tier; see vector/vector.h.
 tier_sources = files(
   'vector/attention.c',
-  'vector/backward.c',
   'vector/blend.c',
-  'vector/formula.c',
   'vector/pairs.c',
   'vector/product.c',
-  'vector/reduce.c',
-  'vector/rows.c',
   'vector/table.c',
-  'vector/tile.c',
   'vector/update.c',
 )
+# So are these, whose many short loops gain nothing from padding.
+lean_tier_sources = files(
+  'vector/backward.c',
+  'vector/floats.c',
+  'vector/reduce.c',
+  'vector/rope.c',
+  'vector/rows.c',
+  'vector/tile.c',
+)
+# The other dtypes are compiled for one tier of an architecture, and its later tiers share them.
+shared_sources = files('vector/casts.c', 'vector/doubles.c', 'vector/integers.c')
+sharing_tiers = ['avx2', 'neon']
+
 tier_flags = {'portable': []}
 # Few CPUs run this tier, but at -Os it is three times slower.
 if is_compact and cc.get_id() == 'gcc'
@@ -47,10 +56,13 @@ subdir('convolution')
 subdir('gemm')
 
 foreach tier, flags : tier_flags
-  core_parts += static_library('tgraph-' + tier, tier_sources,
-    c_args: [core_args, flags],
-    override_options: level_options['2'],
-    include_directories: private_include,
-    gnu_symbol_visibility: 'hidden',
-    pic: true)
+  lean_sources = lean_tier_sources + (tier in sharing_tiers ? shared_sources : [])
+  foreach suffix, part : {'': [tier_sources, []], '-lean': [lean_sources, level_args['lean']]}
+    core_parts += static_library('tgraph-' + tier + suffix, part[0],
+      c_args: [core_args, flags, part[1]],
+      override_options: level_options['2'],
+      include_directories: private_include,
+      gnu_symbol_visibility: 'hidden',
+      pic: true)
+  endforeach
 endforeach

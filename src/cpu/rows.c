@@ -1,64 +1,78 @@
 /* Kernels that take one row at a time: norms, softmax, rotary embedding and cache appends. */
 #include "cpu/kernels.h"
 
-/* The work on an element, as `tgi_cpu_split` counts it. */
-enum { NORM_COST = 2, SOFTMAX_COST = 4 };
+/* The work on an element, and the elements that starting a row is worth, as `tgi_cpu_split` counts
+ * it. */
+enum { NORM_COST = 2, SOFTMAX_COST = 4, ROW_COST = 32 };
 
 static int64_t row_length(const tg_view *view) {
     return view->shape[view->rank - 1];
 }
 
-static float *row_of(const tg_view *view, int64_t row) {
-    return (float *)view->data + tgi_view_offset(view, view->rank - 1, row);
+static void *row_of(const tg_view *view, int64_t row) {
+    return (char *)view->data +
+           tgi_view_offset(view, view->rank - 1, row) * tgi_size_of(view->dtype);
 }
 
-static bool for_rows(const tgi_call *call, int64_t cost, tgi_range_task *task) {
+/* The operand is cast into the result, where the work then goes on in place. */
+static void rescale_rows(void *context, int64_t begin, int64_t end) {
+    const tgi_call *call = context;
+    const tgi_cpu *cpu = tgi_cpu_of(call->device);
+    const tg_view *x = call->operands[0], *result = call->results[0];
+    const tgi_row_kernels *rows =
+        result->dtype == TG_F32 ? cpu->vector->rows : cpu->vector->rows_of_doubles;
+    tgi_row_kernel *kernel = call->step->op == &tgi_op_softmax ? rows->softmax : rows->log_softmax;
+    tgi_norm norm = {0};
+    if (call->step->operand_count > 1) {
+        kernel = rows->normalize;
+        norm = (tgi_norm){call->operands[1]->data,
+                          call->step->operand_count > 2 ? call->operands[2]->data : NULL,
+                          call->attrs[0].real};
+    }
+    const int axis = x->rank > 1 ? x->rank - 2 : 0;
+    const int64_t count = row_length(x), height = x->rank > 1 ? x->shape[axis] : 1;
+    const int64_t from_apart = x->strides[axis] * tgi_size_of(x->dtype);
+    const int64_t to_apart = result->strides[axis] * tgi_size_of(result->dtype);
+    while (begin < end) {
+        const char *from = row_of(x, begin);
+        char *to = row_of(result, begin);
+        const int64_t together = tgi_min(end - begin, begin ? height - begin % height : height);
+        for (int64_t i = 0; i < together; i++) {
+            const void *row = from + i * from_apart;
+            if (x->dtype != result->dtype)
+                tgi_cpu_convert(cpu, to + i * to_apart, result->dtype, row, x->dtype, count);
+            kernel(to + i * to_apart, x->dtype != result->dtype ? to + i * to_apart : row, count,
+                   &norm);
+        }
+        begin += together;
+    }
+}
+
+static bool run_rescale(const tgi_call *call, tg_error *err) {
+    (void)err;
     const int64_t length = row_length(call->results[0]);
     tgi_cpu_split(tgi_cpu_of(call->device), tgi_view_count(call->results[0]) / length,
-                  length * cost, task, (void *)call);
+                  (length + ROW_COST) * (call->step->operand_count > 1 ? NORM_COST : SOFTMAX_COST),
+                  rescale_rows, (void *)call);
     return true;
 }
 
-static void rms_norm_rows(void *context, int64_t begin, int64_t end) {
-    const tgi_call *call = context;
-    const tg_view *x = call->operands[0];
-    for (int64_t row = begin; row < end; row++)
-        tgi_cpu_of(call->device)
-            ->vector->rms_norm(row_of(call->results[0], row), row_of(x, row),
-                               call->operands[1]->data, (float)call->attrs[0].real, row_length(x));
+static bool take_name(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
+    (void)preparation, (void)err;
+    step->kernel_name = step->op->name;
+    return true;
 }
 
-static bool run_rms_norm(const tgi_call *call, tg_error *err) {
-    (void)err;
-    return for_rows(call, NORM_COST, rms_norm_rows);
-}
-
-static void layer_norm_rows(void *context, int64_t begin, int64_t end) {
-    const tgi_call *call = context;
-    const tg_view *x = call->operands[0];
-    for (int64_t row = begin; row < end; row++)
-        tgi_cpu_of(call->device)
-            ->vector->layer_norm(row_of(call->results[0], row), row_of(x, row),
-                                 call->operands[1]->data, call->operands[2]->data,
-                                 (float)call->attrs[0].real, row_length(x));
-}
-
-static bool run_layer_norm(const tgi_call *call, tg_error *err) {
-    (void)err;
-    return for_rows(call, NORM_COST, layer_norm_rows);
-}
-
-static void softmax_rows(void *context, int64_t begin, int64_t end) {
-    const tgi_call *call = context;
-    const tg_view *x = call->operands[0];
-    for (int64_t row = begin; row < end; row++)
-        tgi_cpu_of(call->device)
-            ->vector->softmax(row_of(call->results[0], row), row_of(x, row), row_length(x));
-}
-
-static bool run_softmax(const tgi_call *call, tg_error *err) {
-    (void)err;
-    return for_rows(call, SOFTMAX_COST, softmax_rows);
+const tgi_kernel *tgi_rows_choose(const tgi_cpu *cpu, const tg_op *op, tg_dtype dtype) {
+    static const tgi_kernel kernel = {.name = "rows",
+                                      .operand_layout = TGI_ROWS,
+                                      .casts_first = true,
+                                      .result_layout = TGI_ROWS,
+                                      .prepare = take_name,
+                                      .run = run_rescale};
+    const bool rescales = op == &tgi_op_rms_norm || op == &tgi_op_layer_norm ||
+                          op == &tgi_op_softmax || op == &tgi_op_log_softmax;
+    return rescales && (dtype == TG_F32 || cpu->vector->rows_of_doubles) ? &kernel : NULL;
 }
 
 /* Takes all heads of a token together: they share its angles, and mostly lie side by side. */
@@ -108,11 +122,6 @@ static tgi_tile tokens_from(const tg_view *view, int64_t batch, int64_t head, in
 static void append_heads(void *context, int64_t begin, int64_t end) {
     const tgi_call *call = context;
     const tg_view *cache = call->results[0], *entries = call->operands[1];
-    tgi_formula store; /* not zeroed, since most of its terms go unused */
-    store.input_count = 1;
-    store.term_count = entries->dtype != cache->dtype;
-    store.input_dtypes[0] = entries->dtype;
-    store.terms[0] = (tgi_term){TGI_CAST, cache->dtype, 1};
     for (int64_t index = begin; index < end; index++) {
         const int64_t batch = index / cache->shape[1], head = index % cache->shape[1];
         for (int64_t token = 0, count = 0; token < entries->shape[2]; token += count) {
@@ -120,7 +129,8 @@ static void append_heads(void *context, int64_t begin, int64_t end) {
             const tgi_tile to = tokens_from(cache, batch, head, slot);
             const tgi_tile from = tokens_from(entries, batch, head, token);
             count = run_length(call->operands[2], batch, token);
-            tgi_cpu_formula(tgi_cpu_of(call->device), &store, &from, &to, count, cache->shape[3]);
+            tgi_cpu_cast(tgi_cpu_of(call->device), &to, cache->dtype, &from, entries->dtype, count,
+                         cache->shape[3]);
         }
     }
 }
@@ -140,14 +150,6 @@ static bool run_cache_append(const tgi_call *call, tg_error *err) {
     return true;
 }
 
-const tgi_kernel tgi_cpu_rms_norm = {
-    .name = "rms_norm", .operand_layout = TGI_ROWS, .result_layout = TGI_ROWS, .run = run_rms_norm};
-const tgi_kernel tgi_cpu_layer_norm = {.name = "layer_norm",
-                                       .operand_layout = TGI_ROWS,
-                                       .result_layout = TGI_ROWS,
-                                       .run = run_layer_norm};
-const tgi_kernel tgi_cpu_softmax = {
-    .name = "softmax", .operand_layout = TGI_ROWS, .result_layout = TGI_ROWS, .run = run_softmax};
 const tgi_kernel tgi_cpu_rope = {
     .name = "rope", .operand_layout = TGI_ROWS, .result_layout = TGI_ROWS, .run = run_rope};
 const tgi_kernel tgi_cpu_cache_append = {.name = "cache_append",

@@ -1,6 +1,7 @@
 /* Builders of elementwise ops: promotion, and numbers as operands. */
 #include "ops/common.h"
 #include "ops/formulas.h"
+#include "tensor/tensor.h"
 
 /* The dtype in which an op with `traits` takes `operands`. */
 static tg_dtype common_dtype(unsigned traits, const tg_var *operands, int count) {
@@ -45,6 +46,15 @@ static tg_var binary_as(const char *name, tgi_elementwise_id id, tg_var a, tg_va
 
 static tg_var binary(tgi_elementwise_id id, tg_var a, tg_var b) {
     return binary_as(tgi_elementwise_op(id)->name, id, a, b, false);
+}
+
+bool tgi_is_single_value(tg_var x, double *value) {
+    const tg_fact *fact = tgi_var_fact(x);
+    if (!fact || !fact->constant || !fact->constant->data ||
+        tgi_view_count(&fact->constant->info) != 1)
+        return false;
+    tgi_convert(value, TG_F64, 1, fact->constant->data, fact->dtype, 1, 1);
+    return true;
 }
 
 tg_var tg_cast(tg_var x, tg_dtype dtype) {

@@ -89,6 +89,9 @@ tg_var tgi_count_from(tg_trace *trace, tg_dim start, tg_dim length);
  */
 tg_var tgi_peak(tg_var x, tg_axes axes);
 
+/* Whether `x` is a constant with one element, which is then `*value`. */
+bool tgi_is_single_value(tg_var x, double *value);
+
 /* The derivative of `tg_gelu`. Builders of elementwise ops are generated, so it has their prefix.
  */
 tg_var tg_gelu_slope(tg_var x);
@@ -131,9 +134,6 @@ typedef union tgi_chunk {
 static inline tg_dtype tgi_exact(tg_dtype dtype) {
     return tg_dtype_is_float(dtype) ? TG_F64 : tgi_dtype_is_signed(dtype) ? TG_I64 : TG_U64;
 }
-
-/* One block of the generator behind `random_bits`. */
-void tgi_threefry(const uint32_t key[2], uint64_t counter, uint32_t words[2]);
 
 /* A lane is the elements along one axis. Their stride is `view->strides[axis]`. */
 int64_t tgi_lane_count(const tg_view *view, int axis);

@@ -39,10 +39,8 @@ static void decompose_loss(const tg_var *inputs, int input_count, const tg_attr 
                            tg_var *outputs) {
     (void)input_count, (void)attrs;
     const labelling labels = labelling_of(inputs);
-    const tg_var logits = inputs[LOGITS];
-    const tg_var peak = tgi_peak(logits, TG_AXES(-1));
-    const tg_var total = tg_sum(tg_exp(tg_sub(logits, peak)), TG_KEEP_AXES(-1));
-    const tg_var loss = tg_add(tg_sub(peak, tg_gather(logits, labels.indices, -1)), tg_log(total));
+    const tg_var logs = tg_log_softmax(inputs[LOGITS], -1);
+    const tg_var loss = tg_sub(tg_number(0), tg_gather(logs, labels.indices, -1));
     outputs[0] = tg_squeeze(tg_where(labels.ignored, tg_number(0), loss), -1);
 }
 

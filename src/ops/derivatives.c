@@ -51,6 +51,9 @@ static tg_var share(tg_var g, tg_var x, tg_var other, tg_var y) {
 }
 
 static tg_var power_slope(tg_var a, tg_var b) {
+    double exponent = 0;
+    if (tgi_is_single_value(b, &exponent) && exponent != 0)
+        return tg_mul(b, tg_pow(a, tg_number(exponent - 1)));
     /* 0 to the power of 0 must not become 0 times infinity. */
     const tg_var base = tg_where(tg_and(is_zero(a), is_zero(b)), tg_number(1), a);
     return tg_mul(b, tg_pow(base, plus(b, -1)));

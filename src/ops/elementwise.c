@@ -80,11 +80,21 @@ static void run_formula(const span *s) {
     }
 }
 
-static inline void select_elements(const span *s, int64_t size) {
-    for (int64_t i = 0; i < s->count; i++) {
-        const int chosen = s->operands[0][i * s->strides[0]] ? 1 : 2;
-        memcpy(s->result + i * size, s->operands[chosen] + i * s->strides[chosen] * size,
-               (size_t)size);
+/* It has no branch, which conditions that are data would mislead. */
+static inline __attribute__((always_inline)) void select_elements(const span *s, size_t size) {
+    const char *condition = s->operands[0], *a = s->operands[1], *b = s->operands[2];
+    const int64_t strides[] = {s->strides[0], s->strides[1] * (int64_t)size,
+                               s->strides[2] * (int64_t)size};
+    char *const end = s->result + s->count * (int64_t)size;
+    for (char *to = s->result; to < end; to += size) {
+        uint64_t x = 0, y = 0;
+        memcpy(&x, a, size);
+        memcpy(&y, b, size);
+        y ^= (x ^ y) & -(uint64_t)(*condition != 0);
+        memcpy(to, &y, size);
+        condition += strides[0];
+        a += strides[1];
+        b += strides[2];
     }
 }
 

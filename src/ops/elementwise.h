@@ -29,7 +29,7 @@ tgi_elementwise_id tgi_elementwise_id_of(const tg_op *op);
 
 /*
  * The reference meaning, over `count` consecutive elements of each operand. `operand_dtype` is that
- * of the last operand. `result` overlaps no operand.
+ * of the last operand. `result` overlaps no operand, unless it is the very same elements.
  */
 void tgi_elementwise_run(tgi_elementwise_id id, tg_dtype operand_dtype, const void *const *operands,
                          tg_dtype result_dtype, void *result, int64_t count);

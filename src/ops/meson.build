@@ -27,5 +27,6 @@ core_sources += files(
   'slice.c',
   'sort.c',
   'suppress.c',
+  'threefry.c',
   'weight.c',
 )

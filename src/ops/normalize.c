@@ -21,44 +21,62 @@ static bool infer_rows(const tg_inference *inference, tg_error *err) {
     return tgi_infer_result(inference, x->dtype, &x->shape);
 }
 
+static tg_var composed_softmax(tg_var x, int axis, bool gives_logs) {
+    x = tg_sub(x, tgi_peak(x, TG_AXES(axis)));
+    const tg_var weights = tg_exp(x), total = tg_sum(weights, TG_KEEP_AXES(axis));
+    return gives_logs ? tg_sub(x, tg_log(total)) : tg_div(weights, total);
+}
+
 static void decompose_softmax(const tg_var *inputs, int input_count, const tg_attr *attrs,
                               tg_var *outputs) {
     (void)input_count, (void)attrs;
-    const tg_var weights = tg_exp(tg_sub(inputs[0], tgi_peak(inputs[0], TG_AXES(-1))));
-    outputs[0] = tg_div(weights, tg_sum(weights, TG_KEEP_AXES(-1)));
+    outputs[0] = composed_softmax(inputs[0], -1, false);
+}
+
+static void decompose_log_softmax(const tg_var *inputs, int input_count, const tg_attr *attrs,
+                                  tg_var *outputs) {
+    (void)input_count, (void)attrs;
+    outputs[0] = composed_softmax(inputs[0], -1, true);
 }
 
 static bool softmax_gradient(const tg_backward *backward) {
     const tg_var y = backward->outputs[0];
     const tg_var g = backward->cotangents[0];
-    backward->gradients[0] = tg_mul(y, tg_sub(g, tg_sum(tg_mul(g, y), TG_KEEP_AXES(-1))));
+    const bool of_logs = backward->op == &tgi_op_log_softmax;
+    const tg_var total = tg_sum(of_logs ? g : tg_mul(g, y), TG_KEEP_AXES(-1));
+    backward->gradients[0] =
+        of_logs ? tg_sub(g, tg_mul(tg_exp(y), total)) : tg_mul(y, tg_sub(g, total));
     return true;
 }
 
-const tg_op tgi_op_softmax = {.name = "softmax",
-                              TGI_INPUTS(1, 1),
-                              .infer = infer_rows,
-                              .decompose = decompose_softmax,
-                              .gradient = softmax_gradient,
-                              .batch = tgi_batch_first_input};
+#define SOFTMAX                                                                                    \
+    TGI_INPUTS(1, 1), .infer = infer_rows, .gradient = softmax_gradient,                           \
+                      .batch = tgi_batch_first_input
+const tg_op tgi_op_softmax = {.name = "softmax", SOFTMAX, .decompose = decompose_softmax};
+const tg_op tgi_op_log_softmax = {
+    .name = "log_softmax", SOFTMAX, .decompose = decompose_log_softmax};
 
-tg_var tg_softmax(tg_var x, int axis) {
-    const tg_fact *fact = tgi_operand_axis("softmax", x, &axis);
-    if (!fact)
-        return tgi_failed_var(x.trace);
-    x = tg_swap_axes(tg_cast(x, tgi_wide(fact->dtype)), axis, -1);
-    x = tg_apply_var(&tgi_op_softmax, NULL, &x, 1);
-    return tg_cast(tg_swap_axes(x, axis, -1), tgi_fractional(fact->dtype));
-}
-
-tg_var tg_log_softmax(tg_var x, int axis) {
-    const tg_fact *fact = tgi_operand_axis("log_softmax", x, &axis);
+static tg_var softmax(const tg_op *op, tg_var x, int axis) {
+    const tg_fact *fact = tgi_operand_axis(op->name, x, &axis);
     if (!fact)
         return tgi_failed_var(x.trace);
     x = tg_cast(x, tgi_wide(fact->dtype));
-    x = tg_sub(x, tgi_peak(x, TG_AXES(axis)));
-    x = tg_sub(x, tg_log(tg_sum(tg_exp(x), TG_KEEP_AXES(axis))));
+    /* Transposing there and back would cost more than the node saves. */
+    if (tgi_dim_is(tgi_shape_product(&fact->shape, axis + 1, fact->shape.rank), 1)) {
+        x = tg_swap_axes(x, axis, -1);
+        x = tg_swap_axes(tg_apply_var(op, NULL, &x, 1), axis, -1);
+    } else {
+        x = composed_softmax(x, axis, op == &tgi_op_log_softmax);
+    }
     return tg_cast(x, tgi_fractional(fact->dtype));
+}
+
+tg_var tg_softmax(tg_var x, int axis) {
+    return softmax(&tgi_op_softmax, x, axis);
+}
+
+tg_var tg_log_softmax(tg_var x, int axis) {
+    return softmax(&tgi_op_log_softmax, x, axis);
 }
 
 static tg_var centre(tg_var x) {

@@ -57,8 +57,8 @@ static inline tg_quant tgi_weight_quant(const tg_attr *attrs) {
                       (int)attrs[TGI_WEIGHT_GROUP_SIZE].integer};
 }
 
-/* Wide x. It works on the last axis; builders transpose. No attributes. */
-extern const tg_op tgi_op_softmax;
+/* Wide x. They work on the last axis. No attributes. */
+extern const tg_op tgi_op_softmax, tgi_op_log_softmax;
 /* Wide x [..., n], weight [n] of that dtype. Attributes: epsilon. */
 extern const tg_op tgi_op_rms_norm;
 /* Wide x [..., n], weight [n] and bias [n] of that dtype. Attributes: epsilon. */

@@ -1,30 +1,9 @@
-/*
- * Random numbers from Threefry-2x32 with 20 rounds: Salmon, Moraes, Dror and Shaw, "Parallel random
- * numbers: as easy as 1, 2, 3" (2011).
- */
+/* Random bits, and the distributions that are made of them. */
 #include "ops/random.h"
 #include "base/system.h"
 #include "ops/common.h"
 
 #include <math.h>
-
-void tgi_threefry(const uint32_t key[2], uint64_t counter, uint32_t words[2]) {
-    static const int rotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
-    const uint32_t schedule[] = {key[0], key[1], key[0] ^ key[1] ^ 0x1bd11bdaU};
-    uint32_t low = (uint32_t)counter + schedule[0];
-    uint32_t high = (uint32_t)(counter >> 32) + schedule[1];
-    for (uint32_t injection = 1; injection <= 5; injection++) {
-        for (int step = 0; step < 4; step++) {
-            const int rotation = rotations[injection % 2 ? step : 4 + step];
-            low += high;
-            high = (high << rotation | high >> (32 - rotation)) ^ low;
-        }
-        low += schedule[injection % 3];
-        high += schedule[(injection + 1) % 3] + injection;
-    }
-    words[0] = low;
-    words[1] = high;
-}
 
 static bool infer_random_bits(const tg_inference *inference, tg_error *err) {
     const tg_shape *shape = &inference->attrs[0].dims;
@@ -33,18 +12,9 @@ static bool infer_random_bits(const tg_inference *inference, tg_error *err) {
     return tgi_infer_result(inference, TG_U32, shape);
 }
 
-/* Elements 2i and 2i + 1 come from the counter i. */
 static bool random_bits_kernel(const tg_kernel_call *call, tg_error *err) {
     (void)err;
-    uint32_t *values = call->outputs->data;
-    const int64_t count = tgi_view_count(call->outputs);
-    for (int64_t i = 0; i < count; i += 2) {
-        uint32_t words[2];
-        tgi_threefry(call->inputs->data, (uint64_t)i / 2, words);
-        values[i] = words[0];
-        if (i + 1 < count)
-            values[i + 1] = words[1];
-    }
+    tgi_threefry(call->inputs->data, 0, call->outputs->data, tgi_view_count(call->outputs));
     return true;
 }
 

@@ -262,6 +262,7 @@ static const struct {
     {&tgi_op_matmul, tgi_stream_locally},
     {&tgi_op_project, stream_rows},
     {&tgi_op_softmax, stream_rows},
+    {&tgi_op_log_softmax, stream_rows},
     {&tgi_op_rms_norm, stream_rows},
     {&tgi_op_layer_norm, stream_rows},
     {&tgi_op_sort, stream_across_axis},

@@ -28,6 +28,8 @@ static void build_softmax(tg_trace *trace, const tg_var *inputs, const void *con
     const tg_var length = tg_number((double)tg_var_dim(inputs[0], -1).value);
     outputs[0] = tg_mul(tg_softmax(inputs[0], -1), length);
     outputs[1] = tg_softmax(tg_mul(inputs[0], tg_number(200)), 1);
+    outputs[2] = tg_log_softmax(inputs[0], -1);
+    outputs[3] = tg_log_softmax(tg_mul(inputs[0], tg_number(200)), -1);
 }
 
 static void norms_and_softmax_match_at_any_length(void **state) {
@@ -48,6 +50,33 @@ static void norms_and_softmax_match_at_any_length(void **state) {
         assert_matches_reference(
             *state, &(kernel_case){build_layer_norm, NULL, {x, weight, bias}, "layer_norm", 1e-6});
         assert_matches_reference(*state, &(kernel_case){build_softmax, NULL, {x}, "softmax", 1e-6});
+    }
+}
+
+static void build_all(tg_trace *trace, const tg_var *inputs, const void *context, tg_var *outputs) {
+    build_softmax(trace, inputs, context, outputs);
+    build_rms_norm(trace, inputs, context, outputs + 4);
+    build_layer_norm(trace, inputs, context, outputs + 6);
+}
+
+static void build_one_softmax(tg_trace *trace, const tg_var *inputs, const void *context,
+                              tg_var *outputs) {
+    (void)trace, (void)context;
+    outputs[0] = tg_softmax(tg_cast(inputs[0], TG_F32), -1);
+}
+
+static void rows_take_other_dtypes(void **state) {
+    uint64_t seed = 4;
+    for (size_t i = 0; i < COUNT(lengths); i++) {
+        const tg_view x = random_view(*state, &seed, TG_VIEW(NULL, TG_F64, 3, 5, lengths[i]));
+        const tg_view weight = random_view(*state, &seed, TG_VIEW(NULL, TG_F64, lengths[i]));
+        ((double *)x.data)[2 * lengths[i] - 1] = NAN;
+        assert_matches_reference(*state,
+                                 &(kernel_case){build_all, NULL, {x, weight, weight}, NULL, 1e-13});
+        const tg_view narrow =
+            random_view(*state, &seed, TG_VIEW(NULL, i % 2 ? TG_BF16 : TG_I8, 3, 5, lengths[i]));
+        assert_matches_reference(
+            *state, &(kernel_case){build_one_softmax, NULL, {narrow}, "softmax", 1e-6});
     }
 }
 
@@ -161,6 +190,7 @@ static void cache_append_writes_only_its_slots_and_only_on_success(void **state)
 int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(norms_and_softmax_match_at_any_length),
+        arena_test(rows_take_other_dtypes),
         arena_test(layer_norm_of_a_constant_row_is_zeros),
         arena_test(rope_matches_in_both_pairings),
         arena_test(rope_turns_equal_rows_alike),

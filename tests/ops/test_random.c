@@ -1,10 +1,11 @@
 #include "ops/common.h"
 #include "ops/harness.h"
+#include "ops/random.h"
 
 static void assert_block(uint32_t key_low, uint32_t key_high, uint64_t counter, uint32_t low,
                          uint32_t high) {
     uint32_t words[2];
-    tgi_threefry((const uint32_t[]){key_low, key_high}, counter, words);
+    tgi_threefry((const uint32_t[]){key_low, key_high}, counter, words, 2);
     assert_int_equal(words[0], low);
     assert_int_equal(words[1], high);
 }
@@ -15,6 +16,15 @@ static void threefry_gives_the_known_answers(void **state) {
     assert_block(0, 0, 0, 0x6b200159, 0x99ba4efe);
     assert_block(UINT32_MAX, UINT32_MAX, UINT64_MAX, 0x1cb996fc, 0xbb002be7);
     assert_block(0x13198a2e, 0x03707344, 0x85a308d3243f6a88, 0xc4923a9c, 0x483df7a0);
+}
+
+static void blocks_follow_their_counters(void **state) {
+    (void)state;
+    const uint64_t first = UINT32_MAX - 5;
+    uint32_t words[76];
+    tgi_threefry((const uint32_t[]){1, 2}, first, words, COUNT(words));
+    for (size_t i = 0; i < COUNT(words); i += 2)
+        assert_block(1, 2, first + i / 2, words[i], words[i + 1]);
 }
 
 static void bits_are_a_function_of_the_key(void) {
@@ -66,6 +76,7 @@ static void errors(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threefry_gives_the_known_answers),
+        cmocka_unit_test(blocks_follow_their_counters),
         op_test(bits_are_a_function_of_the_key),
         op_test(draws_have_their_distributions),
         cmocka_unit_test(errors),

@@ -50,19 +50,6 @@ LOOP void norm(const tgi_norm_row *given) {
     }
 }
 
-LOOP float sum_exponentials(const float *x, float shift, int64_t count) {
-    enum { RUN = 64 * VEC_LANES }; /* summed on its own, so that a long row stays accurate */
-    vec total = vec_zero();
-    for (int64_t start = 0; start < count; start += RUN) {
-        vec sum = vec_zero();
-        for (int64_t i = start; i < tgi_min(start + RUN, count); i += VEC_LANES)
-            sum +=
-                first_lanes(vec_exp_weight(vec_load_up_to(x + i, count - i) - shift), count - i, 0);
-        total += sum;
-    }
-    return vec_sum_lanes(total);
-}
-
 LOOP void scale_row(float *to, const float *x, float factor, const float *addend, int64_t count) {
     for (int64_t i = 0; i < count; i += VEC_LANES) {
         const vec product = vec_load_up_to(x + i, count - i) * factor;
@@ -98,7 +85,6 @@ LOOP void weigh_keys(float *scores, float *slopes, float scale, int64_t count, i
     }
 }
 
-const tgi_backward_kernels TGI_TIERED(tgi_backward) = {norm, sum_exponentials, scale_row,
-                                                       weigh_keys};
+const tgi_backward_kernels TGI_TIERED(tgi_backward) = {norm, scale_row, weigh_keys};
 
 #endif

@@ -4,60 +4,61 @@
 
 enum { WAYS = 4 };
 
-VEC_INLINE vec combine(tgi_reduction kind, vec a, vec b) {
-    if (kind == TGI_REDUCE_SUM)
-        return a + b;
-    return kind == TGI_REDUCE_MAX ? vec_maximum(a, b) : vec_minimum(a, b);
+/* The least is the greatest of the negated, so `flip` is VEC_SIGN_BIT for it, or else 0. */
+VEC_INLINE vec flipped(bool sums, uint32_t flip, vec x) {
+    return sums ? x : (vec)((vec_uint)x ^ flip);
 }
 
-VEC_INLINE vec identity(tgi_reduction kind) {
-    if (kind == TGI_REDUCE_SUM)
-        return vec_zero();
-    return vec_broadcast(kind == TGI_REDUCE_MAX ? -INFINITY : INFINITY);
+VEC_INLINE vec combine(bool sums, vec a, vec b) {
+    return sums ? a + b : vec_maximum(a, b);
 }
 
-VEC_INLINE float reduce_row(tgi_reduction kind, const float *x, int64_t count) {
-    vec ways[WAYS] = {identity(kind), identity(kind), identity(kind), identity(kind)};
+VEC_INLINE float reduce_row(bool sums, uint32_t flip, const float *x, int64_t count) {
+    const vec identity = vec_broadcast(sums ? 0 : -INFINITY);
+    vec ways[WAYS] = {identity, identity, identity, identity};
     int64_t i = 0;
     for (; i + (int64_t)WAYS * VEC_LANES <= count; i += (int64_t)WAYS * VEC_LANES) {
         VEC_UNROLL
         for (int64_t way = 0; way < WAYS; way++)
-            ways[way] = combine(kind, ways[way], vec_load(x + i + way * VEC_LANES));
+            ways[way] =
+                combine(sums, ways[way], flipped(sums, flip, vec_load(x + i + way * VEC_LANES)));
     }
-    vec all = combine(kind, combine(kind, ways[0], ways[1]), combine(kind, ways[2], ways[3]));
-    for (; i < count; i += VEC_LANES) {
-        const int64_t lanes = tgi_min(count - i, VEC_LANES);
-        all = combine(
-            kind, all,
-            vec_select(vec_first_lanes(lanes), vec_load_part(x + i, lanes), identity(kind)));
-    }
-    if (kind == TGI_REDUCE_SUM)
+    vec all = combine(sums, combine(sums, ways[0], ways[1]), combine(sums, ways[2], ways[3]));
+    for (; i + VEC_LANES <= count; i += VEC_LANES)
+        all = combine(sums, all, flipped(sums, flip, vec_load(x + i)));
+    if (i < count)
+        all = combine(sums, all,
+                      vec_select(vec_first_lanes(count - i),
+                                 flipped(sums, flip, vec_load_part(x + i, count - i)), identity));
+    if (sums)
         return vec_sum_lanes(all);
-    if (vec_mask_bits(vec_is_nan(all)))
-        return NAN;
-    return kind == TGI_REDUCE_MAX ? vec_max_lanes(all) : -vec_max_lanes(-all);
+    return vec_mask_bits(vec_is_nan(all))
+               ? NAN
+               : tgi_f32_from_bits(tgi_f32_bits(vec_max_lanes(all)) ^ flip);
 }
 
 float tgi_reduce_row(tgi_reduction kind, const float *x, int64_t count) {
-    if (kind == TGI_REDUCE_SUM)
-        return reduce_row(TGI_REDUCE_SUM, x, count);
-    return kind == TGI_REDUCE_MAX ? reduce_row(TGI_REDUCE_MAX, x, count)
-                                  : reduce_row(TGI_REDUCE_MIN, x, count);
+    return kind == TGI_REDUCE_SUM
+               ? reduce_row(true, 0, x, count)
+               : reduce_row(false, kind == TGI_REDUCE_MIN ? VEC_SIGN_BIT : 0, x, count);
 }
 
 /* Takes a band of rows at a time, so that memory is read in a few long streams. */
-VEC_INLINE void reduce_columns(tgi_reduction kind, float *to, const float *x, int64_t stride,
+VEC_INLINE void reduce_columns(bool sums, uint32_t flip, float *to, const float *x, int64_t stride,
                                int64_t count, int64_t columns) {
     enum { BAND = 8 };
     for (int64_t first = 0; first < count; first += BAND) {
         const int64_t end = tgi_min(first + BAND, count);
         for (int64_t column = 0; column < columns; column += VEC_LANES) {
             const int64_t lanes = columns - column;
-            vec band = vec_load_up_to(x + first * stride + column, lanes);
+            vec band = flipped(sums, flip, vec_load_up_to(x + first * stride + column, lanes));
             for (int64_t row = first + 1; row < end; row++)
-                band = combine(kind, band, vec_load_up_to(x + row * stride + column, lanes));
-            const vec before = first ? vec_load_up_to(to + column, lanes) : identity(kind);
-            vec_store_up_to(to + column, combine(kind, before, band), lanes);
+                band =
+                    combine(sums, band,
+                            flipped(sums, flip, vec_load_up_to(x + row * stride + column, lanes)));
+            const vec before = first ? flipped(sums, flip, vec_load_up_to(to + column, lanes))
+                                     : vec_broadcast(sums ? 0 : -INFINITY);
+            vec_store_up_to(to + column, flipped(sums, flip, combine(sums, before, band)), lanes);
         }
     }
 }
@@ -65,11 +66,10 @@ VEC_INLINE void reduce_columns(tgi_reduction kind, float *to, const float *x, in
 void tgi_reduce_columns(tgi_reduction kind, float *to, const float *x, int64_t stride,
                         int64_t count, int64_t columns) {
     if (kind == TGI_REDUCE_SUM)
-        reduce_columns(TGI_REDUCE_SUM, to, x, stride, count, columns);
-    else if (kind == TGI_REDUCE_MAX)
-        reduce_columns(TGI_REDUCE_MAX, to, x, stride, count, columns);
+        reduce_columns(true, 0, to, x, stride, count, columns);
     else
-        reduce_columns(TGI_REDUCE_MIN, to, x, stride, count, columns);
+        reduce_columns(false, kind == TGI_REDUCE_MIN ? VEC_SIGN_BIT : 0, to, x, stride, count,
+                       columns);
 }
 
 /* Finds the first run that holds the extreme, and searches only that. */

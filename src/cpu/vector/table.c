@@ -1,11 +1,13 @@
 #include "cpu/vector/tier.h"
 
 const tgi_vector_kernels TGI_TIERED(tgi_vector) = {
-    .formula = tgi_run_formula,
+    .tile_ops = &TGI_TIERED(tgi_tile_ops),
+#if VEC_IS_TUNED
+    .loops = &tgi_tuned_loops,
+    .rows_of_doubles = &tgi_rows_of_doubles,
+#endif
     .copy = tgi_copy_tile,
-    .rms_norm = tgi_rms_norm_row,
-    .layer_norm = tgi_layer_norm_row,
-    .softmax = tgi_softmax_row,
+    .rows = &TGI_TIERED(tgi_rows),
     .rope = tgi_rope_row,
     .reduce_row = tgi_reduce_row,
     .reduce_columns = tgi_reduce_columns,

@@ -5,15 +5,11 @@
 #include "cpu/kernels.h"
 #include "cpu/vector/vector.h"
 
-#define tgi_run_formula TGI_TIERED(tgi_run_formula)
 #define tgi_run_update TGI_TIERED(tgi_run_update)
 #define tgi_blend_places TGI_TIERED(tgi_blend_places)
 #define tgi_copy_tile TGI_TIERED(tgi_copy_tile)
 #define tgi_widen_tile TGI_TIERED(tgi_widen_tile)
 #define tgi_narrow_tile TGI_TIERED(tgi_narrow_tile)
-#define tgi_rms_norm_row TGI_TIERED(tgi_rms_norm_row)
-#define tgi_layer_norm_row TGI_TIERED(tgi_layer_norm_row)
-#define tgi_softmax_row TGI_TIERED(tgi_softmax_row)
 #define tgi_rope_row TGI_TIERED(tgi_rope_row)
 #define tgi_reduce_row TGI_TIERED(tgi_reduce_row)
 #define tgi_reduce_columns TGI_TIERED(tgi_reduce_columns)
@@ -22,8 +18,7 @@
 #define tgi_attend TGI_TIERED(tgi_attend)
 #define tgi_attend_merge TGI_TIERED(tgi_attend_merge)
 
-void tgi_run_formula(const tgi_formula *formula, const tgi_tile *inputs, const tgi_tile *result,
-                     int64_t rows, int64_t columns);
+extern const tgi_tile_ops TGI_TIERED(tgi_tile_ops);
 void tgi_run_update(const tgi_instruction *program, int count, int64_t begin, int64_t end);
 
 /* AVX-512 uses that of AVX2, to save space. */
@@ -32,19 +27,9 @@ void tgi_blend_places_avx2(const tgi_blending *job, int64_t begin, int64_t end);
 
 void tgi_copy_tile(const tgi_tile *to, const tgi_tile *from, size_t size, int64_t rows,
                    int64_t columns);
-/*
- * These two convert between f32 and bool, f16, bf16 or f32, with a step of 1 on both sides. The
- * rows on the f32 side are whole vectors, which widening fills up with zeros.
- */
-void tgi_widen_tile(const tgi_tile *to, const tgi_tile *from, tg_dtype dtype, int64_t rows,
-                    int64_t columns);
-void tgi_narrow_tile(const tgi_tile *to, const tgi_tile *from, tg_dtype dtype, int64_t rows,
-                     int64_t columns);
+tgi_tile_conversion tgi_widen_tile, tgi_narrow_tile;
 
-void tgi_rms_norm_row(float *to, const float *x, const float *weight, float epsilon, int64_t count);
-void tgi_layer_norm_row(float *to, const float *x, const float *weight, const float *bias,
-                        float epsilon, int64_t count);
-void tgi_softmax_row(float *to, const float *x, int64_t count);
+extern const tgi_row_kernels TGI_TIERED(tgi_rows);
 void tgi_rope_row(float *to, const float *x, const float *cosines, const float *sines,
                   int64_t pairs, bool interleaved);
 

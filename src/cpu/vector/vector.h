@@ -1,7 +1,8 @@
 /*
  * Vectors for code that is compiled once per tier. `vec` holds VEC_LANES floats, and `vec_int` and
  * `vec_uint` as many 32-bit integers. C's operators work on all three, and a cast between them
- * keeps the bits. Pointers need only the alignment of an element.
+ * keeps the bits. Pointers need only the alignment of an element. A file that defines
+ * VEC_OF_DOUBLES gets doubles and 64-bit integers instead, from doubles.h.
  *
  * Each tier's file gives:
  *
@@ -51,7 +52,19 @@
 #define TUNED_UNROLL KEEP_LOOP
 #endif
 
-#if defined(TGI_BUILD_AVX512)
+#if defined(VEC_OF_DOUBLES)
+typedef double vec_lane;
+typedef uint64_t vec_lane_bits;
+#define LANE_FUNCTION(name) name
+#else
+typedef float vec_lane;
+typedef uint32_t vec_lane_bits;
+#define LANE_FUNCTION(name) name##f
+#endif
+
+#if defined(VEC_OF_DOUBLES)
+#include "cpu/vector/doubles.h"
+#elif defined(TGI_BUILD_AVX512)
 #include "cpu/vector/avx512.h"
 #elif defined(TGI_BUILD_AVX2)
 #include "cpu/vector/avx2.h"
@@ -61,31 +74,42 @@
 #include "cpu/vector/portable.h"
 #endif
 
-typedef int32_t vec_int __attribute__((vector_size(sizeof(vec))));
-typedef uint32_t vec_uint __attribute__((vector_size(sizeof(vec))));
+typedef vec_lane_bits vec_uint __attribute__((vector_size(sizeof(vec))));
 /* Unlike `memcpy`, a store of this type tells the compiler that only floats change. */
-typedef float vec_unaligned __attribute__((vector_size(sizeof(vec)), aligned(4)));
+typedef vec_lane vec_unaligned __attribute__((vector_size(sizeof(vec)), aligned(sizeof(vec_lane))));
+
+#define VEC_SIGN_BIT ((vec_lane_bits)1 << (8 * sizeof(vec_lane) - 1))
 
 VEC_INLINE vec vec_zero(void) {
     return (vec){0};
 }
-VEC_INLINE vec vec_load(const float *from) {
+VEC_INLINE vec vec_load(const vec_lane *from) {
     return *(const vec_unaligned *)from;
 }
-VEC_INLINE void vec_store(float *to, vec x) {
+VEC_INLINE void vec_store(vec_lane *to, vec x) {
     *(vec_unaligned *)to = x;
+}
+VEC_INLINE vec vec_abs(vec x) {
+    return (vec)((vec_uint)x & ~VEC_SIGN_BIT);
+}
+VEC_INLINE vec_mask vec_is_nan(vec x) {
+    return vec_not_equal(x, x);
 }
 
 /* As the `_part` forms, but `count` may be larger than a vector, and is then as fast as one. */
-VEC_INLINE vec vec_load_up_to(const float *from, int64_t count) {
+VEC_INLINE vec vec_load_up_to(const vec_lane *from, int64_t count) {
     return count >= VEC_LANES ? vec_load(from) : vec_load_part(from, count);
 }
-VEC_INLINE void vec_store_up_to(float *to, vec x, int64_t count) {
+VEC_INLINE void vec_store_up_to(vec_lane *to, vec x, int64_t count) {
     if (count >= VEC_LANES)
         vec_store(to, x);
     else
         vec_store_part(to, x, count);
 }
+
+#if !defined(VEC_OF_DOUBLES)
+
+typedef int32_t vec_int __attribute__((vector_size(sizeof(vec))));
 
 /* Stops the compiler from loading `x` again for each use, which it prefers when uses are few. */
 VEC_INLINE vec vec_in_register(vec x) {
@@ -107,12 +131,6 @@ VEC_INLINE void vec_prefetch(const void *address) {
     __builtin_prefetch(address, 0, 2);
 }
 
-VEC_INLINE vec vec_abs(vec x) {
-    return (vec)((vec_uint)x & 0x7fffffffU);
-}
-VEC_INLINE vec_mask vec_is_nan(vec x) {
-    return vec_not_equal(x, x);
-}
 VEC_INLINE vec vec_from_int(vec_int x) {
     return __builtin_convertvector(x, vec);
 }
@@ -159,5 +177,7 @@ VEC_INLINE void vec_store_part_as(void *to, tg_dtype dtype, vec x, int64_t count
     vec_store_as(halves, dtype, x);
     vec_copy_halves(to, halves, count);
 }
+
+#endif
 
 #endif
