@@ -97,46 +97,48 @@ static bool infer(const tg_inference *inference, tg_error *err) {
 
 /* Decomposition. */
 
-/* For each tap and place along an axis, its index in x. Padding is one more element there. */
-static tg_var indices_along(tg_trace *trace, const tg_attr *attrs, int axis, const tg_dim *taps,
-                            const tg_dim *places, tg_dim size) {
-    const tg_var starts =
-        tg_sub(tgi_multiples(trace, places[axis], attrs[TGI_WINDOW_STRIDE].dims.dims[axis]),
-               tg_dim_to_var(trace, attrs[TGI_WINDOW_PADDING].dims.dims[axis]));
-    const tg_var offsets =
-        tgi_multiples(trace, taps[axis], attrs[TGI_WINDOW_DILATION].dims.dims[axis]);
-    const tg_var indices = tg_flatten(tg_add(tg_expand_dims(offsets, 1), starts), 0, 1);
-    /* -1 counts from the end. */
-    return tg_clip(indices, tg_number(-1), tg_dim_to_var(trace, size));
-}
-
-/* Views `x` as [batch, channels, a[0], a[1], b[0], b[1]], and swaps the middle two of those. */
-static tg_var interleave(tg_var x, const tg_dim *leading, tg_dim a0, tg_dim a1, tg_dim b0,
-                         tg_dim b1) {
-    const tg_shape shape = {6, {leading[0], leading[1], a0, a1, b0, b1}};
-    return tg_flatten(tg_flatten(tg_swap_axes(tg_reshape(x, shape), 3, 4), 4, 5), 2, 3);
+/*
+ * For each tap and place, its index in a flattened image of `size`. Padding is one more element
+ * there, which -1 stands for.
+ */
+static tg_var patch_indices(tg_trace *trace, const tg_attr *attrs, const tg_dim *taps,
+                            const tg_dim *places, const tg_dim *size) {
+    tg_var along[2], is_inside[2];
+    for (int axis = 0; axis < 2; axis++) {
+        const tg_var starts =
+            tg_sub(tgi_multiples(trace, places[axis], attrs[TGI_WINDOW_STRIDE].dims.dims[axis]),
+                   tg_dim_to_var(trace, attrs[TGI_WINDOW_PADDING].dims.dims[axis]));
+        const tg_var offsets =
+            tgi_multiples(trace, taps[axis], attrs[TGI_WINDOW_DILATION].dims.dims[axis]);
+        tg_shape shape = {4, {{1}, {1}, {1}, {1}}};
+        shape.dims[axis] = taps[axis];
+        shape.dims[2 + axis] = places[axis];
+        along[axis] = tg_reshape(tg_add(tg_expand_dims(offsets, 1), starts), shape);
+        is_inside[axis] = tg_and(tg_greater(along[axis], tg_number(-1)),
+                                 tg_less(along[axis], tg_dim_to_var(trace, size[axis])));
+    }
+    const tg_var flat = tg_add(tg_mul(along[0], tg_dim_to_var(trace, size[1])), along[1]);
+    return tg_flatten(tg_where(tg_and(is_inside[0], is_inside[1]), flat, tg_number(-1)), 0, 3);
 }
 
 tg_var tgi_window_patches(tg_var x, const tg_attr *attrs, const tg_dim *taps, const tg_dim *places,
                           double fill) {
-    const tg_shape shape = tg_var_shape(x);
-    for (int axis = 0; axis < 2; axis++)
-        x = tg_take(tg_pad(x, 2 + axis, tg_dim_of(0), tg_dim_of(1), tg_number(fill)),
-                    indices_along(x.trace, attrs, axis, taps, places, shape.dims[2 + axis]),
-                    2 + axis);
-    return interleave(x, shape.dims, taps[0], places[0], taps[1], places[1]);
+    tg_shape shape = tg_var_shape(x);
+    x = tg_take(tg_pad(tg_flatten(x, 2, 3), 2, tg_dim_of(0), tg_dim_of(1), tg_number(fill)),
+                patch_indices(x.trace, attrs, taps, places, shape.dims + 2), 2);
+    shape.dims[2] = tg_dim_mul(taps[0], taps[1]);
+    shape.dims[3] = tg_dim_mul(places[0], places[1]);
+    return tg_reshape(x, shape);
 }
 
 tg_var tgi_window_sum_patches(tg_var patches, const tg_attr *attrs, const tg_dim *taps,
                               const tg_dim *places, const tg_shape *shape) {
-    tg_var x = interleave(patches, shape->dims, taps[0], taps[1], places[0], places[1]);
-    for (int axis = 0; axis < 2; axis++) {
-        const tg_dim size = shape->dims[2 + axis];
-        x = tgi_take_transposed(x, indices_along(x.trace, attrs, axis, taps, places, size),
-                                2 + axis, tg_dim_add(size, tg_dim_of(1)));
-        x = tgi_slice(x, 2 + axis, tg_dim_of(0), size, 1);
-    }
-    return x;
+    const tg_dim *size = shape->dims + 2, area = tg_dim_mul(size[0], size[1]);
+    const tg_var indices = patch_indices(patches.trace, attrs, taps, places, size);
+    const tg_shape flat = {3, {shape->dims[0], shape->dims[1], tg_var_dim(indices, 0)}};
+    const tg_var x =
+        tgi_take_transposed(tg_reshape(patches, flat), indices, 2, tg_dim_add(area, tg_dim_of(1)));
+    return tg_reshape(tgi_slice(x, 2, tg_dim_of(0), area, 1), *shape);
 }
 
 /* For each image and group, y is the weight's matrix times that of the patches of x. */
