@@ -223,6 +223,11 @@ VEC_INLINE void multiply_block(const tgi_gemm_block *block, tg_dtype dtype, bool
         multiply_tile((tile_kind){TALL_ROWS, 2, dtype}, block, top, 0, &ahead);
     }
     int64_t row = tall;
+    /* A small batch is bound by arithmetic, and would feel a sixth row. */
+    if (NARROW_ROWS && dtype == TG_F32 && !paired && block->panels == 1 && rest == TILE_ROWS - 1) {
+        multiply_tile((tile_kind){TILE_ROWS - 1, 2, dtype}, block, row, 0, &ahead);
+        return;
+    }
     for (; row + least <= block->rows; row += height) {
         prefetch_upcoming(block, row, height);
         multiply_rows(kind, block, row, height, &ahead);
