@@ -84,7 +84,8 @@ static void the_first_error_stays_and_takes_prefixes(void **state) {
     tgi_error_prefix(&err, "layer %d", 3);
     assert_string_equal(err.message, "layer 3: first");
     assert_error(&err, TG_ERROR_SHAPE, "first");
-    (tg_fail)(&err, TG_ERROR_IO, NULL, 0);
+    bool (*const unchecked)(tg_error *, tg_code, const char *, ...) = tg_fail;
+    unchecked(&err, TG_ERROR_IO, NULL);
     assert_error(&err, TG_ERROR_IO, "failed");
 }
 
