@@ -22,10 +22,10 @@ compact_levels = {
   # The walk.
   'tree/node': '2', 'tree/part': '2', 'tree/visit': '2',
   # Reference kernels that run for want of tuned ones.
-  'ops/picks': '2', 'ops/ranking': '2', 'ops/threefry': '2',
+  'ops/picks': '2', 'ops/ranking': '2', 
   # Short loops, and what starts them.
   'cpu/fold': 'lean', 'cpu/formula': 'lean', 'cpu/map': 'lean', 'cpu/mixed': 'lean',
-  'cpu/rows': 'lean', 'cpu/scan': 'lean', 'tensor/convert': 'lean',
+  'cpu/cpu': 'lean', 'cpu/rows': 'lean', 'cpu/scan': 'lean', 'ops/threefry': 'lean', 'tensor/convert': 'lean',
 }
 level_options = {'s': [], '2': [], 'lean': [], 'vectorized': []}
 level_args = level_options
@@ -47,7 +47,8 @@ if is_compact
       'lean': [
         '-falign-functions=1', '-falign-jumps=1', '-falign-loops=1', '-fno-jump-tables',
         '-freorder-blocks-algorithm=simple', '-fno-thread-jumps', '-fno-tree-pre',
-        '-fno-inline-functions', '-fno-inline-small-functions',
+        '-fno-inline-functions', '-fno-inline-small-functions', '-fno-caller-saves',
+        '-fno-reorder-blocks-and-partition',
       ],
       'vectorized': ['-ftree-vectorize', '-fvect-cost-model=dynamic', '-funswitch-loops'],
     }

@@ -80,7 +80,13 @@ static const tgi_value *state_for(const tgi_schedule *schedule, const later_use 
     return schedule->steps.items[use->copy].results[0];
 }
 
-/* An input may be a view of any state, so a step that reads one must not wait for the commit. */
+static bool reads_input(const tgi_schedule *schedule, const tgi_step *step) {
+    for (int i = 0; i < step->operand_count; i++)
+        if (tgi_buffer_of(schedule, step->operands[i])->kind == TGI_BUFFER_INPUT)
+            return true;
+    return false;
+}
+
 static bool can_write_state(const tgi_schedule *schedule, const tgi_step *step,
                             const later_use *uses) {
     if (step->kind != TGI_STEP_MAP)
@@ -91,8 +97,7 @@ static bool can_write_state(const tgi_schedule *schedule, const tgi_step *step,
         return false;
     const int state = state_for(schedule, use)->buffer;
     for (int i = 0; i < step->operand_count; i++)
-        if (tgi_buffer_of(schedule, step->operands[i])->kind == TGI_BUFFER_INPUT ||
-            (step->operands[i]->buffer == state && !tgi_fills_buffer(schedule, step->operands[i])))
+        if (step->operands[i]->buffer == state && !tgi_fills_buffer(schedule, step->operands[i]))
             return false;
     return !uses[state].is_read_late;
 }
@@ -100,8 +105,12 @@ static bool can_write_state(const tgi_schedule *schedule, const tgi_step *step,
 /*
  * A map cannot fail, so one whose result only becomes a state runs in the commit, and writes that
  * state. Such maps keep their order, and come before the copies that remain.
+ *
+ * An input may be a view of any state. On the host the runner then copies it, if the state is known
+ * to change early. Elsewhere a map that reads an input must not wait for the commit.
  */
-static void update_in_place(tgi_schedule *schedule, size_t first, tgi_pool *pool, tg_error *err) {
+static void update_in_place(tgi_schedule *schedule, bool is_on_host, size_t first, tgi_pool *pool,
+                            tg_error *err) {
     enum { EARLY, IN_PLACE, COPIED, DROPPED };
     const tgi_step *steps = schedule->steps.items;
     size_t *ranks = tgi_pool_alloc(pool, schedule->steps.count, sizeof *ranks, err);
@@ -116,8 +125,10 @@ static void update_in_place(tgi_schedule *schedule, size_t first, tgi_pool *pool
             uses[source->buffer].copy = at;
     }
     size_t moved = 0;
+    bool needs_inputs = false; /* a later map does, in the commit */
     for (size_t at = schedule->first_commit; at-- > first;) {
-        const bool moves = can_write_state(schedule, &steps[at], uses);
+        const bool reads = reads_input(schedule, &steps[at]);
+        const bool moves = (is_on_host || !reads) && can_write_state(schedule, &steps[at], uses);
         for (int i = 0; i < steps[at].operand_count; i++) {
             uses[steps[at].operands[i]->buffer].is_read_late |= moves;
             uses[steps[at].operands[i]->buffer].is_read_early |= !moves;
@@ -125,6 +136,9 @@ static void update_in_place(tgi_schedule *schedule, size_t first, tgi_pool *pool
         if (!moves)
             continue;
         later_use *use = &uses[steps[at].results[0]->buffer];
+        needs_inputs |= reads;
+        const tgi_buffer *state = tgi_buffer_of(schedule, state_for(schedule, use));
+        schedule->states.items[state->port].changes_early |= needs_inputs;
         use->lives_in_state = true;
         ranks[at] = IN_PLACE;
         ranks[use->copy] = DROPPED;
@@ -148,7 +162,7 @@ bool tgi_reorder_steps(tgi_schedule *schedule, const tgi_target *target, tg_erro
     tgi_pool pool = {.allocator = schedule->pool.allocator};
     const size_t first = tgi_first_straight_step(schedule);
     hoist_reductions(schedule, first, &pool, err);
-    update_in_place(schedule, first, &pool, err);
+    update_in_place(schedule, !target->device->backend->remote, first, &pool, err);
     tgi_pool_clear(&pool);
     return !err->code;
 }

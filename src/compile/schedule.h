@@ -28,7 +28,7 @@ typedef struct tgi_state {
     int node;
     const tgi_value *value;
     bool is_written;
-    bool changes_early; /* by a step in place, before the commit */
+    bool changes_early; /* by a step in place, while inputs may still be read */
 } tgi_state;
 
 /* Indices, in a rising list for each stage that ends with -1. */

@@ -86,6 +86,21 @@ static bool multiply_out_power(const tg_node *node, const tg_var *inputs, tg_var
     return true;
 }
 
+/* A leaky rectifier, x > 0 ? x : x * slope, is the larger of the two if 0 < slope <= 1. */
+static bool choose_larger(const tg_var *inputs, tg_var *output) {
+    const tg_node *test = made_by(inputs[0], tgi_elementwise_op(TGI_LESS));
+    const tg_node *scaled = made_by(inputs[2], tgi_elementwise_op(TGI_MUL));
+    double bound = 1, slope = 0;
+    if (!test || !scaled || !tgi_outlet_equal(test->inputs[1], inputs[1].outlet) ||
+        !tgi_outlet_equal(scaled->inputs[0], inputs[1].outlet) ||
+        !tgi_is_single_value(input_of(inputs[0].trace, test, 0), &bound) ||
+        !tgi_is_single_value(input_of(inputs[0].trace, scaled, 1), &slope) || bound != 0 ||
+        !(slope > 0 && slope <= 1) || tg_var_rank(inputs[0]) > tg_var_rank(inputs[2]))
+        return false;
+    *output = tg_maximum(inputs[1], inputs[2]);
+    return true;
+}
+
 /* Reduces the array as it lies in memory, so that only the result is transposed. */
 static bool reduce_before_transpose(const tg_node *node, const tg_var *inputs, tg_var *output) {
     const tg_node *transpose = made_by(inputs[0], &tgi_op_transpose);
@@ -131,6 +146,8 @@ static bool intercept(void *context, tg_trace *trace, const tg_node *node, const
         return true;
     if (!self->target->reference && node->op == tgi_elementwise_op(TGI_POW))
         return multiply_out_power(node, inputs, outputs);
+    if (!self->target->reference && node->op == tgi_elementwise_op(TGI_WHERE))
+        return choose_larger(inputs, outputs);
     if (!node->op->decompose || has_kernel(self, node, inputs))
         return false;
     if (self->depth == TGI_MAX_NESTING) {

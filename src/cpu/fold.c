@@ -50,11 +50,18 @@ void tgi_fold_columns(const tgi_folding *how, char *to, const char *from, int64_
     tgi_cpu_convert(cpu, to, how->to_dtype, totals, dtype, columns);
 }
 
-/* Halves a row of two vectors or more, by way of `spare`, down to one and its ragged end. */
-static void shorten(tgi_loop *loop, int64_t step, char *to, const char *row, int64_t bytes,
-                    char *spare) {
+/* Brings a row of two vectors or more down to one and its ragged end, if need be by halves. */
+static void shorten(tgi_loop *loop, tgi_reducer *reducer, int64_t step, char *to, const char *row,
+                    int64_t bytes, char *spare) {
     int64_t left = bytes & -step;
     memcpy(to + step, row + left, (size_t)(bytes - left));
+    const int64_t grouped = left & -(TGI_REDUCER_GROUP * step);
+    if (reducer && grouped) {
+        reducer(to, row, row + grouped);
+        for (; left > grouped; left -= step)
+            loop(to, to + step, to, step, row + left - step, step);
+        return;
+    }
     while (left > step) {
         const int64_t half = left / 2 & -step;
         char *const halved = half > step ? spare : to;
@@ -76,6 +83,7 @@ void tgi_fold_rows(const tgi_folding *how, char *to, const char *from, int64_t r
     tgi_loop *const loop = loop_for(cpu, how->kind, dtype);
     const int64_t size = tgi_size_of(dtype), bytes = count * size;
     const int64_t step = loop ? cpu->vector->loops->vector_bytes : 0;
+    tgi_reducer *const reducer = loop ? cpu->vector->loops->find_reducer(loop) : NULL;
     const bool is_short = bytes < 2 * step, converts = how->from_dtype != dtype;
     const int64_t group = converts ? tgi_min(GROUP, TGI_FOLD_ROW_BYTES / bytes) : GROUP;
     for (int64_t first = 0; first < rows; first += group) {
@@ -93,7 +101,8 @@ void tgi_fold_rows(const tgi_folding *how, char *to, const char *from, int64_t r
             /* Short rows become columns, so that one vector works on many. */
             const int64_t left = is_short ? count : (step + bytes % step) / size;
             for (int64_t i = 0; !is_short && i < height; i++)
-                shorten(loop, step, short_rows + i * left * size, values + i * bytes, bytes, spare);
+                shorten(loop, reducer, step, short_rows + i * left * size, values + i * bytes,
+                        bytes, spare);
             cpu->vector->copy(&(tgi_tile){turned, GROUP, 1},
                               &(tgi_tile){is_short ? (void *)values : short_rows, 1, left},
                               (size_t)size, left, height);

@@ -5,7 +5,7 @@
 #include "cpu/kernels.h"
 
 /* The most that one row, or one row of the columns, may take in the dtype of the work. */
-enum { TGI_FOLD_ROW_BYTES = 16384, TGI_FOLD_COLUMNS = 512 };
+enum { TGI_FOLD_ROW_BYTES = 16384, TGI_FOLD_COLUMNS = 1024 };
 
 typedef struct tgi_folding {
     const tgi_cpu *cpu;

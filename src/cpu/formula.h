@@ -39,15 +39,22 @@ typedef struct tgi_tile_ops {
 typedef void tgi_loop(char *to, const char *end, const char *a, int64_t a_step, const char *b,
                       int64_t b_step);
 
+/* Reduces groups of TGI_REDUCER_GROUP vectors, at least one, to one vector. */
+enum { TGI_REDUCER_GROUP = 4 };
+typedef void tgi_reducer(char *to, const char *from, const char *end);
+
 /* Other dtypes are rare, so all the tuned tiers of an architecture share one set of loops. */
 enum { TGI_MAX_LOOP_BYTES = 32 };
 typedef struct tgi_loops {
     int64_t vector_bytes;
     tgi_loop *(*find)(tgi_elementwise_id op, tg_dtype dtype); /* NULL if there is none */
+    tgi_reducer *(*find_reducer)(tgi_loop *loop);             /* of the commonest ops; else NULL */
     tgi_stepper *step;
+    void (*threefry)(const uint32_t key[2], uint64_t counter, uint32_t *words, int64_t count);
 } tgi_loops;
 
 extern const tgi_loops tgi_tuned_loops;
+extern tgi_reducer *const tgi_total_of_doubles, *const tgi_greatest_of_doubles;
 tgi_stepper tgi_tuned_step;
 extern tgi_loop *const tgi_loops_of_doubles[TGI_ELEMENTWISE_COUNT];
 

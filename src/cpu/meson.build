@@ -9,7 +9,6 @@ tier_sources = files(
   'vector/pairs.c',
   'vector/product.c',
   'vector/table.c',
-  'vector/update.c',
 )
 # So are these, whose many short loops gain nothing from padding.
 lean_tier_sources = files(
@@ -19,6 +18,7 @@ lean_tier_sources = files(
   'vector/rope.c',
   'vector/rows.c',
   'vector/tile.c',
+  'vector/update.c',
 )
 # The other dtypes are compiled for one tier of an architecture, and its later tiers share them.
 shared_sources = files('vector/casts.c', 'vector/doubles.c', 'vector/integers.c')
@@ -27,7 +27,7 @@ sharing_tiers = ['avx2', 'neon']
 tier_flags = {'portable': []}
 # Few CPUs run this tier, but at -Os it is three times slower.
 if is_compact and cc.get_id() == 'gcc'
-  tier_flags = {'portable': level_args['2'] + '-freorder-blocks-algorithm=simple'}
+  tier_flags = {'portable': ['-freorder-blocks-algorithm=simple']}
 endif
 if host_machine.cpu_family() == 'x86_64'
   avx2_flags = ['-mavx2', '-mfma', '-mf16c']
@@ -57,7 +57,7 @@ subdir('gemm')
 
 foreach tier, flags : tier_flags
   lean_sources = lean_tier_sources + (tier in sharing_tiers ? shared_sources : [])
-  foreach suffix, part : {'': [tier_sources, []], '-lean': [lean_sources, level_args['lean']]}
+  foreach suffix, part : {'': [tier_sources, level_args['2']], '-lean': [lean_sources, level_args['lean']]}
     core_parts += static_library('tgraph-' + tier + suffix, part[0],
       c_args: [core_args, flags, part[1]],
       override_options: level_options['2'],

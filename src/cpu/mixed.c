@@ -28,18 +28,20 @@ void tgi_cpu_convert(const tgi_cpu *cpu, void *to, tg_dtype to_dtype, const void
                      tg_dtype from_dtype, int64_t count) {
     const tgi_tile_ops *ops = cpu->vector->tile_ops;
     const tgi_loops *loops = cpu->vector->loops;
-    const tgi_tile target = {to, 0, 1}, source = {(void *)from, 0, 1};
-    int64_t done = count & -ops->lanes;
-    if (to_dtype == TG_F32 && tgi_is_held_as_f32(from_dtype))
-        ops->widen(&target, &source, from_dtype, 1, done);
-    else if (from_dtype == TG_F32 && tgi_is_held_as_f32(to_dtype))
-        ops->narrow(&target, &source, to_dtype, 1, done);
-    else
-        done = 0;
-    if (done < count)
-        tgi_convert_with(loops ? loops->step : NULL, tgi_tile_from(&target, to_dtype, 0, done).data,
-                         to_dtype, 1, tgi_tile_from(&source, from_dtype, 0, done).data, from_dtype,
-                         1, count - done);
+    tgi_tile_conversion *const convert = to_dtype == TG_F32 ? ops->widen : ops->narrow;
+    const tg_dtype other = to_dtype == TG_F32 ? from_dtype : to_dtype;
+    if (count < ops->lanes || (to_dtype == TG_F32) == (from_dtype == TG_F32) ||
+        !tgi_is_held_as_f32(other)) {
+        tgi_convert_with(loops ? loops->step : NULL, to, to_dtype, 1, from, from_dtype, 1, count);
+        return;
+    }
+    /* The vector of a ragged end overlaps the one before it. */
+    const int64_t whole = count & -ops->lanes, last = count - ops->lanes;
+    convert(&(tgi_tile){to, 0, 1}, &(tgi_tile){(void *)from, 0, 1}, other, 1, whole);
+    if (whole < count)
+        convert(&(tgi_tile){(char *)to + last * tgi_size_of(to_dtype), 0, 1},
+                &(tgi_tile){(char *)from + last * tgi_size_of(from_dtype), 0, 1}, other, 1,
+                ops->lanes);
 }
 
 static int64_t length_of(const block *in, bool is_scalar) {

@@ -85,9 +85,10 @@ static void reduce_blocks(void *context, int64_t begin, int64_t end) {
     const int64_t blocks = blocks_of(job);
     const int64_t from_size = tgi_size_of(job->how.from_dtype);
     const int64_t to_size = tgi_size_of(job->how.to_dtype);
+    const int64_t width = tgi_round_up(tgi_ceil_div(job->inner, blocks), 16);
     const int64_t together = job->along_rows && job->chunks == 1 ? end - begin : 1;
     for (int64_t index = begin; index < end; index += together) {
-        const int64_t row = index / blocks, column = index % blocks * TGI_FOLD_COLUMNS;
+        const int64_t row = index / blocks, column = index % blocks * width;
         const int64_t first = row % job->chunks * job->chunk;
         const int64_t count = tgi_min(job->chunk, job->count - first);
         const char *from =
@@ -98,7 +99,7 @@ static void reduce_blocks(void *context, int64_t begin, int64_t end) {
             tgi_fold_rows(&job->how, to, from, together, count);
         else
             tgi_fold_columns(&job->how, to, from, job->inner, count,
-                             tgi_min(TGI_FOLD_COLUMNS, job->inner - column));
+                             tgi_min(width, job->inner - column));
     }
 }
 

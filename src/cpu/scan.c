@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { LANES = 1024, BUFFER = 2048, SHORT_ROW = 16, SCAN_COST = 4 };
+enum { LANES = 1024, BUFFER = 2048, SHORT_ROW = 16, SCAN_COST = 4, FEW_BLOCKS = 4 };
 
 /* What each lane has come to so far. */
 typedef union states {
@@ -199,14 +199,14 @@ static bool run(const tgi_call *call, tg_error *err) {
         self.lanes = all_lanes;
         self.width = tgi_max(tgi_min(BUFFER / self.count, LANES), 1);
     } else {
-        /* Wide blocks read memory best, but each thread needs one. */
-        const int64_t threads = tgi_threads_count(call->device->threads);
-        const int64_t shares = tgi_ceil_div(threads, all_lanes / self.lanes);
-        const int64_t blocks = tgi_round_up(tgi_ceil_div(self.lanes, LANES), shares);
-        self.width = tgi_round_up(tgi_ceil_div(self.lanes, blocks), 64);
+        self.width = tgi_round_up(
+            tgi_ceil_div(self.lanes, tgi_ceil_div(self.lanes, self.sums ? LANES : LANES / 2)), 16);
     }
     self.blocks = tgi_ceil_div(self.lanes, self.width);
-    const int64_t cost = self.sums || x->dtype != TG_F32 ? SCAN_COST : 1;
+    int64_t cost = self.sums || x->dtype != TG_F32 ? SCAN_COST : 1;
+    /* Threads that write neighbouring parts of each row would fetch each other's lines. */
+    if (self.sums && !self.along_rows && self.lanes == all_lanes && self.blocks < FEW_BLOCKS)
+        cost = 0;
     tgi_cpu_split(self.cpu, all_lanes / self.lanes * self.blocks,
                   tgi_min(self.width, self.lanes) * self.count * cost, scan_blocks, &self);
     return true;

@@ -21,18 +21,9 @@ static tg_var with_sign(tg_var y, tg_var x) {
     return tg_where(tg_less(x, tg_number(0)), tg_neg(y), y);
 }
 
-/* The next two avoid `tg_expm1` and `tg_log1p`, which have no vector kernels. */
-
-/* exp(x) - 1 where x is not positive, and 0 elsewhere. */
+/* exp(x) - 1 where x is not positive. Elsewhere 0, whose gradient cannot overflow. */
 static tg_var decay(tg_var x) {
-    const tg_var t = tg_tanh(tgi_onnx_scaled(tg_where(is_positive(x), tg_number(0), x), 0.5));
-    return tg_div(tg_add(t, t), one_minus(t));
-}
-
-/* log(1 + x) for finite x. The second term undoes the rounding of the sum. */
-static tg_var log_of_one_plus(tg_var x) {
-    const tg_var sum = one_plus(x);
-    return tg_sub(tg_log(sum), tg_div(tg_sub(tg_sub(sum, tg_number(1)), x), sum));
+    return tg_expm1(tg_where(is_positive(x), tg_number(0), x));
 }
 
 static tg_var affine(tg_var x, const double *p) {
@@ -85,7 +76,7 @@ static tg_var swish(tg_var x, const double *p) {
 
 static tg_var softplus(tg_var x, const double *p) {
     (void)p;
-    const tg_var tail = log_of_one_plus(tg_exp(tg_where(is_positive(x), tg_neg(x), x)));
+    const tg_var tail = tg_log1p(tg_exp(tg_where(is_positive(x), tg_neg(x), x)));
     return tg_where(is_positive(x), tg_add(x, tail), tail);
 }
 
@@ -247,14 +238,14 @@ static tg_var area_sine(tg_var x) {
     const tg_var small = tg_minimum(size, tg_number(LARGE));
     const tg_var square = tg_square(small);
     const tg_var excess = tg_add(small, tg_div(square, one_plus(tg_sqrt(one_plus(square)))));
-    return with_sign(unless_large(size, log_of_one_plus(excess)), x);
+    return with_sign(unless_large(size, tg_log1p(excess)), x);
 }
 
 static tg_var area_cosine(tg_var x) {
     const tg_var small = tg_minimum(x, tg_number(LARGE));
     const tg_var above = tg_sub(small, tg_number(1));
     const tg_var excess = tg_add(above, tg_mul(tg_sqrt(above), tg_sqrt(one_plus(small))));
-    return unless_large(x, log_of_one_plus(excess));
+    return unless_large(x, tg_log1p(excess));
 }
 
 static tg_var area_tangent(tg_var x) {

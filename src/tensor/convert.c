@@ -124,22 +124,24 @@ void tgi_convert_with(tgi_stepper *faster, void *to, tg_dtype to_dtype, int64_t 
     if (!step_count && count > 0)
         copy_elements(to, to_stride, from, from_stride, to_size, count);
     for (int64_t done = 0, length = 0; step_count && done < count; done += length) {
-        const bool is_ragged = count - done < TGI_STEP_BLOCK;
-        length = is_ragged ? count - done : tgi_min(CHUNK, (count - done) & -TGI_STEP_BLOCK);
+        /* The last block overlaps the one before it. */
+        const bool is_short = count < TGI_STEP_BLOCK;
+        done = is_short ? 0 : tgi_min(done, count - TGI_STEP_BLOCK);
+        length = is_short ? count : tgi_min(CHUNK, (count - done) & -TGI_STEP_BLOCK);
         const char *source = (const char *)from + done * from_stride * from_size;
         char *target = (char *)to + done * to_stride * to_size;
-        /* Strided elements and the ragged end pass through here too. */
+        /* Strided elements, and fewer than a block, pass through here too. */
         _Alignas(64) char buffers[2][CHUNK * sizeof(uint64_t)];
-        for (int i = 0; is_ragged && i < 2; i++)
+        for (int i = 0; is_short && i < 2; i++)
             memset(buffers[i], 0, TGI_STEP_BLOCK * sizeof(float)); /* for the vectorised steps */
-        if (from_stride != 1 || is_ragged) {
+        if (from_stride != 1 || is_short) {
             copy_elements(buffers[0], 1, source, from_stride, from_size, length);
             source = buffers[0];
         }
         for (int i = 0; i < step_count; i++) {
-            const bool is_direct = i == step_count - 1 && to_stride == 1 && !is_ragged;
+            const bool is_direct = i == step_count - 1 && to_stride == 1 && !is_short;
             char *const after = is_direct ? target : buffers[source == buffers[0]];
-            if (is_ragged || !faster || !faster(steps[i], after, source, length))
+            if (is_short || !faster || !faster(steps[i], after, source, length))
                 run_step(steps[i], after, source, length, to_dtype);
             source = after;
         }

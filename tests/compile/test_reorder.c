@@ -21,6 +21,14 @@ static void a_chain_of_updates_copies_nothing(void **state) {
     assert_string_equal(steps, "softmax | max | add, sub");
 }
 
+static void an_input_updates_a_state_in_place(void **state) {
+    (void)state;
+    const tg_var weight = square_state(0);
+    tg_assign(weight, tg_sub(weight, tg_input(trace, "x", TG_F32, TG_SHAPE(SIDE, SIDE))));
+    tg_output(trace, "y", tg_max(weight, TG_KEEP_AXES(0)));
+    assert_string_equal(steps_of(runner_for(finish())), "max | sub");
+}
+
 static void a_reduction_follows_its_operand(void **state) {
     (void)state;
     const tg_var large = tg_exp(tg_input(trace, "x", TG_F32, TG_SHAPE(SIDE, SIDE)));
@@ -92,6 +100,7 @@ static void every_op_sees_the_old_states(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         workbench_test(a_chain_of_updates_copies_nothing),
+        workbench_test(an_input_updates_a_state_in_place),
         workbench_test(a_reduction_follows_its_operand),
         workbench_test(a_stencil_reads_the_old_state),
         workbench_test(every_op_sees_the_old_states),

@@ -192,6 +192,8 @@ static void build_logic(tg_trace *trace, const tg_var *inputs, const void *conte
     outputs[3] = tg_xor(tg_less_equal(a, b), tg_not(a_is_set));
     outputs[4] = tg_where(tg_greater(a, b), a, tg_neg(b));
     outputs[5] = tg_cast(tg_greater_equal(a, b), tg_var_dtype(a));
+    outputs[6] = tg_where(tg_greater(a, tg_number(0)), a, tg_mul(a, tg_number(0.25)));
+    outputs[7] = tg_where(tg_greater(a, tg_number(0)), a, tg_mul(a, tg_number(2)));
 }
 
 static void every_pair_of_special_values_is_exact(void **state) {

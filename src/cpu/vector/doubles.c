@@ -11,3 +11,7 @@ VEC_FORMULAS(LOOP)
 
 #define ENTRY(id, expression) [TGI_##id] = loop_##id,
 tgi_loop *const tgi_loops_of_doubles[TGI_ELEMENTWISE_COUNT] = {VEC_FORMULAS(ENTRY)};
+
+VEC_REDUCER(total, vec, a + b)
+VEC_REDUCER(greatest, vec, vec_maximum(a, b))
+tgi_reducer *const tgi_total_of_doubles = total, *const tgi_greatest_of_doubles = greatest;

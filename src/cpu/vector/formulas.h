@@ -20,9 +20,15 @@ VEC_INLINE vec sign_of(vec x) {
     return vec_select(vec_less(vec_zero(), vec_abs(x)), vec_signed_as(vec_broadcast(1), x), x);
 }
 
+/* The portable tier leaves the rarer ops to the reference. */
 /* clang-format off */
 #if VEC_IS_TUNED
 #define VEC_TUNED_FORMULAS(X)                                                                      \
+    X(SIGN, sign_of(a))                                                                            \
+    X(FLOOR, vec_floor(a))                                                                         \
+    X(CEIL, vec_ceil(a))                                                                           \
+    X(ROUND, vec_round(a))                                                                         \
+    X(IS_INF, truth(vec_equal(vec_abs(a), vec_broadcast(INFINITY))))                               \
     X(EXPM1, vec_expm1(a))                                                                         \
     X(LOG1P, vec_log1p(a))                                                                         \
     X(TAN, vec_of_angle(TGI_TAN, a))                                                               \
@@ -37,11 +43,7 @@ VEC_INLINE vec sign_of(vec x) {
 #define VEC_FORMULAS(X)                                                                            \
     X(NEG, -a)                                                                                     \
     X(ABS, vec_abs(a))                                                                             \
-    X(SIGN, sign_of(a))                                                                            \
     X(SQUARE, a * a)                                                                               \
-    X(FLOOR, vec_floor(a))                                                                         \
-    X(CEIL, vec_ceil(a))                                                                           \
-    X(ROUND, vec_round(a))                                                                         \
     X(RECIPROCAL, 1 / a)                                                                           \
     X(SQRT, vec_sqrt(a))                                                                           \
     X(RSQRT, 1 / vec_sqrt(a))                                                                      \
@@ -68,7 +70,6 @@ VEC_INLINE vec sign_of(vec x) {
     X(LESS, truth(vec_less(a, b)))                                                                 \
     X(LESS_EQUAL, truth(vec_less_equal(a, b)))                                                     \
     X(IS_NAN, truth(vec_is_nan(a)))                                                                \
-    X(IS_INF, truth(vec_equal(vec_abs(a), vec_broadcast(INFINITY))))                               \
     VEC_TUNED_FORMULAS(X)
 /* clang-format on */
 
@@ -84,6 +85,24 @@ VEC_INLINE vec sign_of(vec x) {
             from_a += a_step;                                                                      \
             from_b += b_step;                                                                      \
         } while ((to += sizeof(vec)) < end);                                                       \
+    }
+
+/* Defines a `tgi_reducer` likewise. */
+#define VEC_REDUCER(name, type, expression)                                                        \
+    VEC_INLINE type name##_of(type a, type b) {                                                    \
+        return (type)(expression);                                                                 \
+    }                                                                                              \
+    static void name(char *to, const char *from, const char *end) {                                \
+        typedef type unaligned __attribute__((aligned(1), may_alias));                             \
+        const unaligned *next = (const unaligned *)from;                                           \
+        type w = next[0], x = next[1], y = next[2], z = next[3];                                   \
+        while ((const char *)(next += TGI_REDUCER_GROUP) < end) {                                  \
+            w = name##_of(w, next[0]);                                                             \
+            x = name##_of(x, next[1]);                                                             \
+            y = name##_of(y, next[2]);                                                             \
+            z = name##_of(z, next[3]);                                                             \
+        }                                                                                          \
+        *(unaligned *)to = name##_of(name##_of(w, x), name##_of(y, z));                            \
     }
 
 #endif

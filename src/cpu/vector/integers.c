@@ -2,6 +2,9 @@
 #include "cpu/formula.h"
 #include "cpu/vector/formulas.h"
 
+#define THREEFRY_LANES VEC_LANES
+#include "ops/threefry.h"
+
 #define VECTORS(bits)                                                                              \
     typedef int##bits##_t i##bits __attribute__((vector_size(sizeof(vec))));                       \
     typedef uint##bits##_t u##bits __attribute__((vector_size(sizeof(vec))));
@@ -116,4 +119,16 @@ static tgi_loop *find(tgi_elementwise_id op, tg_dtype dtype) {
     return tgi_dtype_is_integer(dtype) && of_integers[op] ? of_integers[op][dtype - TG_I8] : NULL;
 }
 
-const tgi_loops tgi_tuned_loops = {sizeof(vec), find, tgi_tuned_step};
+VEC_REDUCER(total_u64, u64, a + b)
+
+VEC_REDUCER(greatest_i32, i32, CHOOSE(b < a, a, b))
+
+static tgi_reducer *find_reducer(tgi_loop *loop) {
+    if (loop == tgi_loops_of_doubles[TGI_ADD])
+        return tgi_total_of_doubles;
+    if (loop == tgi_loops_of_doubles[TGI_MAXIMUM])
+        return tgi_greatest_of_doubles;
+    return loop == addition_u64 ? total_u64 : loop == maximum_i32 ? greatest_i32 : NULL;
+}
+
+const tgi_loops tgi_tuned_loops = {sizeof(vec), find, find_reducer, tgi_tuned_step, threefry};

@@ -41,77 +41,80 @@ void tgi_copy_tile(const tgi_tile *to, const tgi_tile *from, size_t size, int64_
     }
 }
 
-VEC_INLINE vec load_bools(const uint8_t *from, int64_t count) {
-    uint32_t bits = 0;
-    if (count == VEC_LANES)
-        bits = vec_nonzero_bytes(from);
-    else
-        for (int i = 0; i < count; i++)
-            bits |= (uint32_t)(from[i] != 0) << i;
-    return vec_select(vec_mask_from_bits(bits), vec_broadcast(1), vec_zero());
+VEC_INLINE vec load_lanes(const void *from, tg_dtype dtype) {
+    if (dtype != TG_BOOL)
+        return vec_load_as(from, dtype);
+    return vec_select(vec_mask_from_bits(vec_nonzero_bytes(from)), vec_broadcast(1), vec_zero());
 }
 
-VEC_INLINE void widen(tgi_tile to, tgi_tile from, tg_dtype dtype, int64_t rows, int64_t columns) {
-    const int64_t size = tgi_lane_size(dtype);
-    for (int64_t row = 0; row < rows; row++) {
-        float *target = (float *)to.data + row * to.row_stride;
-        const uint8_t *source = (const uint8_t *)from.data + row * from.row_stride * size;
-        int64_t left = columns;
-        for (; left >= VEC_LANES;
-             left -= VEC_LANES, target += VEC_LANES, source += VEC_LANES * size)
-            vec_store(target, dtype == TG_BOOL ? load_bools(source, VEC_LANES)
-                                               : vec_load_as(source, dtype));
-        if (left)
-            vec_store(target, dtype == TG_BOOL ? load_bools(source, left)
-                                               : vec_load_part_as(source, dtype, left));
-    }
+VEC_INLINE void store_lanes(void *to, tg_dtype dtype, vec x) {
+    if (dtype == TG_BOOL)
+        vec_store_bools(to, vec_not_equal(x, vec_zero()));
+    else
+        vec_store_as(to, dtype, x);
+}
+
+/* Whole vectors of one row. */
+VEC_INLINE void convert_vectors(char *to, tg_dtype to_dtype, const char *from, tg_dtype from_dtype,
+                                int64_t count) {
+    for (int64_t i = 0; i < count; i += VEC_LANES)
+        store_lanes(to + i * tgi_lane_size(to_dtype), to_dtype,
+                    load_lanes(from + i * tgi_lane_size(from_dtype), from_dtype));
+}
+
+VEC_INLINE void convert(bool widens, char *to, const char *from, tg_dtype dtype, int64_t count) {
+#define CONVERT(other)                                                                             \
+    convert_vectors(to, widens ? TG_F32 : (other), from, widens ? (other) : TG_F32, count)
+    if (dtype == TG_F32)
+        CONVERT(TG_F32);
+    else if (dtype == TG_BF16)
+        CONVERT(TG_BF16);
+    else if (dtype == TG_F16)
+        CONVERT(TG_F16);
+    else
+        CONVERT(TG_BOOL);
+}
+
+/* Less than a vector of halves or bools. */
+VEC_INLINE void copy_part(void *to, const void *from, tg_dtype dtype, int64_t count) {
+    if (dtype == TG_BOOL)
+        memcpy(to, from, (size_t)count);
+    else
+        vec_copy_halves(to, from, count);
 }
 
 void tgi_widen_tile(const tgi_tile *to, const tgi_tile *from, tg_dtype dtype, int64_t rows,
                     int64_t columns) {
-    if (dtype == TG_F32)
-        widen(*to, *from, TG_F32, rows, columns);
-    else if (dtype == TG_F16)
-        widen(*to, *from, TG_F16, rows, columns);
-    else if (dtype == TG_BF16)
-        widen(*to, *from, TG_BF16, rows, columns);
-    else
-        widen(*to, *from, TG_BOOL, rows, columns);
-}
-
-VEC_INLINE void store_bools(uint8_t *to, vec x, int64_t count) {
-    uint8_t bytes[VEC_LANES];
-    vec_store_bools(bytes, vec_not_equal(x, vec_zero()));
-    memcpy(to, bytes, (size_t)count);
-}
-
-VEC_INLINE void narrow(tgi_tile to, tgi_tile from, tg_dtype dtype, int64_t rows, int64_t columns) {
-    const int64_t size = tgi_lane_size(dtype);
+    const int64_t size = tgi_lane_size(dtype), left = columns & (VEC_LANES - 1),
+                  whole = columns - left;
     for (int64_t row = 0; row < rows; row++) {
-        uint8_t *target = (uint8_t *)to.data + row * to.row_stride * size;
-        const float *source = (const float *)from.data + row * from.row_stride;
-        int64_t left = columns;
-        for (; left >= VEC_LANES;
-             left -= VEC_LANES, source += VEC_LANES, target += VEC_LANES * size)
-            if (dtype == TG_BOOL)
-                store_bools(target, vec_load(source), VEC_LANES);
-            else
-                vec_store_as(target, dtype, vec_load(source));
-        if (left && dtype == TG_BOOL)
-            store_bools(target, vec_load(source), left);
-        else if (left)
-            vec_store_part_as(target, dtype, vec_load(source), left);
+        float *target = (float *)to->data + row * to->row_stride;
+        const char *source = (const char *)from->data + row * from->row_stride * size;
+        convert(true, (char *)target, source, dtype, whole);
+        if (left && dtype == TG_F32) {
+            vec_store(target + whole, vec_load_part((const float *)source + whole, left));
+        } else if (left) {
+            uint16_t part[sizeof(vec) / 2] = {0};
+            copy_part(part, source + whole * size, dtype, left);
+            vec_store(target + whole, load_lanes(part, dtype));
+        }
     }
 }
 
 void tgi_narrow_tile(const tgi_tile *to, const tgi_tile *from, tg_dtype dtype, int64_t rows,
                      int64_t columns) {
-    if (dtype == TG_F32)
-        narrow(*to, *from, TG_F32, rows, columns);
-    else if (dtype == TG_F16)
-        narrow(*to, *from, TG_F16, rows, columns);
-    else if (dtype == TG_BF16)
-        narrow(*to, *from, TG_BF16, rows, columns);
-    else
-        narrow(*to, *from, TG_BOOL, rows, columns);
+    const int64_t size = tgi_lane_size(dtype), left = columns & (VEC_LANES - 1),
+                  whole = columns - left;
+    for (int64_t row = 0; row < rows; row++) {
+        char *target = (char *)to->data + row * to->row_stride * size;
+        const float *source = (const float *)from->data + row * from->row_stride;
+        convert(false, target, (const char *)source, dtype, whole);
+        if (left && dtype == TG_F32) {
+            vec_store_part((float *)target + whole, vec_load(source + whole), left);
+        } else if (left) {
+            uint16_t part[sizeof(vec) / 2];
+            store_lanes(part, dtype, vec_load(source + whole));
+            copy_part(target + whole * size, part, dtype, left);
+        }
+    }
 }

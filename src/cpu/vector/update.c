@@ -3,15 +3,8 @@
 
 enum { HELD = 8 };
 
-/* The portable tier is compiled for size. */
-#if defined(TGI_BUILD_AVX512) || defined(TGI_BUILD_AVX2) || defined(TGI_BUILD_NEON)
-#define ACROSS_HELD VEC_UNROLL
-#else
-#define ACROSS_HELD
-#endif
-
 #define FOR_HELD(statement)                                                                        \
-    ACROSS_HELD                                                                                    \
+    TUNED_UNROLL                                                                                   \
     for (int64_t i = 0; i < HELD; i++)                                                             \
         statement;                                                                                 \
     break
