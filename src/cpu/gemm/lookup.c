@@ -2,6 +2,7 @@
 #include "cpu/gemm/driver.h"
 #include "cpu/gemm/packed.h"
 #include "cpu/kernels.h"
+#include "ops/index.h"
 
 enum { DECODING_COST = 4 }; /* of a value, in copies */
 
@@ -20,14 +21,15 @@ static void decode_plain(const tgi_call *call, int64_t row, float *values) {
         tgi_quant_decode(quant, parts[0], parts[1], parts[2], views[count - 1]->dtype, values,
                          row_length(call));
     else
-        tgi_convert(values, TG_F32, 1, parts[0], views[0]->dtype, 1, row_length(call));
+        tgi_cpu_convert(tgi_cpu_of(call->device), values, TG_F32, parts[0], views[0]->dtype,
+                        row_length(call));
 }
 
 static void look_up(void *context, int64_t begin, int64_t end) {
     const tgi_call *call = context;
     const int64_t *indices = call->operands[0]->data;
     for (int64_t i = begin; i < end; i++) {
-        const int64_t row = indices[i] < 0 ? indices[i] + call->operands[1]->shape[0] : indices[i];
+        const int64_t row = tgi_from_start(indices[i], call->operands[1]->shape[0]);
         float *values = (float *)call->results[0]->data + i * row_length(call);
         if (call->step->prepared)
             tgi_packed_decode(call->step->prepared, row, values);
@@ -37,12 +39,9 @@ static void look_up(void *context, int64_t begin, int64_t end) {
 }
 
 static bool run(const tgi_call *call, tg_error *err) {
-    const int64_t *indices = call->operands[0]->data;
     const int64_t count = tgi_view_count(call->operands[0]);
-    const int64_t n = call->operands[1]->shape[0];
-    for (int64_t i = 0; i < count; i++)
-        if (indices[i] < -n || indices[i] >= n)
-            return tgi_fail_index(indices[i], n, err);
+    if (!tgi_check_indices(call->operands[0], call->operands[1]->shape[0], err))
+        return false;
     tgi_cpu_split(tgi_cpu_of(call->device), count, DECODING_COST * row_length(call), look_up,
                   (void *)call);
     return true;
