@@ -66,7 +66,7 @@ static int64_t describe_factor(const tg_view *view, int across, int grouped, int
     return shape[!across] * shape[2] * shape[3];
 }
 
-static tgi_convolution_arguments describe_convolution(const tgi_call *call) {
+tgi_convolution_arguments tgi_describe_convolution(const tgi_call *call) {
     const bool is_transposed = call->step->op == &tgi_op_convolution_transposed;
     const bool gives_weight = call->step->op == &tgi_op_convolution_weight_gradient;
     const tg_view *image = call->operands[0], *other = call->operands[1],
@@ -75,6 +75,7 @@ static tgi_convolution_arguments describe_convolution(const tgi_call *call) {
     tgi_convolution_arguments own = {.result = tgi_address_of(result->data),
                                      .image = tgi_address_of(image->data),
                                      .other = tgi_address_of(other->data),
+                                     .partials = tgi_address_of(call->scratch),
                                      .groups = groups,
                                      .n = result->shape[!gives_weight] / groups,
                                      .count = tgi_view_count(result),
@@ -98,22 +99,30 @@ static size_t convolution_scratch_size(const tgi_call *call) {
     return (size_t)tgi_min(count * MOST_CHUNKS, MAX_PARTIALS) * sizeof(float);
 }
 
-/* Long sums with few results, as in a weight's gradient, are cut into chunks. */
+void tgi_cut_convolution(tgi_convolution_arguments *own, int64_t wanted) {
+    own->chunks = tgi_max(1, tgi_min(tgi_min(own->k / SHORTEST_CHUNK, MOST_CHUNKS),
+                                     tgi_min(wanted, MAX_PARTIALS / own->count)));
+    own->chunk_length = tgi_round_up(tgi_ceil_div(own->k, own->chunks), TGI_PRODUCT_TILE / 2);
+}
+
+bool tgi_add_convolution_chunks(const tgi_call *call, const tgi_step *shared,
+                                const tgi_convolution_arguments *own, tg_error *err) {
+    const convolvers *functions = shared->prepared;
+    return own->chunks == 1 ||
+           TGI_LAUNCH(call, functions->add_chunks, tgi_groups_for(own->count), *own, m, err);
+}
+
 static bool run_convolution(const tgi_call *call, tg_error *err) {
     const convolvers *functions = call->step->prepared;
-    tgi_convolution_arguments own = describe_convolution(call);
+    tgi_convolution_arguments own = tgi_describe_convolution(call);
     const bool is_direct = own.n <= FEW_CHANNELS;
     const int64_t groups = is_direct ? tgi_groups_for(own.count)
                                      : own.groups * tgi_ceil_div(own.m, TGI_PRODUCT_TILE) *
                                            tgi_ceil_div(own.n, TGI_PRODUCT_TILE);
-    own.chunks = tgi_max(1, tgi_min(tgi_min(own.k / SHORTEST_CHUNK, MOST_CHUNKS),
-                                    tgi_min(WANTED_GROUPS / groups, MAX_PARTIALS / own.count)));
-    own.chunk_length = tgi_round_up(tgi_ceil_div(own.k, own.chunks), TGI_PRODUCT_TILE / 2);
-    own.partials = tgi_address_of(call->scratch);
+    tgi_cut_convolution(&own, WANTED_GROUPS / groups);
     return TGI_LAUNCH(call, is_direct ? functions->directly : functions->by_tiles,
                       groups * own.chunks, own, m, err) &&
-           (own.chunks == 1 ||
-            TGI_LAUNCH(call, functions->add_chunks, tgi_groups_for(own.count), own, m, err));
+           tgi_add_convolution_chunks(call, call->step, &own, err);
 }
 
 typedef struct poolers {

@@ -60,6 +60,14 @@ tgi_rows_arguments tgi_describe_norm(const tgi_call *call);
 /* The macros that kernels/gradients.cl needs. */
 void tgi_gpu_define_norm(tgi_writer *writer, const tgi_step *step);
 
+/* All the arguments of a convolution or of one of its gradients, but for the chunks. */
+tgi_convolution_arguments tgi_describe_convolution(const tgi_call *call);
+/* Long sums with few results, as in a weight's gradient, are cut into up to `wanted` chunks. */
+void tgi_cut_convolution(tgi_convolution_arguments *own, int64_t wanted);
+/* Adds their sums, with the kernel of a step that `tgi_gpu_convolution` has prepared. */
+bool tgi_add_convolution_chunks(const tgi_call *call, const tgi_step *shared,
+                                const tgi_convolution_arguments *own, tg_error *err);
+
 /* A dense array as a matrix with the same last axis. */
 tg_view tgi_rows_of(const tg_view *view);
 

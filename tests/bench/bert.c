@@ -32,6 +32,7 @@ int main(int argc, char **argv) {
         {"--tokens", "N", "in each text (default: 16)", .integer = &tokens, .min = 1, .max = 1e4},
         {"--bits", "N", "quantize while loading (default: as stored)", .integer = &engine.bits,
          .min = 2, .max = 8},
+        {"--fast", NULL, "with TG_PRECISION_FAST", .flag = &engine.is_fast},
         DEVICE_OPTIONS(how, engine.device),
         TIMING_OPTIONS(how),
         {0},

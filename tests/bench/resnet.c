@@ -12,6 +12,7 @@ int main(int argc, char **argv) {
     const option options[] = {
         {"--batch", "N", "images in a run (default: 1)", .integer = &batch, .min = 1, .max = 1e4},
         {"--side", "N", "of an image (default: 224)", .integer = &side, .min = 1, .max = 1e4},
+        {"--fast", NULL, "with TG_PRECISION_FAST", .flag = &engine.is_fast},
         DEVICE_OPTIONS(how, engine.device),
         TIMING_OPTIONS(how),
         {0},

@@ -183,6 +183,7 @@ tg_graph *shared_kernels_graph(tg_arena *arena) {
         tg_matmul(x, tg_swap_axes(x, 2, 3)),
         tg_cached_attention(x, x, x, ids, 0, NULL),
         tg_attention(x, x, x, &(tg_attention_options){.mask = tg_less(ids, tg_number(3))}),
+        tg_convolve(x, tg_input(trace, "filter", TG_F32, TG_SHAPE(16, 1, 1, 3)), NULL),
     };
     for (size_t i = 0; i < COUNT(outputs); i++) {
         char name[16];

@@ -3,7 +3,9 @@
 #include "gpu/training_graph.h"
 #include "support/weights.h"
 
+#include <float.h>
 #include <math.h>
+#include <string.h>
 
 static tg_view floats(tg_arena *arena, tg_view info) {
     static uint64_t seed = 1;
@@ -84,40 +86,75 @@ static void larger_steps_do_so_at_each_precision(void **state) {
     check_training(*state, (lesson){1, 64, 2, 2, 70, TG_PRECISION_EXACT, 1e-5});
 }
 
-static void build_attention(tg_trace *trace, const tg_var *in, const void *has_positions,
+enum { USES_POSITIONS = 1, USES_MASK = 2, USES_BIAS = 4 };
+
+static void build_attention(tg_trace *trace, const tg_var *in, const void *context,
                             tg_var *outputs) {
+    const int uses = *(const int *)context;
     (void)trace;
-    const tg_attention_options options = {.positions = has_positions ? in[4] : tg_none()};
+    const tg_attention_options options = {.positions = uses & USES_POSITIONS ? in[4] : tg_none(),
+                                          .mask = uses & USES_MASK ? in[5] : tg_none(),
+                                          .bias = uses & USES_BIAS ? tg_swap_axes(in[6], 2, 3)
+                                                                   : tg_none()};
     outputs[3] = tg_attention(in[0], in[1], in[2], &options);
     for (int i = 0; i < 3; i++)
         outputs[i] = tg_grad_var(tg_sum(tg_mul(outputs[3], in[3]), TG_ALL_AXES), in[i]);
 }
 
-static void attention_and_its_gradients_hide_what_is_not_seen(void **state) {
+static kernel_case attention_case(tg_arena *arena, size_t index, const int *uses) {
     /* Heads, key heads, tokens, keys and size. */
     static const int64_t sizes[][5] = {
         {4, 2, 150, 170, 32}, {2, 2, 70, 33, 64}, {3, 1, 9, 100, 128}, {1, 1, 65, 65, 48}};
+    const int64_t *size = sizes[index];
+    const tg_view queries = TG_VIEW(NULL, TG_F32, 2, size[0], size[2], size[4]);
+    const tg_view keys = TG_VIEW(NULL, TG_F32, 2, size[1], size[3], size[4]);
+    return (kernel_case){
+        build_attention,
+        uses,
+        {floats(arena, queries), floats(arena, keys), floats(arena, keys), floats(arena, queries),
+         indices(arena, index, TG_VIEW(NULL, TG_I64, 2, size[2]), -2, size[3] - 2),
+         floats(arena, TG_VIEW(NULL, TG_BOOL, 2, 1, index % 2 ? 1 : size[2], size[3])),
+         floats(arena, TG_VIEW(NULL, TG_F32, 1, size[0], size[3], size[2]))},
+        NULL,
+        1e-5};
+}
+
+/* The last key of the first head must be hidden, and an early value may be seen. */
+static void check_hidden_key(tg_arena *arena, const kernel_case *test) {
+    const int64_t *shape = test->inputs[1].shape;
+    ((float *)test->inputs[1].data)[shape[2] * shape[3] - 1] = INFINITY;
+    ((float *)test->inputs[2].data)[shape[2] * shape[3] - 2] = NAN;
+    assert_gpu_matches(arena, test);
+    ((float *)test->inputs[2].data)[7 * shape[3]] = -INFINITY;
+    assert_close(run_on_gpu(arena, test).views[3], run_reference(arena, test).views[3], 1e-5);
+}
+
+static void attention_and_its_gradients_hide_what_is_not_seen(void **state) {
     only_if_thorough();
-    for (size_t i = 0; i < COUNT(sizes); i++) {
-        const int64_t *size = sizes[i];
-        const tg_view queries = TG_VIEW(NULL, TG_F32, 2, size[0], size[2], size[4]);
-        const tg_view keys = TG_VIEW(NULL, TG_F32, 2, size[1], size[3], size[4]);
-        kernel_case test = {
-            build_attention,
-            NULL,
-            {floats(*state, queries), floats(*state, keys), floats(*state, keys),
-             floats(*state, queries),
-             indices(*state, i, TG_VIEW(NULL, TG_I64, 2, size[2]), -2, size[3] - 2)},
-            NULL,
-            1e-5};
+    for (size_t i = 0; i < 4; i++) {
+        int uses = 0;
+        const kernel_case test = attention_case(*state, i, &uses);
         assert_gpu_matches(*state, &test);
-        test.context = size;
-        ((float *)test.inputs[1].data)[size[3] * size[4] - 1] = INFINITY;
-        ((float *)test.inputs[2].data)[size[3] * size[4] - 2] = NAN;
-        assert_gpu_matches(*state, &test);
-        ((float *)test.inputs[2].data)[7 * size[4]] = -INFINITY;
-        assert_close(run_on_gpu(*state, &test).views[3], run_reference(*state, &test).views[3],
-                     1e-5);
+        uses = USES_POSITIONS;
+        check_hidden_key(*state, &test);
+    }
+}
+
+static void they_take_masks_and_biases(void **state) {
+    static const int uses[] = {USES_MASK | USES_BIAS, USES_MASK, USES_POSITIONS | USES_BIAS,
+                               USES_POSITIONS | USES_MASK | USES_BIAS};
+    only_if_thorough();
+    for (size_t i = 0; i < COUNT(uses); i++) {
+        const kernel_case test = attention_case(*state, i, &uses[i]);
+        const int64_t *shape = test.inputs[5].shape;
+        bool *mask = test.inputs[5].data;
+        for (int64_t row = 0; row < shape[2]; row++)
+            mask[(row + 1) * shape[3] - 1] = false;
+        /* The last row sees nothing, and the first query only what a bias has all but hidden. */
+        memset(mask + (2 * shape[2] - 1) * shape[3], 0, (size_t)shape[3]);
+        for (int64_t key = 0; key < shape[3]; key++)
+            ((float *)test.inputs[6].data)[key * test.inputs[6].shape[3]] = -FLT_MAX;
+        check_hidden_key(*state, &test);
     }
 }
 
@@ -266,6 +303,7 @@ int main(int argc, char **argv) {
         arena_test(steps_match_the_cpu_and_repeat_bit_for_bit),
         arena_test(larger_steps_do_so_at_each_precision),
         arena_test(attention_and_its_gradients_hide_what_is_not_seen),
+        arena_test(they_take_masks_and_biases),
         arena_test(products_keep_the_precision_of_f32_and_its_infinities),
         arena_test(scatters_take_updates_in_order_however_many),
         arena_test(gradients_pass_through_quantized_weights),

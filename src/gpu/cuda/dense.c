@@ -1,5 +1,6 @@
 /* The f32 products of training, by kernels/cuda_dense.cu: projections, and sums over rows. */
 #include "gpu/cuda/merge.h"
+#include "gpu/cuda/tiling.h"
 #include "gpu/shared.h"
 #include "graph/dim.h"
 
@@ -18,60 +19,12 @@ enum {
     MAX_PARTS = 1 << 22,
 };
 
-typedef struct tiling {
-    int row_warps, column_warps, depth, stages;
-    int blocks; /* that a multiprocessor must hold */
-    bool transposes_a, transposes_b;
-    tgi_gpu_function *function;
-} tiling;
-
-static int tile_rows(const tiling *own) {
-    return TGI_WARP * own->row_warps;
-}
-
-static int tile_columns(const tiling *own) {
-    return TGI_WARP * own->column_warps;
-}
-
-static int64_t count_tiles(const tiling *own, int64_t m, int64_t n) {
-    return tgi_ceil_div(m, tile_rows(own)) * tgi_ceil_div(n, tile_columns(own));
-}
-
-static int factor_size(const tiling *own, int count, bool is_transposed) {
-    return is_transposed ? own->depth * (count + 8) : count * (own->depth + 4);
-}
-
-static bool launch(const tgi_call *call, const tiling *own, int64_t blocks, const void *arguments,
-                   tg_error *err) {
-    const int stages = own->stages * (factor_size(own, tile_rows(own), own->transposes_a) +
-                                      factor_size(own, tile_columns(own), own->transposes_b));
-    const int sums = TGI_GROUP_SIZE / own->column_warps * (tile_columns(own) + 8);
-    const size_t shared_bytes = sizeof(float) * (size_t)tgi_max(stages, sums);
-    return tgi_cuda_run(
-        call->queue,
-        (tgi_cuda_launch){own->function, blocks, TGI_GROUP_SIZE, shared_bytes, arguments}, err);
-}
-
-/* Adds the tiling's settings to the text of `writer`, and compiles `name` after that. */
-static void compile(const tgi_preparation *preparation, tiling *own, tgi_writer *writer,
-                    const char *text, const char *name, tg_error *err) {
-    tgi_write(writer,
-              "#define ROW_WARPS %d\n#define COLUMN_WARPS %d\n#define DEPTH %d\n#define STAGES %d\n"
-              "#define BLOCKS %d\n#define A_IS_TRANSPOSED %d\n#define B_IS_TRANSPOSED %d\n"
-              "#define IS_SPLIT %d\n",
-              own->row_warps, own->column_warps, own->depth, own->stages, own->blocks,
-              own->transposes_a, own->transposes_b, preparation->precision != TG_PRECISION_FAST);
-    const char *const parts[] = {tgi_source_cuda_abi,  tgi_source_cuda_warp,  text,
-                                 tgi_source_cuda_tf32, tgi_source_cuda_dense, NULL};
-    own->function = tgi_gpu_compile(preparation->device, parts, name, err);
-}
-
 /* Projections. */
 
 typedef struct projector {
     int count;                 /* of projections */
     const tgi_formula *sequel; /* or NULL; it makes one more result from the only projection's */
-    tiling tilings[TGI_MAX_PROJECTIONS];
+    tgi_tiling tilings[TGI_MAX_PROJECTIONS];
 } projector;
 
 static const tgi_value *weight_of(const tgi_step *step, int projection) {
@@ -79,7 +32,7 @@ static const tgi_value *weight_of(const tgi_step *step, int projection) {
 }
 
 static bool prepare_projections(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
-    static const tiling narrow = {1, 2, 64, 3, 1}, wide = {2, 4, 32, 3, 1};
+    static const tgi_tiling narrow = {1, 2, 64, 3, 1}, wide = {2, 4, 32, 3, 1};
     projector *own = step->prepared;
     for (int i = 0; !err->code && i < own->count; i++) {
         const tgi_value *weight = weight_of(step, i);
@@ -92,7 +45,8 @@ static bool prepare_projections(const tgi_preparation *preparation, tgi_step *st
         if (own->sequel)
             tgi_gpu_write_formula(&writer, "sequel", own->sequel);
         tgi_write(&writer, "#define HAS_SEQUEL %d\n", own->sequel != NULL);
-        compile(preparation, &own->tilings[i], &writer, text, "project_dense", err);
+        tgi_tiling_compile(preparation, &own->tilings[i], text, tgi_source_cuda_dense,
+                           "project_dense", err);
     }
     return !err->code;
 }
@@ -117,7 +71,8 @@ static bool run_projections(const tgi_call *call, tg_error *err) {
             args.extras[j] =
                 (tgi_extra_args){tgi_address_of(extra->data), extra->strides[0], extra->strides[1]};
         }
-        launch(call, &own->tilings[i], count_tiles(&own->tilings[i], args.m, args.n), &args, err);
+        tgi_tiling_launch(call, &own->tilings[i],
+                          tgi_tiling_count(&own->tilings[i], args.m, args.n), &args, err);
     }
     return !err->code;
 }
@@ -193,17 +148,15 @@ void tgi_adopt_dense_projections(tgi_merger *self) {
 /* Sums over rows. */
 
 typedef struct summer {
-    tiling tiling;
+    tgi_tiling tiling;
     bool is_product[TGI_MAX_SUMS]; /* by result; it then has two operands, and else one */
 } summer;
 
 static bool prepare_sums(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
     summer *own = step->prepared;
-    char text[256];
-    tgi_writer writer = tgi_writer_on(text, sizeof text);
-    own->tiling = (tiling){2, 4, 32, 3, 1};
+    own->tiling = (tgi_tiling){2, 4, 32, 3, 1};
     own->tiling.transposes_a = own->tiling.transposes_b = true;
-    compile(preparation, &own->tiling, &writer, text, "sum_rows", err);
+    tgi_tiling_compile(preparation, &own->tiling, "", tgi_source_cuda_dense, "sum_rows", err);
     return !err->code;
 }
 
@@ -230,7 +183,7 @@ static int64_t describe_sums(const tgi_call *call, tgi_sum_args *sums) {
                                    .b_stride = b->strides[0],
                                    .m = a ? (int32_t)a->shape[0] : 1,
                                    .n = (int32_t)b->shape[1]};
-            sums->tiles = (int32_t)count_tiles(&own->tiling, sums->m, sums->n);
+            sums->tiles = (int32_t)tgi_tiling_count(&own->tiling, sums->m, sums->n);
             work += wants_products ? sums->tiles * sums->k : 0;
             sums++;
         }
@@ -239,7 +192,7 @@ static int64_t describe_sums(const tgi_call *call, tgi_sum_args *sums) {
 }
 
 static bool run_sums(const tgi_call *call, tg_error *err) {
-    const tiling *own = &((const summer *)call->step->prepared)->tiling;
+    const tgi_tiling *own = &((const summer *)call->step->prepared)->tiling;
     tgi_sums_args args = {tgi_address_of(tgi_cuda_queue_of(call->queue)->counters)};
     const int64_t slots = (int64_t)tgi_cuda_of(call->device)->multiprocessors * own->blocks;
     const int64_t share = tgi_max(describe_sums(call, args.sums) / slots, SHORTEST_CHUNK);
@@ -262,7 +215,7 @@ static bool run_sums(const tgi_call *call, tg_error *err) {
         blocks += (int64_t)sum->tiles * sum->chunks;
         sum->end = (uint32_t)blocks;
     }
-    return launch(call, own, blocks, &args, err);
+    return tgi_tiling_launch(call, own, blocks, &args, err);
 }
 
 static const tgi_kernel sums_kernel = {.name = "cuda sums",

@@ -2,6 +2,7 @@
 #include "gpu/cuda/tuned.h"
 
 #include "ops/backward.h"
+#include "ops/convolution.h"
 
 #include <stdio.h>
 
@@ -183,10 +184,13 @@ static const tgi_kernel *choose(const tg_device *device, const tg_op *op, const 
         {&tgi_op_matmul, tgi_cuda_offer_matmul},
         {&tgi_op_attention, tgi_cuda_offer_attention},
         {&tgi_op_attention, tgi_cuda_offer_wide_attention},
-        {&tgi_op_attention_backward, tgi_cuda_offer_wide_attention},
+        {&tgi_op_attention_backward, tgi_cuda_offer_attention_backward},
         {&tgi_op_layer_norm, tgi_cuda_offer_norm},
         {&tgi_op_norm_backward, tgi_cuda_offer_norm},
         {&tgi_op_project_transposed, tgi_cuda_offer_transposed},
+        {&tgi_op_convolution, tgi_cuda_offer_convolution},
+        {&tgi_op_convolution_transposed, tgi_cuda_offer_convolution},
+        {&tgi_op_convolution_weight_gradient, tgi_cuda_offer_convolution},
     };
     const tgi_kernel *shared = tgi_gpu_choose(device, op, attrs, inputs, input_count);
     const bool may_tune =

@@ -9,6 +9,7 @@ core_sources += files(
   'blas.c',
   'bulk.c',
   'compiler.c',
+  'convolution.c',
   'dense.c',
   'device.c',
   'forward.c',
@@ -21,12 +22,14 @@ core_sources += files(
   'place.c',
   'project.c',
   'queue.c',
+  'tiling.c',
   'transposed.c',
   'wide_attention.c',
 )
 kernel_sources += files(
   'kernels/cuda_abi.h',
   'kernels/cuda_bulk.cu',
+  'kernels/cuda_convolution.cu',
   'kernels/cuda_dense.cu',
   'kernels/cuda_flash.cu',
   'kernels/cuda_gemm.cu',
@@ -39,6 +42,7 @@ kernel_sources += files(
   'kernels/cuda_project.cu',
   'kernels/cuda_slab.cu',
   'kernels/cuda_tf32.cu',
+  'kernels/cuda_tile.cu',
   'kernels/cuda_warp.cu',
   'kernels/cuda_wide_attention.cu',
 )

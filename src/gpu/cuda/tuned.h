@@ -16,7 +16,7 @@ static inline bool tgi_cuda_is_tuned_for(const tgi_cuda *cuda) {
 typedef const tgi_kernel *tgi_cuda_offer(const tg_attr *attrs, const tg_fact *const *inputs);
 tgi_cuda_offer tgi_cuda_offer_project, tgi_cuda_offer_gathered, tgi_cuda_offer_matmul,
     tgi_cuda_offer_attention, tgi_cuda_offer_wide_attention, tgi_cuda_offer_transposed,
-    tgi_cuda_offer_norm;
+    tgi_cuda_offer_attention_backward, tgi_cuda_offer_norm, tgi_cuda_offer_convolution;
 
 /* Prepares `step` for the shared kernel that it would have had, and hands it over to that. */
 bool tgi_cuda_hand_over(const tgi_preparation *preparation, tgi_step *step,

@@ -8,7 +8,7 @@
 
 extern const char tgi_source_cuda_wide_attention[];
 
-enum { QUERIES, KEYS, VALUES, POSITIONS };
+enum { QUERIES, KEYS, VALUES, FIRST_OPTIONAL };
 enum { BATCH, HEADS, TOKENS, SIZE };
 enum { LARGEST_SIZE = 128, LONGEST = 1 << 30, THREADS = TGI_OWNED_ROWS / TGI_TILE * TGI_WARP };
 /* With fewer, most of each warp's rows would be idle. */
@@ -35,12 +35,15 @@ static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error
     prepared own = {.size = (int)step->operands[KEYS]->shape.dims[SIZE].value};
     /* The largest heads then take 99 KiB, which is all that sm_86 has. */
     own.streamed = own.size <= 32 ? 128 : own.size <= 64 ? 64 : 32;
-    char settings[160];
+    char settings[200];
     snprintf(settings, sizeof settings,
              "#define SIZE %d\n#define STREAMED %d\n#define HAS_POSITIONS %d\n"
-             "#define HAS_COTANGENTS %d\n#define IS_SPLIT %d\n",
+             "#define HAS_MASK %d\n#define HAS_BIAS %d\n#define HAS_COTANGENTS %d\n#define "
+             "IS_SPLIT %d\n",
              own.size, own.streamed, (int)step->attrs[TGI_ATTENTION_HAS_POSITIONS].integer,
-             is_backward(step), preparation->precision != TG_PRECISION_FAST);
+             (int)step->attrs[TGI_ATTENTION_HAS_MASK].integer,
+             (int)step->attrs[TGI_ATTENTION_HAS_BIAS].integer, is_backward(step),
+             preparation->precision != TG_PRECISION_FAST);
     const char *const parts[] = {tgi_source_cuda_abi,  tgi_source_cuda_warp,           settings,
                                  tgi_source_cuda_tf32, tgi_source_cuda_wide_attention, NULL};
     tg_device *device = preparation->device;
@@ -79,8 +82,10 @@ static tgi_wide_attention_args describe(const tgi_call *call) {
         .tokens = (int32_t)shape[TOKENS],
         .key_count = (int32_t)operands[KEYS]->shape[TOKENS],
         .scale = (float)call->attrs[TGI_ATTENTION_SCALE].real};
-    if (call->attrs[TGI_ATTENTION_HAS_POSITIONS].integer)
-        args.positions = tgi_strided_of(operands[POSITIONS]);
+    tgi_strided *const optional[] = {&args.positions, &args.mask, &args.bias};
+    for (int i = 0, next = FIRST_OPTIONAL; i < 3; i++)
+        if (call->attrs[TGI_ATTENTION_HAS_POSITIONS + i].integer)
+            *optional[i] = tgi_strided_of(operands[next++]);
     for (int i = 0; i < call->step->result_count; i++)
         args.gradients[i] = tgi_strided_of(call->results[i]);
     return args;
@@ -109,21 +114,29 @@ static bool run(const tgi_call *call, tg_error *err) {
     return !own->of_keys || tgi_cuda_run(call->queue, launch, err);
 }
 
-#define KERNEL(own_name, strided)                                                                  \
+#define KERNEL(optional_count)                                                                     \
     {                                                                                              \
-        .name = (own_name), .operand_layout = TGI_ROWS, .strided_operands = (strided),             \
+        .name = "cuda f32 attention", .operand_layout = TGI_ROWS,                                  \
+        .strided_operands = ((1U << (optional_count)) - 1) << FIRST_OPTIONAL,                      \
         .result_layout = TGI_ROWS, .prepare = prepare, .scratch_size = scratch_size, .run = run    \
     }
 
 const tgi_kernel *tgi_cuda_offer_wide_attention(const tg_attr *attrs,
                                                 const tg_fact *const *inputs) {
-    static const tgi_kernel kernels[] = {KERNEL("cuda f32 attention", 0),
-                                         KERNEL("cuda f32 attention", 1U << POSITIONS)};
+    static const tgi_kernel kernels[] = {KERNEL(0), KERNEL(1), KERNEL(2), KERNEL(3)};
     const tg_dim size = inputs[KEYS]->shape.dims[SIZE];
     const bool suits = inputs[QUERIES]->dtype == TG_F32 && inputs[KEYS]->dtype == TG_F32 &&
-                       !attrs[TGI_ATTENTION_HAS_MASK].integer &&
-                       !attrs[TGI_ATTENTION_HAS_BIAS].integer && !size.form && size.value > 0 &&
-                       size.value % 16 == 0 && size.value <= LARGEST_SIZE &&
+                       !size.form && size.value > 0 && size.value % 16 == 0 &&
+                       size.value <= LARGEST_SIZE &&
                        tgi_dim_is(inputs[VALUES]->shape.dims[SIZE], size.value);
-    return suits ? &kernels[attrs[TGI_ATTENTION_HAS_POSITIONS].integer != 0] : NULL;
+    int optional_count = 0;
+    for (int i = TGI_ATTENTION_HAS_POSITIONS; i <= TGI_ATTENTION_HAS_BIAS; i++)
+        optional_count += attrs[i].integer != 0;
+    return suits ? &kernels[optional_count] : NULL;
+}
+
+const tgi_kernel *tgi_cuda_offer_attention_backward(const tg_attr *attrs,
+                                                    const tg_fact *const *inputs) {
+    return attrs[TGI_ATTENTION_OF_BIAS].integer ? NULL
+                                                : tgi_cuda_offer_wide_attention(attrs, inputs);
 }

@@ -69,6 +69,26 @@ typedef struct tgi_sums_args {
     tgi_sum_args sums[TGI_MAX_SUMS];
 } tgi_sums_args;
 
+/*
+ * An index is three digits, the last of which changes quickest. Each digit moves along the image's
+ * height and width, and through the image and the other array that the index belongs to.
+ */
+typedef struct tgi_digit_args {
+    int32_t count, sizes[3];
+    int32_t image_stride, steps[2], origins[2];
+    int32_t strides[3];
+} tgi_digit_args;
+
+/* For each group, the other factor [n, terms] times the patches [terms, rows] of the image. */
+typedef struct tgi_convolve_args {
+    tgi_address result, image, other;
+    tgi_digit_args rows, terms; /* their strides are those of the result and of the other factor */
+    int32_t extents[2], image_strides[2];
+    int32_t n, other_stride, result_stride;
+    int32_t groups, image_group_stride, other_group_stride, result_group_stride;
+    int32_t chunk_length, chunk_stride;
+} tgi_convolve_args;
+
 /* As many as fit in the 4 KiB that a kernel's arguments may take. */
 enum { TGI_MAX_CHAINS = 32, TGI_MAX_MAP_ADDRESSES = 440 };
 
@@ -104,7 +124,7 @@ typedef struct tgi_flash_args {
 enum { TGI_OWNED_ROWS = 64, TGI_QUERY_STATISTICS = 4 };
 
 typedef struct tgi_wide_attention_args {
-    tgi_strided queries, keys, values, positions, result, cotangents, gradients[3];
+    tgi_strided queries, keys, values, positions, mask, bias, result, cotangents, gradients[3];
     tgi_address statistics;
     int32_t batch, heads, key_heads, sharers, tokens, key_count;
     float scale;

@@ -39,6 +39,13 @@ FUNCTION void start_copy(void *to, const void *from, bool is_wanted) {
                  : "memory");
 }
 
+/* The same for one float. */
+FUNCTION void start_float_copy(float *to, const float *from, bool is_wanted) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(is_wanted ? 4 : 0)
+                 : "memory");
+}
+
 FUNCTION void close_copy_group() {
     asm volatile("cp.async.commit_group;" ::: "memory");
 }

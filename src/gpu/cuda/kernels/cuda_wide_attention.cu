@@ -6,7 +6,11 @@
 
 constexpr int OWNED = TGI_OWNED_ROWS, THREADS = OWNED / 16 * TGI_WARP;
 constexpr int PITCH = SIZE + 4, FEATURES = SIZE / 16;
-constexpr float LOG2_E = 1.44269504F;
+constexpr bool CAN_HIDE = HAS_POSITIONS || HAS_MASK;
+
+FUNCTION float exp_of(float x) {
+    return exp2f(x * 1.44269504F);
+}
 
 /* 16 rows by 16 * COUNT columns. A lane has rows g and g + 8, and columns 2t and 2t + 1 of 8. */
 template <int COUNT> struct sheet {
@@ -58,9 +62,29 @@ FUNCTION int reach_of(const tgi_wide_attention_args &args, int batch, int token)
     return (int)max(min(position, args.key_count - 1LL), -1LL) + 1;
 }
 
+/* What the mask and the bias say of one head. They are read only within a query's reach. */
+struct sight {
+    const tgi_wide_attention_args &args;
+    int batch, head;
+
+    template <typename T> __device__ T read(const tgi_strided &array, int token, int key) const {
+        return ((const T *)array.data)[batch * array.strides[0] + head * array.strides[1] +
+                                       token * array.strides[2] + key * array.strides[3]];
+    }
+
+    __device__ __forceinline__ bool sees(int token, int reach, int key) const {
+        return key < reach && (!HAS_MASK || read<uint8_t>(args.mask, token, key));
+    }
+
+    __device__ __forceinline__ float score(float product, int token, int key) const {
+        return HAS_BIAS ? fma(product, args.scale, read<float>(args.bias, token, key))
+                        : product * args.scale;
+    }
+};
+
 /* Hidden keys and values are multiplied by 0, which must not make NaN. */
 FUNCTION uint32_t finite_part(uint32_t bits) {
-    return HAS_POSITIONS && !(fabs(f32_from_bits(bits)) < INFINITY) ? 0 : bits;
+    return CAN_HIDE && !(fabs(f32_from_bits(bits)) < INFINITY) ? 0 : bits;
 }
 
 FUNCTION uint4 finite_part(uint4 v) {
@@ -129,19 +153,29 @@ FUNCTION void store_rows(const tgi_strided &array, int batch, int head, int firs
                 sums[i] * factors[half_of(i)];
 }
 
-/* The state of an online softmax, for a lane's two rows. Peaks are in powers of two. */
+/* The state of an online softmax, for a lane's two rows. */
 struct softmax {
-    int reaches[2];
+    int tokens[2], reaches[2];
     float peaks[2] = {-INFINITY, -INFINITY}, totals[2] = {};
 
-    /* Turns scores into weights, and fades the sums so far to match. */
-    __device__ __forceinline__ void weigh(sheet<2> &scores, int first_key, float scale,
-                                          sheet<FEATURES> &sums) {
+    /* A bit for each element of a sheet of keys. */
+    __device__ __forceinline__ uint32_t find_seen(const sight &view, int first_key) const {
+        uint32_t seen = 0;
+        UNROLL
+        for (int i = 0; i < 16; i++)
+            seen |= view.sees(tokens[half_of(i)], reaches[half_of(i)], first_key + column_of(i))
+                    << i;
+        return seen;
+    }
+
+    /* Turns products into weights, and fades the sums so far to match. */
+    __device__ __forceinline__ void weigh(const sight &view, sheet<2> &scores, int first_key,
+                                          uint32_t seen, sheet<FEATURES> &sums) {
         float highest[2] = {peaks[0], peaks[1]}, fading[2];
         UNROLL
         for (int i = 0; i < 16; i++) {
-            scores[i] = first_key + column_of(i) < reaches[half_of(i)]
-                            ? scores[i] * (scale * LOG2_E)
+            scores[i] = seen >> i & 1
+                            ? view.score(scores[i], tokens[half_of(i)], first_key + column_of(i))
                             : -INFINITY;
             highest[half_of(i)] = fmax(highest[half_of(i)], scores[i]);
         }
@@ -149,12 +183,12 @@ struct softmax {
         for (int half = 0; half < 2; half++) {
             const float old = peaks[half];
             peaks[half] = lanes_max<4>(highest[half]);
-            fading[half] = exp2f(old - origin(half));
+            fading[half] = exp_of(old - origin(half));
             totals[half] *= fading[half];
         }
         UNROLL
         for (int i = 0; i < 16; i++)
-            totals[half_of(i)] += scores[i] = exp2f(scores[i] - origin(half_of(i)));
+            totals[half_of(i)] += scores[i] = exp_of(scores[i] - origin(half_of(i)));
         UNROLL
         for (int i = 0; i < 8 * FEATURES; i++)
             sums[i] *= fading[half_of(i)];
@@ -171,14 +205,15 @@ struct softmax {
 };
 
 /* Adds what `finite_part` took from the values that each query sees. */
-FUNCTION void restore_values(const tgi_wide_attention_args &args, int batch, int key_head,
-                             const int reaches[2], sheet<FEATURES> &sums) {
+FUNCTION void restore_values(const sight &view, int key_head, const softmax &state,
+                             sheet<FEATURES> &sums) {
 #pragma unroll 1
-    for (int key = 0; key < max(reaches[0], reaches[1]); key++) {
+    for (int key = 0; key < max(state.reaches[0], state.reaches[1]); key++) {
         UNROLL
         for (int i = 0; i < 8 * FEATURES; i++) {
-            const float value = row_at(args.values, batch, key_head, key)[column_of(i)];
-            if (key < reaches[half_of(i)] && !(fabs(value) < INFINITY))
+            const float value = row_at(view.args.values, view.batch, key_head, key)[column_of(i)];
+            if (!(fabs(value) < INFINITY) &&
+                view.sees(state.tokens[half_of(i)], state.reaches[half_of(i)], key))
                 sums[i] += value;
         }
     }
@@ -198,6 +233,7 @@ template <bool IS_BACKWARD> FUNCTION void follow_queries(const tgi_wide_attentio
     const int first = ((args.tokens - 1) / OWNED - (int)(blockIdx.x / heads)) * OWNED;
     const int batch = blockIdx.x % heads / args.heads, head = blockIdx.x % args.heads;
     const int key_head = head / args.sharers;
+    const sight view = {args, batch, head};
     await_inputs();
     start_rows<OWNED>(queries, args.queries, batch, head, first, args.tokens);
     if (IS_BACKWARD)
@@ -208,7 +244,7 @@ template <bool IS_BACKWARD> FUNCTION void follow_queries(const tgi_wide_attentio
     float levels[2] = {};
     UNROLL
     for (int half = 0; half < 2; half++) {
-        const int token = first + own_row(half);
+        const int token = state.tokens[half] = first + own_row(half);
         state.reaches[half] = reach_of(args, batch, token);
         UNROLL
         for (int i = threadIdx.x % 4, turn = 0; IS_BACKWARD && turn < SIZE / 4; turn++, i += 4)
@@ -224,15 +260,16 @@ template <bool IS_BACKWARD> FUNCTION void follow_queries(const tgi_wide_attentio
         await_rows();
 #pragma unroll 1
         for (int key = 0; key < STREAMED && tile + key < reach; key += 32) {
+            const uint32_t seen = state.find_seen(view, tile + key);
+            if (HAS_MASK && __all_sync(~0U, !seen))
+                continue;
             sheet<2> weights = compare<CLEAN_NOTHING>(queries, keys + key * PITCH);
-            state.weigh(weights, tile + key, args.scale, sums);
+            state.weigh(view, weights, tile + key, seen, sums);
             if (IS_BACKWARD) {
                 sheet<2> slopes = compare<CLEAN_OTHERS>(cotangents, values + key * PITCH);
                 UNROLL
                 for (int i = 0; i < 16; i++)
-                    weights[i] = tile + key + column_of(i) < state.reaches[half_of(i)]
-                                     ? weights[i] * (slopes[i] - levels[half_of(i)])
-                                     : 0;
+                    weights[i] = seen >> i & 1 ? weights[i] * (slopes[i] - levels[half_of(i)]) : 0;
             }
             has_cleaned |=
                 mix<CLEAN_OTHERS>(sums, weights, (IS_BACKWARD ? keys : values) + key * PITCH);
@@ -253,7 +290,7 @@ template <bool IS_BACKWARD> FUNCTION void follow_queries(const tgi_wide_attentio
                 state.origin(half), inverse, levels[half], __int_as_float(state.reaches[half]));
     }
     if (!IS_BACKWARD && lanes_max<TGI_WARP>((int)has_cleaned))
-        restore_values(args, batch, key_head, state.reaches, sums);
+        restore_values(view, key_head, state, sums);
     store_rows(IS_BACKWARD ? args.gradients[0] : args.result, batch, head, first, args.tokens, sums,
                factors);
 }
@@ -278,16 +315,17 @@ FUNCTION float4 statistics_in(const float *queries, int query) {
 }
 
 /* What 32 queries add to the gradients of the warp's keys and values. */
-FUNCTION void meet_queries(const float *keys, const float *queries, int first_key, float scale,
-                           sheet<FEATURES> sums[2]) {
+FUNCTION void meet_queries(const sight &view, const float *keys, int first_key,
+                           const float *queries, int first_token, sheet<FEATURES> sums[2]) {
     const float *values = keys + OWNED * PITCH, *cotangents = queries + STREAMED * PITCH;
     sheet<2> weights = compare<CLEAN_NOTHING>(keys, queries);
     sheet<2> slopes = compare<CLEAN_OWN>(values, cotangents);
     UNROLL
     for (int i = 0; i < 16; i++) {
         const float4 query = statistics_in(queries, column_of(i));
-        const bool is_seen = first_key + own_row(half_of(i)) < (int)f32_bits(query.w);
-        weights[i] = is_seen ? exp2f(weights[i] * (scale * LOG2_E) - query.x) * query.y : 0;
+        const int token = first_token + column_of(i), key = first_key + own_row(half_of(i));
+        const bool is_seen = view.sees(token, (int)f32_bits(query.w), key);
+        weights[i] = is_seen ? exp_of(view.score(weights[i], token, key) - query.x) * query.y : 0;
         slopes[i] = is_seen ? weights[i] * (slopes[i] - query.z) : 0;
     }
     mix<CLEAN_NOTHING>(sums[0], slopes, queries);
@@ -325,7 +363,8 @@ ENTRY(differentiate_keys, tgi_wide_attention_args, THREADS) {
                         ~0U,
                         (int)f32_bits(statistics_in(queries, query + threadIdx.x % TGI_WARP).w) <=
                             warp_first))
-                    meet_queries(keys, queries + query * PITCH, first, args.scale, sums);
+                    meet_queries({args, batch, head}, keys, first, queries + query * PITCH,
+                                 tile + query, sums);
         }
     }
     await_rows();
