@@ -17,6 +17,7 @@ endif
 core_sources += files(
   'attention.c',
   'convolution.c',
+  'cumsum.c',
   'formula.c',
   'gpu.c',
   'gradients.c',
@@ -27,6 +28,7 @@ core_sources += files(
   'rows.c',
   'scatter.c',
   'shared.c',
+  'sort.c',
   'weights.c',
 )
 kernel_sources += files(
@@ -35,6 +37,7 @@ kernel_sources += files(
   'kernels/attention.cl',
   'kernels/common.cl',
   'kernels/convolution.cl',
+  'kernels/cumsum.cl',
   'kernels/decode.cl',
   'kernels/gradients.cl',
   'kernels/index.cl',
@@ -47,6 +50,7 @@ kernel_sources += files(
   'kernels/rows.cl',
   'kernels/scatter.cl',
   'kernels/slab.h',
+  'kernels/sort.cl',
   'kernels/tile.cl',
   'kernels/walk.cl',
   'kernels/window.cl',

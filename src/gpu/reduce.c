@@ -1,6 +1,7 @@
-/* Sums and extremes. A long one with few results is cut into chunks, which a second launch joins.
- */
+/* Reductions. A long one with few results is cut into chunks, which a second launch joins. */
 #include "gpu/shared.h"
+
+#include "ops/common.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,9 +18,14 @@ extern const char tgi_source_reduce[];
 static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
     if (step->op == &tgi_op_argmax || step->op == &tgi_op_argmin)
         step->kernel_name = "arg_reduce";
-    char text[64];
-    snprintf(text, sizeof text, "#define DTYPE %s\n#define IS_SUM %d\n",
-             tg_dtype_name(step->operands[0]->dtype), step->op == &tgi_op_sum);
+    /* A product can pass out of range on its way. */
+    const tg_dtype dtype = step->operands[0]->dtype;
+    const bool is_product = step->op == &tgi_op_product;
+    char text[128];
+    snprintf(text, sizeof text,
+             "#define DTYPE %s\n#define IS_SUM %d\n#define IS_PRODUCT %d\n#define TOTAL %s\n",
+             tg_dtype_name(dtype), step->op == &tgi_op_sum, is_product,
+             is_product ? tgi_gpu_total_type(dtype) : "VALUE(DTYPE)");
     step->prepared =
         tgi_gpu_compile_shared(preparation, text, "", tgi_source_reduce, "reduce", err);
     return step->prepared;

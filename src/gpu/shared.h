@@ -10,7 +10,7 @@
 extern const tgi_kernel tgi_gpu_iota, tgi_gpu_gather, tgi_gpu_cache_append, tgi_gpu_reduce,
     tgi_gpu_rows, tgi_gpu_rope, tgi_gpu_lookup, tgi_gpu_project, tgi_gpu_gathered, tgi_gpu_matmul,
     tgi_gpu_attention, tgi_gpu_random_bits, tgi_gpu_dynamic, tgi_gpu_scatter, tgi_gpu_gradients,
-    tgi_gpu_transposed, tgi_gpu_convolution, tgi_gpu_pooling;
+    tgi_gpu_transposed, tgi_gpu_convolution, tgi_gpu_pooling, tgi_gpu_sort, tgi_gpu_cumsum;
 
 /* A norm_backward step may get this operand too, which it adds to the gradient of x. */
 enum { TGI_NORM_ADDEND = 3 };
@@ -44,6 +44,19 @@ bool tgi_gpu_define_formula(tgi_writer *writer, const tgi_gpu *gpu, const tgi_fo
 
 static inline int64_t tgi_groups_for(int64_t threads) {
     return tgi_ceil_div(threads, TGI_GROUP_SIZE);
+}
+
+/* The kernels' name of the widest type to add or multiply a dtype in. */
+static inline const char *tgi_gpu_total_type(tg_dtype dtype) {
+    return tg_dtype_is_float(dtype) ? "widest_real" : "uint64_t";
+}
+
+/* The elements for each index along `axis` and those before it. */
+static inline int64_t tgi_count_after(const tg_view *view, int axis) {
+    int64_t count = 1;
+    while (++axis < view->rank)
+        count *= view->shape[axis];
+    return count;
 }
 
 /* The least power of two that is `count` or more, up to the size of a group. */

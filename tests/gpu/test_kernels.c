@@ -65,6 +65,47 @@ static void reductions_take_other_dtypes(void **state) {
     }
 }
 
+static void build_orders(tg_trace *trace, const tg_var *inputs, const void *context,
+                         tg_var *outputs) {
+    (void)trace, (void)context;
+    const tg_ranked up = tg_sort(inputs[0], 1, false);
+    const tg_ranked best = tg_top_k(tg_swap_axes(inputs[0], 0, 2), 2, 1);
+    outputs[0] = up.values, outputs[1] = up.indices;
+    outputs[2] = best.values, outputs[3] = best.indices;
+    outputs[4] = tg_sort(inputs[0], 2, true).indices;
+}
+
+static void sorts_are_stable_and_put_nan_on_top(void **state) {
+    static const tg_dtype dtypes[] = {TG_F32, TG_BF16, TG_U8, TG_I64, TG_U64, TG_F16, TG_F64};
+    static const double specials[] = {NAN, -0.0, INFINITY, 0, -NAN, -INFINITY, -0.0, 1e30, -1e30};
+    uint64_t seed = 5;
+    for (size_t i = 0; i < (is_thorough ? COUNT(dtypes) : 4); i++) {
+        const tg_view x = random_view(*state, &seed, TG_VIEW(NULL, dtypes[i], 2, 4200, 3));
+        const tg_view some = narrow_view(narrow_view(x, 0, 1, 1), 1, 2040, COUNT(specials));
+        assert_true(tg_view_copy(narrow_view(some, 2, 1, 1),
+                                 TG_VIEW(specials, TG_F64, 1, COUNT(specials), 1), NULL));
+        assert_gpu_matches(*state, &(kernel_case){build_orders, NULL, {x}, "sort"});
+    }
+}
+
+static void build_totals(tg_trace *trace, const tg_var *inputs, const void *context,
+                         tg_var *outputs) {
+    (void)trace, (void)context;
+    for (int axis = 0; axis < 3; axis++)
+        outputs[axis] = tg_cumsum(inputs[0], axis);
+    outputs[3] = tg_product(inputs[0], TG_AXES(0, 2));
+    outputs[4] = tg_all(inputs[0], TG_AXES(1));
+}
+
+static void running_sums_and_products_match(void **state) {
+    uint64_t seed = 6;
+    for (int i = 0; i < 2; i++) {
+        const tg_view info = TG_VIEW(NULL, i ? TG_I64 : TG_F32, 3, 3001, 5);
+        const tg_view x = random_view(*state, &seed, info);
+        assert_gpu_matches(*state, &(kernel_case){build_totals, NULL, {x}, "cumsum", 1e-5});
+    }
+}
+
 static void build_rows(tg_trace *trace, const tg_var *inputs, const void *context,
                        tg_var *outputs) {
     (void)trace, (void)context;
@@ -156,6 +197,8 @@ int main(void) {
         arena_test(take_and_gather_move_elements_of_every_size),
         arena_test(iota_counts_to_a_size_that_is_met_at_run_time),
         arena_test(reductions_take_other_dtypes),
+        arena_test(sorts_are_stable_and_put_nan_on_top),
+        arena_test(running_sums_and_products_match),
         arena_test(rows_match_at_the_sizes_of_models),
         arena_test(attention_takes_wide_heads),
         arena_test(attention_matches_at_the_sizes_of_models),

@@ -268,9 +268,11 @@ static void add_to_itself(tg_trace *trace, void *context, tg_var *results) {
     results[0] = tg_add(*(tg_var *)context, tg_flip(*(tg_var *)context, 0));
 }
 
+/* No GPU has a kernel for a matmul of integers. */
 static void sort(tg_trace *trace, void *context, tg_var *results) {
-    (void)trace;
-    results[0] = tg_cumsum(tg_sort(*(tg_var *)context, 0, false).values, 0);
+    static const int64_t triangle[] = {1, 1, 1, 0, 1, 1, 0, 0, 1};
+    results[0] = tg_matmul(tg_sort(*(tg_var *)context, 0, false).values,
+                           tg_constant(trace, TG_VIEW(triangle, TG_I64, 3, 3)));
 }
 
 static void branches_and_host_steps_mix_with_kernels(void **state) {
@@ -289,7 +291,7 @@ static void branches_and_host_steps_mix_with_kernels(void **state) {
         assert_same_bits(tg_get_output(runner, "y", NULL),
                          TG_VIEW(expected[turn % 3 == 2], TG_I64, 3));
     }
-    assert_int_equal(count_host_steps(runner), 2);
+    assert_int_equal(count_host_steps(runner), 1);
 }
 
 static void too_little_memory_is_an_error(void **state) {

@@ -53,14 +53,25 @@ typedef struct tgi_dynamic_arguments {
     tgi_strides strides[3];
 } tgi_dynamic_arguments;
 
-/* Of a lane's indices: the most that are not sorted, that one launch sorts, and one group. */
-enum { TGI_UNSORTED_ENTRIES = 32, TGI_SORTED_RUN = 2048, TGI_RANKED_ENTRIES = 16 };
+/* Of a lane's keys: the most that one launch sorts, and that one group places. */
+enum { TGI_SORTED_RUN = 2048, TGI_RANKED_ENTRIES = 16 };
+
+/* Each lane has `count` keys. `size` bounds those that are indices; `kept` is for a sort node. */
+typedef struct tgi_sort_arguments {
+    tgi_address keys, sorted, runs, fault, values, indices;
+    int64_t step, size, count, key_stride, run_length, kept, inner, is_descending;
+    tgi_walk lanes;
+    tgi_strides lane_strides;
+} tgi_sort_arguments;
+
+/* A scatter does not sort so few indices. */
+enum { TGI_UNSORTED_ENTRIES = 32 };
 
 typedef struct tgi_scatter_arguments {
-    tgi_address result, x, indices, updates, fault, sorted, runs;
-    int64_t step, size, count, index_stride, update_stride, run_length;
-    tgi_walk lanes, walk;
-    tgi_strides lane_strides, strides[4];
+    tgi_address result, x, indices, updates, fault, sorted;
+    int64_t step, size, count, index_stride, update_stride;
+    tgi_walk walk;
+    tgi_strides strides[4];
 } tgi_scatter_arguments;
 
 typedef struct tgi_append_arguments {
@@ -69,6 +80,12 @@ typedef struct tgi_append_arguments {
     int64_t batch, heads, tokens, size, capacity;
     tgi_strides4 cache_strides, entry_strides, position_strides;
 } tgi_append_arguments;
+
+/* x and the result are dense [lanes / inner, length, inner]. */
+typedef struct tgi_cumsum_arguments {
+    tgi_address result, x;
+    int64_t lanes, length, inner, helpers;
+} tgi_cumsum_arguments;
 
 /* Members of each place are cut into `chunks`. If there are several, the results are partials. */
 typedef struct tgi_reduce_arguments {

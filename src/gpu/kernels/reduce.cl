@@ -1,8 +1,8 @@
-/* Sums and extremes. Needs DTYPE and IS_SUM. */
+/* Sums, products and extremes. Needs DTYPE, IS_SUM, IS_PRODUCT, and TOTAL to compute in. */
 
-/* A sum, or the extreme of some members with its index. For no members that index is -1. */
+/* A total, or the extreme of some members with its index. For no members that index is -1. */
 typedef struct partial {
-    VALUE(DTYPE) value;
+    TOTAL value;
     int64_t index;
 } partial;
 
@@ -22,6 +22,8 @@ FUNCTION bool beats(partial b, partial a, bool wants_smallest) {
 FUNCTION partial merge(partial a, partial b, bool wants_smallest) {
     if (IS_SUM) {
         a.value += b.value;
+    } else if (IS_PRODUCT) {
+        a.value *= b.value;
     } else if (beats(b, a, wants_smallest)) {
         a.value = b.value;
         a.index = b.index;
@@ -31,7 +33,7 @@ FUNCTION partial merge(partial a, partial b, bool wants_smallest) {
 
 KERNEL(reduce, tgi_reduce_arguments) {
     SHARED partial totals[TGI_GROUP_SIZE];
-    const partial nothing = {0, -1};
+    const partial nothing = {IS_PRODUCT, -1};
     const int lanes = (int)args.lanes, lane_step = (int)args.lane_step;
     const int lane = THREAD_INDEX / lane_step % lanes;
     int64_t block = GROUP_INDEX;
@@ -75,5 +77,5 @@ KERNEL(reduce, tgi_reduce_arguments) {
     else if (args.wants_index)
         POINTER(int64_t, result)[place] = totals[THREAD_INDEX].index;
     else
-        POINTER(TYPE(DTYPE), result)[place] = STORE(DTYPE)(totals[THREAD_INDEX].value);
+        POINTER(TYPE(DTYPE), result)[place] = STORE(DTYPE)((VALUE(DTYPE))totals[THREAD_INDEX].value);
 }
