@@ -2,19 +2,12 @@
 
 #include "ops/elementwise.h"
 #include "ops/formulas.h"
+#include "support/shorthand.h"
 #include "support/weights.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
-
-static void free_graph(void *graph) {
-    tg_graph_free(graph);
-}
-
-static void free_runner(void *runner) {
-    tg_runner_free(runner);
-}
 
 tg_graph *finish_graph(tg_arena *arena, tg_trace *trace) {
     tg_error err = {0};

@@ -1,6 +1,7 @@
 #include "gpu/harness.h"
 
 #include "gpu/gpu.h"
+#include "support/shorthand.h"
 #include "tensor/view.h"
 
 #include <stdlib.h>
@@ -166,14 +167,6 @@ void check_any_gpu_kernels(tg_arena *arena, const kernel_case *test, place where
     kernel_case unnamed = *test;
     unnamed.kernel = NULL;
     check_gpu_matches(arena, &unnamed, where);
-}
-
-static void free_runner(void *runner) {
-    tg_runner_free(runner);
-}
-
-static void free_graph(void *graph) {
-    tg_graph_free(graph);
 }
 
 tg_runner *runner_on(tg_arena *arena, const tg_graph *graph, tg_device *device, tg_error *err) {

@@ -1,6 +1,7 @@
 /* Training on a GPU. The thorough cases of single nodes are borrowed from tests/cpu. */
 #include "gpu/harness.h"
 #include "gpu/training_graph.h"
+#include "support/shorthand.h"
 #include "support/weights.h"
 
 #include <float.h>
@@ -17,10 +18,6 @@ static tg_view indices(tg_arena *arena, uint64_t seed, tg_view info, int64_t low
     for (int64_t i = 0; i < tg_view_count(view); i++)
         ((int64_t *)view.data)[i] = random_between(&seed, low, high);
     return view;
-}
-
-static void free_runner(void *runner) {
-    tg_runner_free(runner);
 }
 
 typedef struct lesson {

@@ -1,4 +1,5 @@
 #include "gpu/training_graph.h"
+#include "support/shorthand.h"
 
 static tg_tree *make_model(tg_arena *arena, int layers, int64_t width, tg_error *err) {
     uint64_t seed = 1;
@@ -27,10 +28,6 @@ static tg_var run_block(tg_var x, const tg_tree *block, int64_t heads) {
         tg_attention(qkv[0], qkv[1], qkv[2], &(tg_attention_options){.causal = true});
     return tg_add(x,
                   tg_linear(tg_gelu(tg_linear(tg_merge_heads(mixed), block, "up")), block, "down"));
-}
-
-static void free_graph(void *graph) {
-    tg_graph_free(graph);
 }
 
 /* The usual epsilon would blow up the rounding in gradients that are 0, as a key's bias has. */
