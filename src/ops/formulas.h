@@ -83,7 +83,7 @@ static inline uint64_t tgi_integer_power(uint64_t base, uint64_t exponent) {
     TGI_WRAPPING(X, MUL, mul, 2, TGI_TAKES_ALL, a * b)                                             \
     TGI_FRACTION(X, DIV, div, 2, a / b)                                                            \
     X(FLOOR_DIV, floor_div, 2, TGI_TAKES_NUMBERS,                                                  \
-      b == 0 ? a / b : rint((a - fmod(a, b)) / b) - TGI_OPPOSES_B(fmod(a, b)),                     \
+      b == 0 ? a / b : copysign(rint((a - fmod(a, b)) / b) - TGI_OPPOSES_B(fmod(a, b)), a / b),    \
       b == 0 ? 0 : b == -1 ? -(uint64_t)a : (uint64_t)(a / b - TGI_OPPOSES_B(a % b)),              \
       b == 0 ? 0 : a / b)                                                                          \
     X(MOD, mod, 2, TGI_TAKES_NUMBERS,                                                              \

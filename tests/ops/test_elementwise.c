@@ -48,6 +48,9 @@ static void float_pairs(void) {
     expect(tg_maximum(a, b), "f32[4] 7 2 7 -2");
     expect(tg_clip(a, tg_number(-3), b), "f32[4] 2 -3 -2 -3");
     expect(tg_floor_div(given("f64[2] 1 1"), given("f64[2] 0.1 0")), "f64[2] 9 inf");
+    /* The reciprocal shows the sign of a zero. */
+    expect(tg_reciprocal(tg_floor_div(given("f32[4] -1 -0 0 -0"), given("f32[4] -3 3 -3 inf"))),
+           "f32[4] inf -inf -inf -inf");
 }
 
 static void nan_and_infinity(void) {
