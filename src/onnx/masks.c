@@ -36,7 +36,9 @@ static void lower_one_hot(const tgi_onnx_call *call) {
     const int rank = tg_var_rank(call->inputs[0]) + 1;
     const int axis = tgi_onnx_axis(call, tgi_onnx_integer(call, "axis", -1), rank);
     const tg_dim depth = tgi_onnx_size(call, tg_cast(call->inputs[1], TG_I64));
-    tg_var indices = tg_expand_dims(tg_cast(call->inputs[0], TG_I64), axis);
+    tg_var indices = tg_expand_dims(call->inputs[0], axis);
+    indices = tg_var_dtype(indices) == TG_U64 ? tgi_as_index("OneHot", call->trace, indices)
+                                              : tg_cast(indices, TG_I64);
     const tg_var values = tg_reshape(call->inputs[2], TG_SHAPE(2));
     if (!tgi_onnx_ok(call))
         return;

@@ -57,6 +57,13 @@ static void test_a_scattered_mean_includes_the_data_and_rounds_down(void **state
                      ONNX_I64S(INT64_MAX - 1, -3, 3));
 }
 
+static void test_a_huge_unsigned_index_is_not_hot(void **state) {
+    const uint64_t indices[] = {UINT64_MAX, 1};
+    assert_values(run(*state, "OneHot", NOTHING,
+                      OPERANDS(TG_VIEW(indices, TG_U64, 2), ONNX_I64S(2), ONNX_F32S(0, 1))),
+                  0, 0, 0, 0, 1);
+}
+
 static void test_scatters_bools(void **state) {
     const tg_view x = TG_VIEW("\0\1\1", TG_BOOL, 3);
     const tg_view updates = TG_VIEW("\1\1\0\1", TG_BOOL, 4);
@@ -205,6 +212,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         arena_test(test_scattered_extremes_keep_nan),
         arena_test(test_a_scattered_mean_includes_the_data_and_rounds_down),
+        arena_test(test_a_huge_unsigned_index_is_not_hot),
         arena_test(test_scatters_bools),
         arena_test(test_each_coordinate_is_checked),
         arena_test(test_pads_past_the_size_of_the_data),
