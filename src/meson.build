@@ -25,7 +25,7 @@ compact_levels = {
   'ops/picks': '2', 'ops/ranking': '2', 
   # Short loops, and what starts them.
   'cpu/fold': 'lean', 'cpu/formula': 'lean', 'cpu/map': 'lean', 'cpu/mixed': 'lean',
-  'cpu/cpu': 'lean', 'cpu/rows': 'lean', 'cpu/scan': 'lean', 'ops/threefry': 'lean', 'tensor/convert': 'lean',
+  'cpu/cpu': 'lean', 'cpu/rows': 'lean', 'cpu/scan': 'lean',  'tensor/convert': 'lean',
 }
 level_options = {'s': [], '2': [], 'lean': [], 'vectorized': []}
 level_args = level_options

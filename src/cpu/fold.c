@@ -93,13 +93,13 @@ void tgi_fold_rows(const tgi_folding *how, char *to, const char *from, int64_t r
             tgi_cpu_convert(cpu, spare, dtype, values, how->from_dtype, height * count);
             values = spare;
         }
-        if (has_own_loops(how->kind, dtype) && !is_short) {
+        if (!loop || (has_own_loops(how->kind, dtype) && !is_short)) {
             for (int64_t i = 0; i < height; i++)
                 ((float *)turned)[i] =
                     cpu->vector->reduce_row(how->kind, (const float *)values + i * count, count);
         } else {
             /* Short rows become columns, so that one vector works on many. */
-            const int64_t left = is_short ? count : (step + bytes % step) / size;
+            const int64_t left = is_short ? count : (step + (bytes & (step - 1))) / size;
             for (int64_t i = 0; !is_short && i < height; i++)
                 shorten(loop, reducer, step, short_rows + i * left * size, values + i * bytes,
                         bytes, spare);

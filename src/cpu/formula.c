@@ -98,6 +98,11 @@ static void run_block(job *self, const tgi_tile *inputs, const tgi_tile *result,
     self->columns = columns;
     self->width = width;
     const bool is_direct = is_ready_to_use(self, result, formula->terms[last].dtype);
+    if (is_direct && !last && formula->terms[0].op == TGI_CAST && formula->input_count == 1 &&
+        inputs->step == 1) {
+        self->ops->widen(result, inputs, formula->input_dtypes[0], rows, columns);
+        return;
+    }
     /* A single term that writes the result itself needs no tile. */
     self->free = workspace + (is_direct && !last ? 0 : self->tile_count * rows * width);
     for (int i = 0; i < formula->input_count; i++) {
@@ -131,6 +136,7 @@ static void run_block(job *self, const tgi_tile *inputs, const tgi_tile *result,
     if (!is_direct)
         store(self, result, formula->terms[last].dtype,
               &(tgi_tile){to->data, to->skip / (int64_t)sizeof(float) + step * width, step});
+    self->free = NULL;
 }
 
 static void share_tiles(job *self) {
@@ -210,7 +216,7 @@ static bool choose_ops(job *self) {
 void tgi_cpu_formula(const tgi_cpu *cpu, const tgi_formula *formula, const tgi_tile *inputs,
                      const tgi_tile *result, int64_t rows, int64_t columns) {
     const int registers = formula->input_count + formula->term_count;
-    job self; /* not zeroed, since most of its terms go unused */
+    job self; /* not zeroed, since most of it goes unused */
     self.vector = cpu->vector;
     self.ops = cpu->vector->tile_ops;
     self.formula = formula;
@@ -236,7 +242,7 @@ void tgi_cpu_formula(const tgi_cpu *cpu, const tgi_formula *formula, const tgi_t
 
 void tgi_cpu_cast(const tgi_cpu *cpu, const tgi_tile *to, tg_dtype to_dtype, const tgi_tile *from,
                   tg_dtype from_dtype, int64_t rows, int64_t columns) {
-    tgi_formula cast; /* not zeroed, as above */
+    tgi_formula cast; /* not zeroed, since most of its terms go unused */
     cast.input_count = 1;
     cast.term_count = to_dtype != from_dtype;
     cast.input_dtypes[0] = from_dtype;

@@ -186,6 +186,7 @@ void tgi_cpu_mixed_formula(const tgi_cpu *cpu, const tgi_formula *formula, const
                            const tgi_tile *result, int64_t rows, int64_t columns) {
     _Alignas(TGI_ALIGNMENT) char workspace[TGI_FORMULA_WORKSPACE];
     method methods[TGI_MAX_FORMULA_TERMS];
+    methods[0] = (method){0};
     bool is_transposed = false;
     int64_t widest = 1; /* of the elements that are held, in bytes */
     for (int i = 0; i < formula->term_count; i++) {

@@ -14,21 +14,17 @@ static void *row_of(const tg_view *view, int64_t row) {
            tgi_view_offset(view, view->rank - 1, row) * tgi_size_of(view->dtype);
 }
 
+typedef struct rescaling {
+    const tgi_call *call;
+    tgi_row_kernel *kernel;
+    tgi_norm norm;
+} rescaling;
+
 /* The operand is cast into the result, where the work then goes on in place. */
 static void rescale_rows(void *context, int64_t begin, int64_t end) {
-    const tgi_call *call = context;
-    const tgi_cpu *cpu = tgi_cpu_of(call->device);
-    const tg_view *x = call->operands[0], *result = call->results[0];
-    const tgi_row_kernels *rows =
-        result->dtype == TG_F32 ? cpu->vector->rows : cpu->vector->rows_of_doubles;
-    tgi_row_kernel *kernel = call->step->op == &tgi_op_softmax ? rows->softmax : rows->log_softmax;
-    tgi_norm norm = {0};
-    if (call->step->operand_count > 1) {
-        kernel = rows->normalize;
-        norm = (tgi_norm){call->operands[1]->data,
-                          call->step->operand_count > 2 ? call->operands[2]->data : NULL,
-                          call->attrs[0].real};
-    }
+    const rescaling *job = context;
+    const tgi_cpu *cpu = tgi_cpu_of(job->call->device);
+    const tg_view *x = job->call->operands[0], *result = job->call->results[0];
     const int axis = x->rank > 1 ? x->rank - 2 : 0;
     const int64_t count = row_length(x), height = x->rank > 1 ? x->shape[axis] : 1;
     const int64_t from_apart = x->strides[axis] * tgi_size_of(x->dtype);
@@ -41,19 +37,44 @@ static void rescale_rows(void *context, int64_t begin, int64_t end) {
             const void *row = from + i * from_apart;
             if (x->dtype != result->dtype)
                 tgi_cpu_convert(cpu, to + i * to_apart, result->dtype, row, x->dtype, count);
-            kernel(to + i * to_apart, x->dtype != result->dtype ? to + i * to_apart : row, count,
-                   &norm);
+            job->kernel(to + i * to_apart, x->dtype != result->dtype ? to + i * to_apart : row,
+                        count, &job->norm);
         }
         begin += together;
     }
 }
 
+/* For each of a norm's parameters, should it have to be gathered. */
+static size_t rescale_scratch_size(const tgi_call *call) {
+    const size_t row =
+        (size_t)(row_length(call->results[0]) * tgi_size_of(call->results[0]->dtype));
+    return (size_t)(call->step->operand_count - 1) * (row + TGI_ALIGNMENT);
+}
+
 static bool run_rescale(const tgi_call *call, tg_error *err) {
     (void)err;
-    const int64_t length = row_length(call->results[0]);
-    tgi_cpu_split(tgi_cpu_of(call->device), tgi_view_count(call->results[0]) / length,
-                  (length + ROW_COST) * (call->step->operand_count > 1 ? NORM_COST : SOFTMAX_COST),
-                  rescale_rows, (void *)call);
+    const tgi_cpu *cpu = tgi_cpu_of(call->device);
+    const tg_view *result = call->results[0];
+    const int64_t length = row_length(result), size = tgi_size_of(result->dtype);
+    const tgi_row_kernels *rows =
+        result->dtype == TG_F32 ? cpu->vector->rows : cpu->vector->rows_of_doubles;
+    rescaling job = {call, call->step->op == &tgi_op_softmax ? rows->softmax : rows->log_softmax};
+    for (int i = 0; i < call->step->operand_count - 1; i++) {
+        const tg_view *given = call->operands[1 + i];
+        const int64_t step = given->strides[0];
+        void *data =
+            step == 1 ? given->data : (char *)call->scratch + i * (length * size + TGI_ALIGNMENT);
+        if (step != 1)
+            cpu->vector->copy(&(tgi_tile){data, 0, 1}, &(tgi_tile){given->data, 0, step},
+                              (size_t)size, 1, step ? length : TGI_ALIGNMENT / size);
+        *(i ? &job.norm.bias : &job.norm.weight) = data;
+        job.norm.masks[i] = -(step != 0);
+        job.norm.epsilon = call->attrs[0].real;
+        job.kernel = rows->normalize;
+    }
+    tgi_cpu_split(cpu, tgi_view_count(result) / length,
+                  (length + ROW_COST) * (job.norm.weight ? NORM_COST : SOFTMAX_COST), rescale_rows,
+                  &job);
     return true;
 }
 
@@ -66,9 +87,11 @@ static bool take_name(const tgi_preparation *preparation, tgi_step *step, tg_err
 const tgi_kernel *tgi_rows_choose(const tgi_cpu *cpu, const tg_op *op, tg_dtype dtype) {
     static const tgi_kernel kernel = {.name = "rows",
                                       .operand_layout = TGI_ROWS,
+                                      .strided_operands = 1U << 1 | 1U << 2,
                                       .casts_first = true,
                                       .result_layout = TGI_ROWS,
                                       .prepare = take_name,
+                                      .scratch_size = rescale_scratch_size,
                                       .run = run_rescale};
     const bool rescales = op == &tgi_op_rms_norm || op == &tgi_op_layer_norm ||
                           op == &tgi_op_softmax || op == &tgi_op_log_softmax;

@@ -7,6 +7,7 @@
 typedef struct tgi_norm {
     const void *weight;
     const void *bias; /* NULL for an RMS norm */
+    int64_t masks[2]; /* on their indices: all ones, or 0 where one vector repeats */
     double epsilon;
 } tgi_norm;
 

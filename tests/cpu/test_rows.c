@@ -18,7 +18,8 @@ static void build_layer_norm(tg_trace *trace, const tg_var *inputs, const void *
     (void)trace, (void)context;
     outputs[0] = tg_normalize_layer(inputs[0], tg_none(), tg_none(), 1e-5);
     if (!tg_is_none(inputs[1]))
-        outputs[1] = tg_normalize_layer(tg_swap_axes(inputs[0], 0, 1), inputs[1], inputs[2], 1e-5);
+        outputs[1] = tg_normalize_layer(tg_swap_axes(inputs[0], 0, 1), inputs[1],
+                                        tg_flip(inputs[2], 0), 1e-5);
 }
 
 static void build_softmax(tg_trace *trace, const tg_var *inputs, const void *context,

@@ -28,7 +28,6 @@ bool tgi_tuned_step(int step, void *restrict to, const void *restrict from, int6
     TGI_VECTOR_STEP(TG_F32, TG_I32, float, int32_t, saturated(x))
     TGI_VECTOR_STEP(TG_F32, TG_U8, float, int32_t, clamped(saturated(x), 0, UINT8_MAX))
     TGI_VECTOR_STEP(TG_F32, TG_I8, float, int32_t, clamped(saturated(x), INT8_MIN, INT8_MAX))
-    TGI_VECTOR_STEP(TG_F32, TG_I16, float, int32_t, clamped(saturated(x), INT16_MIN, INT16_MAX))
     default: return false;
     }
     /* clang-format on */

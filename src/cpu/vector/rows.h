@@ -45,6 +45,7 @@ VEC_CALLED moments moments_of(const vec_lane *x, vec_lane centre, int64_t count)
 
 static void normalize(void *result, const void *row, int64_t count, const tgi_norm *norm) {
     const vec_lane *x = row, *weight = norm->weight, *bias = norm->bias;
+    const int64_t of_weight = norm->masks[0], of_bias = norm->masks[1];
     vec_lane *to = result, mean = 0, error = 0;
     moments found = moments_of(x, 0, count);
     if (bias) {
@@ -57,16 +58,17 @@ static void normalize(void *result, const void *row, int64_t count, const tgi_no
         1 / LANE_FUNCTION(sqrt)((variance < 0 ? 0 : variance) + (vec_lane)norm->epsilon));
     int64_t i = 0;
     for (; !bias && i + VEC_LANES <= count; i += VEC_LANES)
-        vec_store(to + i, vec_load(x + i) * scale * vec_load(weight + i));
+        vec_store(to + i, vec_load(x + i) * scale * vec_load(weight + (i & of_weight)));
     for (; i + VEC_LANES <= count; i += VEC_LANES)
-        vec_store(to + i, vec_fma((vec_load(x + i) - mean - error) * scale, vec_load(weight + i),
-                                  vec_load(bias + i)));
+        vec_store(to + i,
+                  vec_fma((vec_load(x + i) - mean - error) * scale,
+                          vec_load(weight + (i & of_weight)), vec_load(bias + (i & of_bias))));
     const int64_t left = count - i;
     if (left)
         vec_store_part(to + i,
                        vec_fma((vec_load_part(x + i, left) - mean - error) * scale,
-                               vec_load_part(weight + i, left),
-                               bias ? vec_load_part(bias + i, left) : -vec_zero()),
+                               vec_load_part(weight + (i & of_weight), left),
+                               bias ? vec_load_part(bias + (i & of_bias), left) : -vec_zero()),
                        left);
 }
 

@@ -90,7 +90,8 @@ void tgi_widen_tile(const tgi_tile *to, const tgi_tile *from, tg_dtype dtype, in
     for (int64_t row = 0; row < rows; row++) {
         float *target = (float *)to->data + row * to->row_stride;
         const char *source = (const char *)from->data + row * from->row_stride * size;
-        convert(true, (char *)target, source, dtype, whole);
+        if (whole)
+            convert(true, (char *)target, source, dtype, whole);
         if (left && dtype == TG_F32) {
             vec_store(target + whole, vec_load_part((const float *)source + whole, left));
         } else if (left) {
@@ -108,7 +109,8 @@ void tgi_narrow_tile(const tgi_tile *to, const tgi_tile *from, tg_dtype dtype, i
     for (int64_t row = 0; row < rows; row++) {
         char *target = (char *)to->data + row * to->row_stride * size;
         const float *source = (const float *)from->data + row * from->row_stride;
-        convert(false, target, (const char *)source, dtype, whole);
+        if (whole)
+            convert(false, target, (const char *)source, dtype, whole);
         if (left && dtype == TG_F32) {
             vec_store_part((float *)target + whole, vec_load(source + whole), left);
         } else if (left) {
