@@ -9,7 +9,7 @@
 
 extern const tgi_kernel tgi_cpu_map, tgi_cpu_picks, tgi_cpu_window, tgi_cpu_sort, tgi_cpu_blend,
     tgi_cpu_iota;
-extern const tgi_kernel tgi_cpu_rope, tgi_cpu_scan, tgi_cpu_random_bits;
+extern const tgi_kernel tgi_cpu_rope, tgi_cpu_cumsum, tgi_cpu_arg_reduce, tgi_cpu_random_bits;
 extern const tgi_kernel tgi_cpu_attention, tgi_cpu_cache_append;
 
 /* The operands of an attention node, or of its backward node. */

@@ -151,8 +151,10 @@ const tgi_kernel *tgi_reduce_choose(const tgi_cpu *cpu, const tg_op *op, tg_dtyp
     static const tgi_kernel plain = {.name = "reduce", .scratch_size = scratch_size, .run = run};
     static const tgi_kernel casting = {
         .name = "reduce", .casts_first = true, .scratch_size = scratch_size, .run = run};
-    if (op == &tgi_op_cumsum || op == &tgi_op_argmax || op == &tgi_op_argmin)
-        return op == &tgi_op_cumsum || dtype != TG_U64 ? &tgi_cpu_scan : NULL;
+    if (op == &tgi_op_cumsum)
+        return &tgi_cpu_cumsum;
+    if (op == &tgi_op_argmax || op == &tgi_op_argmin)
+        return dtype != TG_U64 ? &tgi_cpu_arg_reduce : NULL;
     if (op != &tgi_op_sum && op != &tgi_op_product && op != &tgi_op_max && op != &tgi_op_min)
         return NULL;
     if (cpu->vector->loops)

@@ -212,4 +212,5 @@ static bool run(const tgi_call *call, tg_error *err) {
     return true;
 }
 
-const tgi_kernel tgi_cpu_scan = {.name = "scan", .run = run};
+const tgi_kernel tgi_cpu_cumsum = {.name = "cumsum", .run = run};
+const tgi_kernel tgi_cpu_arg_reduce = {.name = "arg_reduce", .run = run};

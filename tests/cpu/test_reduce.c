@@ -58,7 +58,7 @@ static void searches_find_the_first_extreme(void **state) {
     uint64_t seed = 2;
     for (size_t i = 0; i < 2 * COUNT(shapes); i++) {
         const tg_view x = whole_numbers(*state, &seed, shapes[i / 2], i % 2);
-        assert_matches_reference(*state, &(kernel_case){build_searches, NULL, {x}, "scan"});
+        assert_matches_reference(*state, &(kernel_case){build_searches, NULL, {x}, "arg_reduce"});
     }
 }
 
@@ -82,7 +82,7 @@ static void every_dtype_reduces_along_every_axis(void **state) {
         for (size_t i = 0; i < COUNT(sizes); i++) {
             const tg_view info = tg_view_of(NULL, dtype, 3, sizes[i]);
             const tg_view wide = random_view(*state, &seed, tg_view_of(NULL, TG_F64, 3, sizes[i]));
-            kernel_case test = {build_everything, .kernel = "scan"};
+            kernel_case test = {build_everything, .kernel = "cumsum"};
             double *data = wide.data;
             for (int input = 0; input < 2; input++) {
                 for (int64_t j = 0; j < tg_view_count(wide); j++)

@@ -67,6 +67,8 @@ static bool is_only_for_cpu(const char *name) {
         "each_allocation_may_fail",
         "joined_updates_give_the_bits_of_their_maps",
         "functions_are_right_to_a_few_ulps",
+        "whole_powers_are_exact",
+        "every_dtype_reduces_along_every_axis",
         "slots_past_the_position_are_not_touched", /* its input cannot be read, so nor uploaded */
     };
     for (size_t i = 0; i < COUNT(names); i++)
