@@ -14,7 +14,7 @@ compact_levels = {
   'cpu/attention_backward': 's', 'cpu/backward': 's', 'cpu/transposed': 's', 'cpu/update': 's',
   'cpu/choose': 's', 'cpu/gathered': 's', 'cpu/packed': 's', 'cpu/wide': 's',
   'cpu/lines': 's', 'cpu/long_sums': 's', 'cpu/weight': 's',
-  'cpu/blend': 's', 'cpu/index': 's',  'cpu/random': 's', 'cpu/reduce': 's',
+  'cpu/blend': 's', 'cpu/index': 's', 'cpu/random': 's', 'cpu/reduce': 's',
   # What surrounds the loops of convolution.
   'cpu/depthwise': 's', 'cpu/epilogues': 's', 'cpu/filters': 's', 'cpu/held_filters': 's',
   'cpu/forward': 's', 'cpu/planes': 's', 'cpu/weight_gradient': 's', 'cpu/windows': 's',
@@ -22,10 +22,10 @@ compact_levels = {
   # The walk.
   'tree/node': '2', 'tree/part': '2', 'tree/visit': '2',
   # Reference kernels that run for want of tuned ones.
-  'ops/picks': '2', 'ops/ranking': '2', 
+  'ops/picks': '2', 'ops/ranking': '2',
   # Short loops, and what starts them.
   'cpu/fold': 'lean', 'cpu/formula': 'lean', 'cpu/map': 'lean', 'cpu/mixed': 'lean',
-  'cpu/cpu': 'lean', 'cpu/rows': 'lean', 'cpu/scan': 'lean',  'tensor/convert': 'lean',
+  'cpu/cpu': 'lean', 'cpu/rows': 'lean', 'cpu/scan': 'lean', 'tensor/convert': 'lean',
 }
 level_options = {'s': [], '2': [], 'lean': [], 'vectorized': []}
 level_args = level_options
@@ -88,7 +88,7 @@ foreach folder : [
 endforeach
 core_sources = sources_at['2']
 
-foreach name, level : {'small': 's', 'lean': 'lean',  'vectorized': 'vectorized'}
+foreach name, level : {'small': 's', 'lean': 'lean', 'vectorized': 'vectorized'}
   core_parts += static_library('tgraph-' + name, sources_at[level],
     c_args: [core_args, level_args[level]],
     override_options: level_options[level],

@@ -25,8 +25,11 @@ typedef struct piece {
 
 typedef void scanner(const piece *at);
 
-/* A row goes in pairs, so that only every other sum waits for the last. */
-#define SUM(name, type, wide, member)                                                              \
+/*
+ * A row goes in pairs, so that only every other sum waits for the last. A pair of doubles could
+ * overflow where the running sum does not.
+ */
+#define SUM(name, type, wide, member, pairs)                                                       \
     static inline void name##_across(type *restrict to, const type *restrict from,                 \
                                      wide *restrict sums, int64_t count) {                         \
         for (int64_t i = 0; i < count; i++)                                                        \
@@ -47,19 +50,19 @@ typedef void scanner(const piece *at);
             }                                                                                      \
             wide sum = sums[row];                                                                  \
             int64_t i = 0;                                                                         \
-            for (; i + 1 < at.columns; i += 2) {                                                   \
+            for (; (pairs) && i + 1 < at.columns; i += 2) {                                        \
                 const wide a = from[i], b = from[i + 1];                                           \
                 to[i] = (type)(sum + a);                                                           \
                 to[i + 1] = (type)(sum += a + b);                                                  \
             }                                                                                      \
-            if (i < at.columns)                                                                    \
+            for (; i < at.columns; i++)                                                            \
                 to[i] = (type)(sum += from[i]);                                                    \
             sums[row] = sum;                                                                       \
         }                                                                                          \
     }
-SUM(sum_floats, float, double, reals)
-SUM(sum_doubles, double, double, reals)
-SUM(sum_integers, uint64_t, uint64_t, bits)
+SUM(sum_floats, float, double, reals, true)
+SUM(sum_doubles, double, double, reals, false)
+SUM(sum_integers, uint64_t, uint64_t, bits, true)
 
 /* `key` turns `x` so that the greatest is wanted. */
 #define SEARCH(name, type, member, key)                                                            \

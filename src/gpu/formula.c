@@ -17,11 +17,6 @@ static const struct {
     const char *on_reals, *on_signed, *on_unsigned;
 } texts[TGI_ELEMENTWISE_COUNT] = {TGI_FORMULAS(TEXTS)};
 
-static tg_dtype register_dtype(const tgi_formula *formula, int index) {
-    return index < formula->input_count ? formula->input_dtypes[index]
-                                        : formula->terms[index - formula->input_count].dtype;
-}
-
 static int result_register(const tgi_formula *formula) {
     return formula->term_count ? formula->input_count + formula->term_count - 1 : 0;
 }
@@ -70,7 +65,7 @@ static void write_term(tgi_writer *writer, const tgi_formula *formula, int index
                   term->operands[0], term->operands[1], term->operands[2]);
         return;
     }
-    const tg_dtype dtype = register_dtype(formula, term->operands[0]);
+    const tg_dtype dtype = tgi_register_dtype(formula, term->operands[0]);
     const bool is_real = tg_dtype_is_float(dtype);
     const bool is_signed =
         tgi_dtype_is_signed(dtype) && !(tgi_elementwise_traits(term->op) & TGI_IGNORES_SIGN);
@@ -98,7 +93,8 @@ static void write_term(tgi_writer *writer, const tgi_formula *formula, int index
 
 void tgi_gpu_write_formula(tgi_writer *writer, const char *name, const tgi_formula *formula) {
     const int result = result_register(formula);
-    tgi_write(writer, "FUNCTION type_%s %s(", tg_dtype_name(register_dtype(formula, result)), name);
+    tgi_write(writer, "FUNCTION type_%s %s(", tg_dtype_name(tgi_register_dtype(formula, result)),
+              name);
     for (int i = 0; i < formula->input_count; i++)
         tgi_write(writer, "%stype_%s r%d", i ? ", " : "", tg_dtype_name(formula->input_dtypes[i]),
                   i);
@@ -111,12 +107,12 @@ void tgi_gpu_write_formula(tgi_writer *writer, const char *name, const tgi_formu
 bool tgi_gpu_define_formula(tgi_writer *writer, const tgi_gpu *gpu, const tgi_formula *formula,
                             int product_count, tg_error *err) {
     for (int i = 0; i < formula->input_count + formula->term_count; i++)
-        if (register_dtype(formula, i) == TG_F64 && !gpu->has_f64)
+        if (tgi_register_dtype(formula, i) == TG_F64 && !gpu->has_f64)
             return tg_fail(err, TG_ERROR_UNSUPPORTED, "%s has no f64 arithmetic",
                            gpu->device.description);
     tgi_gpu_write_formula(writer, "formula", formula);
     tgi_write(writer, "#define RESULT type_%s\n#define INPUT_COUNT %d\n#define INPUTS",
-              tg_dtype_name(register_dtype(formula, result_register(formula))),
+              tg_dtype_name(tgi_register_dtype(formula, result_register(formula))),
               formula->input_count);
     for (int i = 0; i < formula->input_count; i++)
         if (i < product_count)

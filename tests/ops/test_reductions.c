@@ -19,6 +19,7 @@ static void integers_widen(void) {
     expect(tg_sum(x, TG_ALL_AXES), "i64[] 197");
     expect(tg_product(x, TG_ALL_AXES), "i64[] -30000");
     expect(tg_cumsum(x, 0), "i64[3] 100 200 197");
+    expect(tg_index(tg_cumsum(given("f64[4] -1e308 0 1e308 1e308"), 0), 0, -1), "f64[] 1e308");
     expect(tg_mean(x, TG_ALL_AXES), "f32[] 65.666667");
     expect(tg_sum(given("u8[2] 255 255"), TG_ALL_AXES), "u64[] 510");
     expect(tg_sum(given("bool[3] 1 0 1"), TG_ALL_AXES), "i64[] 2");

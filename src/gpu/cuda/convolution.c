@@ -4,6 +4,7 @@
 #include "gpu/shared.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 extern const char tgi_source_cuda_convolution[];
 
