@@ -1,10 +1,16 @@
 /* Initialisers. Numbers are drawn on the host, so a seed gives one model on every device. */
+#include "cpu/kernels.h"
 #include "nn/common.h"
 #include "tensor/tensor.h"
 
 #include <math.h>
 
-enum { CHUNK = 256 };
+enum { CHUNK = 256, LANES = 4 };
+
+typedef float floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t integers __attribute__((vector_size(4 * LANES)));
+typedef int32_t two_integers __attribute__((vector_size(8)));
+typedef double two_doubles __attribute__((vector_size(16)));
 
 /* SplitMix64. */
 static inline __attribute__((always_inline)) int64_t next_bits(uint64_t *seed) {
@@ -15,32 +21,47 @@ static inline __attribute__((always_inline)) int64_t next_bits(uint64_t *seed) {
 }
 
 /* Numbers in [0, 1). */
-static uint64_t fill_uniform(uint64_t seed, double *values, int64_t count) {
+static uint64_t fill_uniform(uint64_t seed, two_doubles *pairs, int64_t count) {
     for (int64_t i = 0; i < count; i++)
-        values[i] = (double)(int64_t)((uint64_t)next_bits(&seed) >> 11) * 0x1p-53;
+        ((double *)pairs)[i] = (double)(int64_t)((uint64_t)next_bits(&seed) >> 11) * 0x1p-53;
     return seed;
 }
 
+/* log(x) / x, by atanh's series. The system's `log` is scalar, and rounds in its own way. */
+static floats log_over_self(floats x) {
+    enum { ROOT_OF_HALF = 0x3f3504f3, FRACTION_BITS = 23 };
+    const integers exponent = ((integers)x - ROOT_OF_HALF) >> FRACTION_BITS;
+    const floats near_one = (floats)((integers)x - exponent * (1 << FRACTION_BITS));
+    const floats t = (near_one - 1) / (near_one + 1), tt = t * t;
+    const floats series = 1 + tt * (1.0F / 3) + tt * tt * (0.2F + tt * (1.0F / 7));
+    return (__builtin_convertvector(exponent, floats) * 0.693147181F + 2 * t * series) / x;
+}
+
 /* Marsaglia's polar method, which makes pairs. Rejection has a loop of its own, with no branch. */
-static uint64_t fill_normal(uint64_t seed, double *values, int64_t count) {
+static uint64_t fill_normal(uint64_t seed, two_doubles *pairs, int64_t count) {
+    union {
+        floats vectors[CHUNK / 2 / LANES];
+        float each[CHUNK / 2];
+    } squares = {0};
+    count = (count + 1) >> 1;
     for (int64_t i = 0; i < count;) {
         const int64_t bits = next_bits(&seed);
-        const double x = values[i] = ((int32_t)bits + 0.5) * 0x1p-31;
-        const double y = values[i + 1] = ((int32_t)(bits >> 32) + 0.5) * 0x1p-31;
-        i += 2 * (int64_t)(x * x + y * y < 1);
+        const two_doubles point = __builtin_convertvector((two_integers)bits, two_doubles);
+        pairs[i] = (point + 0.5) * 0x1p-31;
+        const two_doubles square = pairs[i] * pairs[i];
+        squares.each[i] = (float)(square[0] + square[1]);
+        i += squares.each[i] < 1;
     }
-    for (double *pair = values; pair < values + count; pair += 2) {
-        const double square = pair[0] * pair[0] + pair[1] * pair[1];
-        const double factor = sqrt(-2 * log(square) / square);
-        pair[0] *= factor;
-        pair[1] *= factor;
-    }
+    for (int64_t i = 0; i * LANES < count; i++)
+        squares.vectors[i] = log_over_self(squares.vectors[i]);
+    for (int64_t i = 0; i < count; i++)
+        pairs[i] *= (double)sqrtf(-2 * squares.each[i]);
     return seed;
 }
 
 typedef struct distribution {
     /* Gives the next seed. NULL if all values are `offset`. */
-    uint64_t (*fill)(uint64_t seed, double *values, int64_t count);
+    uint64_t (*fill)(uint64_t seed, two_doubles *pairs, int64_t count);
     double offset, scale;
 } distribution;
 
@@ -53,21 +74,21 @@ static tg_tensor *draw(tg_arena *arena, uint64_t *seed, tg_view like, distributi
     tg_tensor *tensor = err->code ? NULL : tgi_tensor_new(tgi_arena_heap(arena), &like, true, err);
     if (!tensor)
         return NULL;
-    double chunk[CHUNK] = {0};
     const size_t size = tg_dtype_size(like.dtype);
     const int64_t count = tgi_view_count(&like);
-    for (int64_t first = 0; first < count; first += CHUNK) {
+    two_doubles chunk[CHUNK / 2] = {0};
+    if (!from.fill) {
+        tgi_convert(chunk, like.dtype, 1, &from.offset, TG_F64, 1, 1);
+        tgi_copy_any_tile(&(tgi_tile){.data = tensor->data, .step = 1},
+                          &(tgi_tile){.data = (char *)chunk}, size, 1, count);
+    }
+    for (int64_t first = 0; from.fill && first < count; first += CHUNK) {
         const int64_t length = tgi_min(CHUNK, count - first);
-        char *place = (char *)tensor->data + (size_t)first * size;
-        if (first && !from.fill) {
-            memcpy(place, tensor->data, (size_t)length * size);
-            continue;
-        }
-        if (from.fill)
-            *seed = from.fill(*seed, chunk, length);
-        for (int64_t i = 0; i < length; i++)
-            chunk[i] = from.offset + (from.fill ? from.scale * chunk[i] : 0);
-        tgi_convert(place, like.dtype, 1, chunk, TG_F64, 1, length);
+        *seed = from.fill(*seed, chunk, length);
+        for (two_doubles *pair = chunk; pair < chunk + ((length + 1) >> 1); pair++)
+            *pair = from.offset + from.scale * *pair;
+        tgi_convert((char *)tensor->data + (size_t)first * size, like.dtype, 1, chunk, TG_F64, 1,
+                    length);
     }
     return tgi_arena_adopt(arena, tensor, err);
 }
