@@ -73,25 +73,34 @@ static tg_shape shape_of(role made, const tg_dim *first, const tg_dim *second,
         4, {first[0], made == Y ? second[0] : tg_dim_mul(second[1], groups), size[0], size[1]}};
 }
 
+/* Why operands of these sizes do not fit, or NULL. Only their first two axes count. */
+static const char *misfit(tg_trace *trace, role made, const tg_dim *first, const tg_dim *second,
+                          const tg_attr *attrs) {
+    const tg_shape *grouping = &attrs[TGI_WINDOW_GROUPS].dims;
+    const tg_dim groups = grouping->dims[0];
+    if (grouping->rank != 1 || !is_modest(groups) ||
+        !tgi_guard_at_most(trace, tg_dim_of(0), groups))
+        return "the number of groups is out of range";
+    const tg_shape shape = shape_of(made, first, second, attrs);
+    const tg_dim *weight = made == WEIGHT ? shape.dims : second;
+    if (!tgi_guard_equal(trace, first[1], made == X ? weight[0] : tg_dim_mul(weight[1], groups)))
+        return "the channels do not match the weight and the groups";
+    if (!tgi_guard_equal(trace, weight[0], tg_dim_mul(tg_dim_div(weight[0], groups), groups)))
+        return "the weight's first axis does not divide into the groups";
+    return made == WEIGHT && !tgi_guard_equal(trace, first[0], second[0]) ? "the batches differ"
+                                                                          : NULL;
+}
+
 static bool infer(const tg_inference *inference, tg_error *err) {
     if (!tgi_window_check(inference, err))
         return false;
-    tg_trace *trace = inference->trace;
-    const tg_shape *grouping = &inference->attrs[TGI_WINDOW_GROUPS].dims;
-    const tg_dim groups = grouping->dims[0];
-    if (grouping->rank != 1 || !tgi_guard_at_most(trace, tg_dim_of(0), groups))
-        return tgi_refuse(err, "the number of groups is out of range");
     const role made = made_by(inference->op);
     const tg_dim *first = inference->inputs[0]->shape.dims;
     const tg_dim *second = inference->inputs[1]->shape.dims;
+    const char *cause = misfit(inference->trace, made, first, second, inference->attrs);
+    if (cause)
+        return tgi_refuse(err, cause);
     const tg_shape shape = shape_of(made, first, second, inference->attrs);
-    const tg_dim *weight = made == WEIGHT ? shape.dims : second;
-    if (!tgi_guard_equal(trace, first[1], made == X ? weight[0] : tg_dim_mul(weight[1], groups)))
-        return tgi_refuse(err, "the channels do not match the weight and the groups");
-    if (!tgi_guard_equal(trace, weight[0], tg_dim_mul(tg_dim_div(weight[0], groups), groups)))
-        return tgi_refuse(err, "the weight's first axis does not divide into the groups");
-    if (made == WEIGHT && !tgi_guard_equal(trace, first[0], second[0]))
-        return tgi_refuse(err, "the batches differ");
     return tgi_infer_result(inference, inference->inputs[0]->dtype, &shape);
 }
 
@@ -272,8 +281,8 @@ bool tgi_window_begin(tgi_window *window, const char *op, tg_var x, const int64_
     if (!fact)
         return false;
     x = tg_cast(x, tgi_wide(fact->dtype));
-    *window = (tgi_window){op, fact->shape.rank, fact->dtype,
-                           fact->shape.rank == 3 ? tg_expand_dims(x, 2) : x};
+    *window =
+        (tgi_window){op, fact, fact->shape.rank, fact->shape.rank == 3 ? tg_expand_dims(x, 2) : x};
     window->attrs[TGI_WINDOW_STRIDE].dims = tgi_window_option(window, "stride", stride, 1);
     window->attrs[TGI_WINDOW_DILATION].dims = tgi_window_option(window, "dilation", dilation, 1);
     window->attrs[TGI_WINDOW_PADDING].dims = tgi_window_option(window, "padding", padding, 0);
@@ -293,7 +302,7 @@ static void set_size(tgi_window *window, int axis, tg_dim size, const tg_dim *ta
         !tgi_guard_at_most(trace, tg_dim_of(1), tg_dim_min(size, taps[axis])))
         tg_trace_fail(trace, TG_ERROR_SHAPE, window->op,
                       "the window is empty, or has no place in %s with this padding",
-                      tgi_fact_name(tgi_var_fact(window->x)).text);
+                      tgi_fact_name(window->given).text);
     window->attrs[TGI_WINDOW_SIZE].dims.dims[axis] = size;
 }
 
@@ -312,7 +321,7 @@ void tgi_window_count_places(tgi_window *window, const tg_dim *taps, bool round_
 }
 
 tg_var tgi_window_end(const tgi_window *window, tg_var y) {
-    return tg_cast(window->rank == 3 ? tg_squeeze(y, 2) : y, window->dtype);
+    return tg_cast(window->rank == 3 ? tg_squeeze(y, 2) : y, window->given->dtype);
 }
 
 static void keep_size(tgi_window *window, const tg_dim *taps, bool transposed) {
@@ -348,8 +357,8 @@ tg_var tg_convolve(tg_var x, tg_var weight, const tg_convolution_options *option
         !tgi_float_operand(op, "the weight", weight, window.rank, window.rank))
         return tgi_failed_var(tgi_any_trace(inputs, 2));
     inputs[0] = window.x;
-    inputs[1] =
-        tg_cast(window.rank == 3 ? tg_expand_dims(weight, 2) : weight, tgi_wide(window.dtype));
+    inputs[1] = tg_cast(window.rank == 3 ? tg_expand_dims(weight, 2) : weight,
+                        tgi_wide(window.given->dtype));
     const tg_dim taps[] = {tg_var_dim(inputs[1], 2), tg_var_dim(inputs[1], 3)};
     const tg_shape added = tgi_window_option(&window, "output padding", chosen.output_padding, 0);
     if (!chosen.transposed && (added.dims[0].value || added.dims[1].value))
@@ -361,6 +370,14 @@ tg_var tg_convolve(tg_var x, tg_var weight, const tg_convolution_options *option
     else
         tgi_window_count_places(&window, taps, false);
     window.attrs[TGI_WINDOW_GROUPS].dims = (tg_shape){1, {{chosen.groups ? chosen.groups : 1}}};
-    return tgi_window_end(&window,
-                          tg_apply_var(makers[chosen.transposed ? X : Y], window.attrs, inputs, 2));
+    /* The node would tell of its own operands, which have two spatial axes. */
+    const role made = chosen.transposed ? X : Y;
+    const tg_fact *filters = tgi_operand(op, weight);
+    const char *cause =
+        filters ? misfit(x.trace, made, window.given->shape.dims, filters->shape.dims, window.attrs)
+                : NULL;
+    if (cause)
+        tg_trace_fail(x.trace, TG_ERROR_SHAPE, op, "%s: %s, %s", cause,
+                      tgi_fact_name(window.given).text, tgi_fact_name(filters).text);
+    return tgi_window_end(&window, tg_apply_var(makers[made], window.attrs, inputs, 2));
 }

@@ -59,8 +59,8 @@ tg_var tgi_window_sum_patches(tg_var patches, const tg_attr *attrs, const tg_dim
 /* A builder's operand and options, with two spatial axes. */
 typedef struct tgi_window {
     const char *op;
-    int rank; /* of the user's x, as is the dtype */
-    tg_dtype dtype;
+    const tg_fact *given; /* of the user's x, as is the rank */
+    int rank;
     tg_var x; /* wide */
     tg_attr attrs[TGI_WINDOW_ATTR_COUNT];
 } tgi_window;

@@ -52,7 +52,14 @@ static void mistakes_are_named(void **state) {
     assert_refused(tg_convolve(given(SQUARE), given("f32[1,2,2,2]"), NULL), TG_ERROR_SHAPE,
                    "the channels do not match");
     assert_refused(tg_convolve(given("f32[1,2,3]"), given("f32[3,1,2]"), CONVOLUTION(.groups = 2)),
-                   TG_ERROR_SHAPE, "does not divide into the groups");
+                   TG_ERROR_SHAPE, "does not divide into the groups: f32[1,2,3], f32[3,1,2]");
+    assert_refused(
+        tg_convolve(given("bf16[1,2,3]"), given("f16[3,1,2]"), CONVOLUTION(.transposed = true)),
+        TG_ERROR_SHAPE, "and the groups: bf16[1,2,3], f16[3,1,2]");
+    assert_refused(tg_convolve(given("f16[1,1,3]"), given("f16[1,1,4]"), NULL), TG_ERROR_SHAPE,
+                   "no place in f16[1,1,3]");
+    assert_refused(tg_max_pool(given("f32[1,2,3]"), &(tg_pool_options){.window = {4}}),
+                   TG_ERROR_SHAPE, "no place in f32[1,2,3]");
     assert_refused(tg_convolve(given(SQUARE), given("f32[1,1,4,1]"), NULL), TG_ERROR_SHAPE,
                    "no place in f32[1,1,3,3]");
     assert_refused(tg_convolve(given(SQUARE), given(SQUARE), CONVOLUTION({-1})), TG_ERROR_ARGUMENT,
