@@ -170,6 +170,18 @@ static void hide_nuls_in_keys(char *text, size_t size) {
     }
 }
 
+tgi_json *tgi_json_parse_with_nuls(char *text, size_t size, bool *has_nuls, const char *what,
+                                   tg_error *err) {
+    *has_nuls = tgi_json_check_bound(text, size, what, err) && strstr(text, escaped_nul);
+    if (*has_nuls)
+        hide_nuls_in_keys(text, size);
+    return parse(text, size, PARSE_FLAGS | JSON_ALLOW_NUL, what, err);
+}
+
+const char *tgi_json_nul_in_key(const char *key) {
+    return strstr(key, hidden_nul);
+}
+
 size_t tgi_json_copy_key(char *to, const char *key) {
     size_t length = 0;
     while (*key) {

@@ -20,8 +20,8 @@ typedef enum tgi_json_type {
 /* Refuses duplicate keys. `what` names the text in messages. The caller limits `size`. */
 tgi_json *tgi_json_parse(const char *text, size_t size, const char *what, tg_error *err);
 /*
- * Reads a file of at most `limit` bytes, which may start with a UTF-8 byte order mark. Only this
- * reader takes strings and keys that hold a NUL, as a vocabulary's may.
+ * Reads a file of at most `limit` bytes, which may start with a UTF-8 byte order mark. Its
+ * strings and keys may hold a NUL, as a vocabulary's do.
  */
 tgi_json *tgi_json_load(const tg_allocator *allocator, const char *path, size_t limit,
                         tg_error *err);
@@ -36,6 +36,11 @@ size_t tgi_json_copy_key(char *to, const char *key);
 enum { TGI_JSON_MAX_VALUES = 2000000, TGI_JSON_MAX_LARGE_VALUES = 8000000 };
 bool tgi_json_check_bound(const char *text, size_t size, const char *what, tg_error *err);
 tgi_json *tgi_json_parse_bounded(const char *text, size_t size, const char *what, tg_error *err);
+/* Also takes NULs, and says if there may be any. It changes `text`, which ends in a NUL. */
+tgi_json *tgi_json_parse_with_nuls(char *text, size_t size, bool *has_nuls, const char *what,
+                                   tg_error *err);
+/* Where a key of such a document has its first, or NULL. */
+const char *tgi_json_nul_in_key(const char *key);
 /* Also takes the NaN and Infinity that Python writes. They read as empty arrays. */
 tgi_json *tgi_json_load_bounded(const tg_allocator *allocator, const char *path, size_t limit,
                                 tg_error *err);

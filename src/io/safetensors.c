@@ -76,16 +76,25 @@ static bool read_header_length(tgi_source *source, uint64_t size, const char *fi
 }
 
 static tgi_json *read_header(tgi_catalog *catalog, tgi_source *source, size_t length,
-                             const char *file, tg_error *err) {
+                             const char *file, bool *has_nuls, tg_error *err) {
     const char *what = tgi_pool_format(&catalog->pool, err, "the header of %s", file);
-    char *text = tgi_realloc(&catalog->pool.allocator, NULL, length, err);
+    char *text = tgi_alloc(&catalog->pool.allocator, length + 1, 1, err);
     tgi_json *header = text && source->type->read(source, 8, text, length, err)
-                           ? tgi_json_parse_bounded(text, length, what, err)
+                           ? tgi_json_parse_with_nuls(text, length, has_nuls, what, err)
                            : NULL;
     tgi_free(&catalog->pool.allocator, text);
     if (header && tgi_json_type_of(header) != TGI_JSON_OBJECT)
         tg_fail(err, TG_ERROR_FORMAT, "%s is not a JSON object", what);
     return header;
+}
+
+/* A string that we read, and so cannot cut short at a NUL. */
+static const char *whole_string(const tgi_json *object, const char *key, tg_error *err) {
+    const tgi_json *value = tgi_json_get(object, key);
+    const char *string = tgi_json_string(value);
+    if (string && strlen(string) != tgi_json_size(value))
+        tg_fail(err, TG_ERROR_FORMAT, "its %s holds a NUL", key);
+    return string;
 }
 
 static bool check_version(const char *version, const char *known, const char *file, tg_error *err) {
@@ -103,9 +112,11 @@ static bool read_metadata(tgi_catalog *catalog, const tgi_json *metadata, const 
         valid = tgi_json_string(member.value) != NULL;
     if (!valid)
         return tg_fail(err, TG_ERROR_FORMAT, "%s: the metadata must map strings to strings", file);
-    const char *version = tgi_json_string(tgi_json_get(metadata, TGI_VERSION_KEY));
-    const char *structure = tgi_json_string(tgi_json_get(metadata, TGI_STRUCTURE_KEY));
-    const char *graph_version = tgi_json_string(tgi_json_get(metadata, TGI_GRAPH_KEY));
+    const char *version = whole_string(metadata, TGI_VERSION_KEY, err);
+    const char *structure = whole_string(metadata, TGI_STRUCTURE_KEY, err);
+    const char *graph_version = whole_string(metadata, TGI_GRAPH_KEY, err);
+    if (err->code)
+        return tgi_error_prefix(err, "%s", file);
     catalog->is_graph = catalog->is_graph || graph_version;
     if (!check_version(version, TGI_FILE_VERSION, file, err) ||
         !check_version(graph_version, TGI_GRAPH_VERSION, file, err))
@@ -132,7 +143,7 @@ static bool read_sizes(const tgi_json *array, int64_t *sizes) {
 }
 
 static const file_dtype *read_dtype(const tgi_json *entry, tg_error *err) {
-    const char *name = tgi_json_string(tgi_json_get(entry, "dtype"));
+    const char *name = whole_string(entry, "dtype", err);
     for (size_t i = 0; name && i < TGI_COUNT(file_dtypes); i++)
         if (!strcmp(file_dtypes[i].name, name))
             return &file_dtypes[i];
@@ -150,7 +161,7 @@ static bool read_extent(const tgi_json *entry, extent *found, tg_error *err) {
     int64_t sizes[TG_MAX_RANK] = {0};
     int64_t range[2] = {0};
     found->type = read_dtype(entry, err);
-    if (!found->type)
+    if (!found->type || err->code)
         return false;
     if (rank > TG_MAX_RANK)
         return tg_fail(err, TG_ERROR_LIMIT, "it has rank %zu; the limit is %d", rank, TG_MAX_RANK);
@@ -219,11 +230,16 @@ bool tgi_safetensors_add(tgi_catalog *catalog, tgi_source *source, uint64_t size
     uint64_t length = 0;
     if (err->code || !read_header_length(source, size, file, &length, err))
         return false;
-    tgi_json *header = read_header(catalog, source, (size_t)length, file, err);
+    bool has_nuls = false;
+    tgi_json *header = read_header(catalog, source, (size_t)length, file, &has_nuls, err);
     extent *extents = tgi_alloc(allocator, tgi_json_size(header), sizeof *extents, err);
     size_t count = 0;
     for (tgi_json_member member = {0}; extents && !err->code && tgi_json_next(header, &member);) {
-        if (!strcmp(member.key, TGI_METADATA_KEY))
+        const char *nul = has_nuls ? tgi_json_nul_in_key(member.key) : NULL;
+        if (nul)
+            tg_fail(err, TG_ERROR_UNSUPPORTED, "%s: a tensor's name holds a NUL, after \"%.*s\"",
+                    file, (int)(nul - member.key), member.key);
+        else if (!strcmp(member.key, TGI_METADATA_KEY))
             read_metadata(catalog, member.value, file, err);
         else if (read_extent(member.value, &extents[count], err))
             extents[count++].name = member.key;

@@ -64,6 +64,8 @@ static void empty_things_and_extras_are_valid(void **state) {
                                  "'data_offsets':[0,3]}}",
                                  3);
         assert_memory_equal(values_at(load(*state, path, way, &err), "a").data, "\0\1\1", 3);
+        path = write_safetensors("nuls", "{'__metadata__':{'k\\u0000':'v\\u0000w'}}", 0);
+        assert_non_null(load(*state, path, way, &err));
     }
 }
 
@@ -142,6 +144,9 @@ static void broken_headers_are_explained(void **state) {
     } cases[] = {
         {"{'a':", 0, TG_ERROR_FORMAT, "not valid JSON"},
         {" []", 0, TG_ERROR_FORMAT, "not a JSON object"},
+        {"{'a\\u0000b':{}}", 0, TG_ERROR_UNSUPPORTED, "name holds a NUL, after \"a\""},
+        {"{'a':{'dtype':'U8\\u0000'}}", 0, TG_ERROR_FORMAT, "tensor a: its dtype holds a NUL"},
+        {"{'__metadata__':{'tgraph.graph':'1\\u0000'}}", 0, TG_ERROR_FORMAT, "holds a NUL"},
         {"{'a':3}", 0, TG_ERROR_FORMAT, "tensor a: it has no dtype"},
         {"{'__metadata__':{'a':1}}", 0, TG_ERROR_FORMAT, "strings to strings"},
         {"{" ENTRY("a", "U8", "", "0,1") "," ENTRY("a", "U8", "", "1,2") "}", 2, TG_ERROR_FORMAT,
