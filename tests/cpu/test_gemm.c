@@ -1,6 +1,7 @@
 /* Matmul, projections and lookups, through compiled plans. */
 #include "harness.h"
 
+#include "support/shorthand.h"
 #include "support/weights.h"
 
 static const tg_quant four_bits = {.bits = 4, .group_size = 64};
@@ -116,10 +117,6 @@ static void a_product_does_not_depend_on_the_other_rows(void **state) {
             }
         }
     }
-}
-
-static void free_runner(void *runner) {
-    tg_runner_free(runner);
 }
 
 /* Finishes and compiles `trace`. The arena frees the runner. */
