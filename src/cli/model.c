@@ -47,7 +47,7 @@ static const tg_onnx_sample *read_samples(request *job) {
         const setting input = job->inputs.items[i];
         const tg_tensor *values = tg_load_npy(job->arena, input.value, job->err);
         samples[i] = (tg_onnx_sample){input.name, tg_tensor_view(values, job->err)};
-        explain_error(job, job->err->code, "the input \"%s\": ", input.name);
+        explain_error(job, "the input \"%s\": ", input.name);
     }
     return samples;
 }
@@ -94,7 +94,7 @@ static void open_pipeline(request *job, model *opened) {
                 report->problem_count > 1 ? "s" : "");
 }
 
-model open_model(request *job) {
+static model open_model(request *job) {
     model opened = {.samples = read_samples(job)};
     const double start = seconds_now();
     opened.kind = kind_of_file(job->path);

@@ -17,9 +17,7 @@ typedef struct model {
     double seconds;                /* that opening took, apart from reading the inputs */
 } model;
 
-/* Opens the request's file, and reads its inputs. */
-model open_model(request *job);
-/* Also refuses a file that has no graph. */
+/* Opens the request's file, which must have a graph, and reads its inputs. */
 model open_graph(request *job);
 /* For commands that run nothing: it applies --size and --weights. */
 model open_and_fix(request *job);

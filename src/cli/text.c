@@ -140,7 +140,7 @@ const char *bytes_text(request *job, double bytes) {
     return text_of(job, "%.*f %s", unit ? 1 : 0, bytes, units[unit]);
 }
 
-void explain_error(request *job, tg_code code, const char *format, ...) {
+void explain_error(request *job, const char *format, ...) {
     if (!job->err->code)
         return;
     const tg_error cause = *job->err;
@@ -150,7 +150,7 @@ void explain_error(request *job, tg_code code, const char *format, ...) {
     vsnprintf(prefix, sizeof prefix, format, arguments);
     va_end(arguments);
     *job->err = (tg_error){0};
-    tg_fail(job->err, code, "%s%s", prefix, cause.message);
+    tg_fail(job->err, cause.code, "%s%s", prefix, cause.message);
 }
 
 json_t *text_json(const char *text) {

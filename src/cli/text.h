@@ -23,8 +23,8 @@ const char *view_text(request *job, tg_view view);
 const char *quant_text(request *job, tg_quant quant);
 const char *bytes_text(request *job, double bytes);
 
-/* Gives an error, if there is one, another code and a prefix, which may be "". */
-void explain_error(request *job, tg_code code, const char *format, ...) TG_PRINTF(3, 4);
+/* Gives an error, if there is one, a prefix. */
+void explain_error(request *job, const char *format, ...) TG_PRINTF(2, 3);
 
 /* A string, with escapes for bytes that are not UTF-8. */
 json_t *text_json(const char *text);
