@@ -47,6 +47,24 @@ bool tgi_gpu_out_of_memory(const tg_device *device, uint64_t needed, uint64_t le
                    (unsigned long long)needed, device->description, (unsigned long long)left);
 }
 
+bool tgi_gpu_has_room(const tg_device *device, uint64_t size, uint64_t largest, uint64_t left,
+                      tg_error *err) {
+    if (size > largest)
+        return tg_fail(
+            err, TG_ERROR_MEMORY,
+            "out of memory on the device: %llu bytes are needed in one buffer, and %s allows %llu",
+            (unsigned long long)size, device->description, (unsigned long long)largest);
+    return size <= left || tgi_gpu_out_of_memory(device, size, left, err);
+}
+
+void *tgi_gpu_allocate_host(tg_device *device, size_t size, tg_error *err) {
+    return tgi_alloc_aligned(&device->allocator, size, err);
+}
+
+void tgi_gpu_release_host(tg_device *device, void *memory) {
+    tgi_free_aligned(&device->allocator, memory);
+}
+
 bool tgi_gpu_check_fault(const tgi_fault *fault, int *step, tg_error *err) {
     if (!fault->is_raised)
         return true;

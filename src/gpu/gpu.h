@@ -101,6 +101,14 @@ void tgi_gpu_close(tgi_gpu *gpu);
 
 bool tgi_gpu_out_of_memory(const tg_device *device, uint64_t needed, uint64_t left, tg_error *err);
 
+/* For a driver that counts its own memory. Fails unless one more buffer of `size` bytes fits. */
+bool tgi_gpu_has_room(const tg_device *device, uint64_t size, uint64_t largest, uint64_t left,
+                      tg_error *err);
+
+/* The `allocate_host` and `release_host` of a driver that pins no memory. */
+void *tgi_gpu_allocate_host(tg_device *device, size_t size, tg_error *err);
+void tgi_gpu_release_host(tg_device *device, void *memory);
+
 /* For `finish`: fails as `fault` says, if it was raised. The driver then zeroes the record. */
 bool tgi_gpu_check_fault(const tgi_fault *fault, int *step, tg_error *err);
 

@@ -22,26 +22,11 @@ static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error
     return step->prepared;
 }
 
-static tgi_address address_at(const tg_view *const *views, int count, int index) {
-    return index < count ? tgi_address_of(views[index]->data) : 0;
-}
-
-tgi_rows_arguments tgi_describe_norm(const tgi_call *call) {
-    const tgi_step *step = call->step;
-    tgi_rows_arguments arguments = tgi_describe_rows(call->results[0], call->operands[0]);
-    arguments.weight = address_at(call->operands, step->operand_count, 1);
-    *(step->op == &tgi_op_norm_backward ? &arguments.cotangent : &arguments.bias) =
-        address_at(call->operands, step->operand_count, 2);
-    arguments.addend = address_at(call->operands, step->operand_count, TGI_NORM_ADDEND);
-    arguments.products = address_at(call->results, step->result_count, 1);
-    arguments.epsilon = step->op->attr_count ? (float)call->attrs[TGI_NORM_EPSILON].real : 0;
-    return arguments;
-}
-
 static tgi_rows_arguments describe_loss(const tgi_call *call) {
     tgi_rows_arguments arguments = tgi_describe_rows(call->results[0], call->operands[0]);
     arguments.labels = tgi_address_of(call->operands[1]->data);
-    arguments.cotangent = address_at(call->operands, call->step->operand_count, 2);
+    if (call->step->op == &tgi_op_cross_entropy_gradient)
+        arguments.cotangent = tgi_address_of(call->operands[2]->data);
     arguments.fault = tgi_address_of(call->queue->fault);
     arguments.step = call->index;
     arguments.ignored_label = TG_IGNORED_LABEL;
@@ -49,11 +34,8 @@ static tgi_rows_arguments describe_loss(const tgi_call *call) {
 }
 
 static bool run(const tgi_call *call, tg_error *err) {
-    const tgi_step *step = call->step;
-    const tgi_rows_arguments arguments =
-        step->op == &tgi_op_norm_backward ? tgi_describe_norm(call) : describe_loss(call);
-    return TGI_LAUNCH(call, step->prepared, tgi_groups_for(arguments.rows.count * arguments.lanes),
-                      arguments, length, err);
+    const bool is_norm = call->step->op == &tgi_op_norm_backward;
+    return tgi_launch_rows(call, is_norm ? tgi_describe_norm(call) : describe_loss(call), err);
 }
 
 const tgi_kernel tgi_gpu_gradients = {.name = "gradients", .prepare = prepare, .run = run};

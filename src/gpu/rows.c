@@ -1,6 +1,8 @@
 /* Norms, softmax and rotary embedding. */
 #include "gpu/shared.h"
 
+#include "ops/backward.h"
+
 enum { ELEMENTS_PER_THREAD = 4 };
 
 extern const char tgi_source_rows[];
@@ -24,11 +26,30 @@ tgi_rows_arguments tgi_describe_rows(const tg_view *result, const tg_view *x) {
     return arguments;
 }
 
-static bool run_rows(const tgi_call *call, tg_error *err) {
-    const tgi_rows_arguments arguments = tgi_describe_norm(call);
+static tgi_address address_at(const tg_view *const *views, int count, int index) {
+    return index < count ? tgi_address_of(views[index]->data) : 0;
+}
+
+tgi_rows_arguments tgi_describe_norm(const tgi_call *call) {
+    const tgi_step *step = call->step;
+    tgi_rows_arguments arguments = tgi_describe_rows(call->results[0], call->operands[0]);
+    arguments.weight = address_at(call->operands, step->operand_count, 1);
+    *(step->op == &tgi_op_norm_backward ? &arguments.cotangent : &arguments.bias) =
+        address_at(call->operands, step->operand_count, 2);
+    arguments.addend = address_at(call->operands, step->operand_count, TGI_NORM_ADDEND);
+    arguments.products = address_at(call->results, step->result_count, 1);
+    arguments.epsilon = step->op->attr_count ? (float)call->attrs[TGI_NORM_EPSILON].real : 0;
+    return arguments;
+}
+
+bool tgi_launch_rows(const tgi_call *call, tgi_rows_arguments arguments, tg_error *err) {
     return TGI_LAUNCH(call, call->step->prepared,
                       tgi_groups_for(arguments.rows.count * arguments.lanes), arguments, length,
                       err);
+}
+
+static bool run_rows(const tgi_call *call, tg_error *err) {
+    return tgi_launch_rows(call, tgi_describe_norm(call), err);
 }
 
 static bool run_rope(const tgi_call *call, tg_error *err) {

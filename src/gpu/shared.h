@@ -70,6 +70,8 @@ tgi_rows_arguments tgi_describe_rows(const tg_view *result, const tg_view *x);
 
 /* All the arguments of a softmax, a norm or a norm_backward. */
 tgi_rows_arguments tgi_describe_norm(const tgi_call *call);
+/* Launches the step's one kernel, with `lanes` threads for each row. */
+bool tgi_launch_rows(const tgi_call *call, tgi_rows_arguments arguments, tg_error *err);
 /* The macros that kernels/gradients.cl needs. */
 void tgi_gpu_define_norm(tgi_writer *writer, const tgi_step *step);
 

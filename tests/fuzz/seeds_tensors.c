@@ -1,5 +1,6 @@
 /* Safetensors, .npy and GGUF files. */
 #include "io/files.h"
+#include "io/gguf_writer.h"
 #include "seeds.h"
 
 #include <math.h>
@@ -41,13 +42,13 @@ static void write_trees(void) {
 }
 
 static void write_foreign_safetensors(void) {
-    size_t size = 0;
-    const char *bytes = read_file(
+    size_t length = 0;
+    const char *text = read_file(
         arena,
         write_tensors("plain", "a.0.weight:F32:2,3 a.1.weight:F16:2 a.3:I64:0 b:U8:3 b.c:F64:1 "
                                "bn.running_mean:F32:2 narrow:F8_E4M3:2"),
-        &size);
-    write_file(seed_path("safetensors"), bytes, size);
+        &length);
+    write_file(seed_path("safetensors"), text, length);
     const char *path = write_safetensors(
         "mlx",
         "{'__metadata__':{'config.json':'{`quantization`:{`group_size`:32,`bits`:4,`mode`:`affine`,"
@@ -59,64 +60,39 @@ static void write_foreign_safetensors(void) {
         "'b.weight':{'dtype':'U32','shape':[1,4],'data_offsets':[20,36]},"
         "'b.scales':{'dtype':'U8','shape':[1,1],'data_offsets':[36,37]}}",
         37);
-    bytes = read_file(arena, path, &size);
-    write_file(seed_path("safetensors"), bytes, size);
-}
-
-static FILE *file;
-
-static void put(uint64_t number, size_t width) {
-    fwrite(&number, 1, width, file);
+    text = read_file(arena, path, &length);
+    write_file(seed_path("safetensors"), text, length);
 }
 
 static void write_arrays(void) {
     static const char *const arrays[] = {"f32[2,3]", "bool[4]", "i64[]", "f16[0,2]", "u8[1,2,3]"};
     for (size_t i = 0; i < COUNT(arrays); i++)
         assert_true(tg_save_npy(array(arrays[i]), seed_path("npy"), NULL));
-    const char header[] = "{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }\n";
-    file = fopen(seed_path("npy"), "wb");
-    assert_non_null(file);
-    fputs("\x93NUMPY", file);
-    put(2, 2);
-    put(strlen(header), 4);
-    fprintf(file, "%stwelve bytes", header);
-    fclose(file);
+    static const char foreign[] = "\x93NUMPY\2\0\x3b\0\0\0"
+                                  "{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }\n"
+                                  "twelve bytes";
+    write_file(seed_path("npy"), foreign, sizeof foreign - 1);
 }
 
-enum { U32 = 4, I32 = 5, F32 = 6, BOOL = 7, STRING = 8, ARRAY = 9 };
-
-static void put_text(const char *text) {
-    put(strlen(text), 8);
-    fputs(text, file);
-}
-
-static void put_key(const char *key, int type) {
-    put_text(key);
-    put((uint64_t)type, 4);
-}
-
-static void put_array(const char *key, int type, uint64_t count) {
-    put_key(key, ARRAY);
-    put((uint64_t)type, 4);
-    put(count, 8);
+static void put_string(const char *text) {
+    put_text(text, strlen(text));
 }
 
 static void put_tokenizer(const char *model) {
     static const char *const tokens[] = {"<unk>", "<s>", "<0x0A>", "▁", "Ġ", "a", "aa", "[CLS]"};
     static const uint64_t types[] = {2, 3, 6, 1, 1, 1, 1, 4};
     put_key("tokenizer.ggml.model", STRING);
-    put_text(model);
+    put_string(model);
     put_key("tokenizer.ggml.pre", STRING);
-    put_text("qwen2");
+    put_string("qwen2");
     put_key("tokenizer.ggml.add_bos_token", BOOL);
     put(1, 1);
-    put_key("tokenizer.ggml.bos_token_id", U32);
-    put(1, 4);
+    put_integer("tokenizer.ggml.bos_token_id", 1);
     put_array("tokenizer.ggml.merges", STRING, 1);
-    put_text("a a");
+    put_string("a a");
     put_array("tokenizer.ggml.tokens", STRING, COUNT(tokens));
     for (size_t i = 0; i < COUNT(tokens); i++)
-        put_text(tokens[i]);
+        put_string(tokens[i]);
     put_array("tokenizer.ggml.token_type", I32, COUNT(tokens));
     for (size_t i = 0; i < COUNT(tokens); i++)
         put(types[i], 4);
@@ -127,24 +103,14 @@ static void put_tokenizer(const char *model) {
 
 /* One row of 256 numbers, with room for any type. */
 static void write_gguf(int tensor_type, const char *tokenizer) {
-    file = fopen(seed_path("gguf"), "wb");
-    assert_non_null(file);
-    fputs("GGUF", file);
-    put(3, 4);
-    put(1, 8);
-    put(tokenizer ? 9 : 1, 8);
-    put_key("general.alignment", U32);
-    put(8, 4);
+    begin(3, 1, tokenizer ? 9 : 1);
+    put_integer("general.alignment", 8);
     if (tokenizer)
         put_tokenizer(tokenizer);
-    put_key("blk.0.q.weight", 2);
-    put(tokenizer ? 2 : 256, 8);
-    put(1, 8);
-    put((uint64_t)tensor_type, 4);
-    put(0, 8);
+    put_tensor("blk.0.q.weight", tensor_type, 1, tokenizer ? 2 : 256, 0);
     for (uint64_t i = 0, seed = 0; i < (tokenizer ? 2 : 66); i++)
         put(random_bits(&seed), 8);
-    fclose(file);
+    write_file(seed_path("gguf"), bytes, size);
 }
 
 void write_tensor_seeds(void) {

@@ -1,58 +1,11 @@
 /* GGUF files made by hand. tests/peers/test_files.py has those of the gguf package. */
 #include "files.h"
+#include "gguf_writer.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { U32 = 4, F32 = 6, BOOL = 7, STRING = 8, ARRAY = 9, U64 = 10 };
 enum { TENSOR_F32 = 0, TENSOR_Q8_0 = 8, TENSOR_IQ4_NL = 20, TENSOR_BF16 = 30 };
-
-static _Alignas(32) uint8_t bytes[1024];
-static size_t size;
-
-static void put(uint64_t number, size_t width) {
-    memcpy(bytes + size, &number, width);
-    size += width;
-}
-
-static void put_text(const char *text, size_t length) {
-    put(length, 8);
-    memcpy(bytes + size, text, length);
-    size += length;
-}
-
-static void begin(uint64_t version, uint64_t tensors, uint64_t keys) {
-    memset(bytes, 0, sizeof bytes);
-    size = 0;
-    put(0x46554747 | version << 32, 8);
-    put(tensors, 8);
-    put(keys, 8);
-}
-
-static void put_key(const char *key, int type) {
-    put_text(key, strlen(key));
-    put((uint64_t)type, 4);
-}
-
-static void put_integer(const char *key, uint64_t value) {
-    put_key(key, U32);
-    put(value, 4);
-}
-
-static void put_array(const char *key, int type, uint64_t count) {
-    put_key(key, ARRAY);
-    put((uint64_t)type, 4);
-    put(count, 8);
-}
-
-static void put_tensor(const char *name, int type, uint64_t rows, uint64_t columns,
-                       uint64_t offset) {
-    put_key(name, 2);
-    put(columns, 8);
-    put(rows, 8);
-    put((uint64_t)type, 4);
-    put(offset, 8);
-}
 
 static void align(void) {
     size = (size + 31) / 32 * 32;

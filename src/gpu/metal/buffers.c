@@ -26,17 +26,6 @@ tgi_metal_buffer tgi_metal_locate(tgi_metal *metal, tgi_address address) {
 }
 
 /* Metal gives out more than the GPU can use at once, and then swaps or fails much later. */
-static bool has_room(const tgi_metal *metal, size_t size, tg_error *err) {
-    const uint64_t largest = metal->largest_buffer - ALIGNMENT;
-    const uint64_t left = metal->memory_size - metal->memory_in_use;
-    if (size > largest)
-        return tg_fail(
-            err, TG_ERROR_MEMORY,
-            "out of memory on the device: %zu bytes are needed in one buffer, and %s allows %llu",
-            size, metal->gpu.device.description, (unsigned long long)largest);
-    return size <= left || tgi_gpu_out_of_memory(&metal->gpu.device, size, left, err);
-}
-
 static void insert(tgi_metal *metal, tgi_metal_buffer buffer) {
     const size_t index = count_up_to(metal, buffer.start);
     tgi_metal_buffer *place = &metal->buffers.items[index];
@@ -47,7 +36,8 @@ static void insert(tgi_metal *metal, tgi_metal_buffer buffer) {
 
 static void *add_buffer(tgi_metal *metal, size_t size, tg_error *err) {
     const tgi_metal_api *api = &metal->api;
-    if (!has_room(metal, size, err) ||
+    if (!tgi_gpu_has_room(&metal->gpu.device, size, metal->largest_buffer - ALIGNMENT,
+                          metal->memory_size - metal->memory_in_use, err) ||
         !TGI_RESERVE(&metal->gpu.device.allocator, &metal->buffers, metal->buffers.count + 1, err))
         return NULL;
     /* Tracking is what orders one command buffer after another. */

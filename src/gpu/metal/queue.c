@@ -164,18 +164,10 @@ static tgi_queue *open_queue(tg_device *device, tg_error *err) {
     return NULL;
 }
 
-static void *allocate_host(tg_device *device, size_t size, tg_error *err) {
-    return tgi_alloc_aligned(&device->allocator, size, err);
-}
-
-static void release_host(tg_device *device, void *memory) {
-    tgi_free_aligned(&device->allocator, memory);
-}
-
 const tgi_remote tgi_metal_remote = {.allocate = tgi_metal_allocate,
                                      .release = tgi_metal_release,
-                                     .allocate_host = allocate_host,
-                                     .release_host = release_host,
+                                     .allocate_host = tgi_gpu_allocate_host,
+                                     .release_host = tgi_gpu_release_host,
                                      .open_queue = open_queue,
                                      .close_queue = close_queue,
                                      .upload = transfer,

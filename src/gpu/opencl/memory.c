@@ -20,18 +20,6 @@ cl_mem tgi_opencl_locate(const tgi_opencl *opencl, tgi_address address, int64_t 
 }
 
 /* Drivers allocate late, and some do not survive running out, so the limits are checked here. */
-static bool has_room(const tgi_opencl *opencl, size_t size, tg_error *err) {
-    const char *device = opencl->gpu.device.description;
-    if (size > opencl->largest_buffer || size >= MIDDLE)
-        return tg_fail(
-            err, TG_ERROR_MEMORY,
-            "out of memory on the device: %zu bytes are needed in one buffer, and %s allows %llu",
-            size, device, (unsigned long long)opencl->largest_buffer);
-    return opencl->memory_in_use + size <= opencl->memory_size ||
-           tgi_gpu_out_of_memory(&opencl->gpu.device, size,
-                                 opencl->memory_size - opencl->memory_in_use, err);
-}
-
 static tgi_address add_buffer(tgi_opencl *opencl, size_t size, tg_error *err) {
     size_t index = 0;
     while (index < opencl->buffers.count && opencl->buffers.items[index].memory)
@@ -56,7 +44,12 @@ static void *allocate(tg_device *device, size_t size, tg_error *err) {
     size = size ? size : 1;
     tgi_lock(&opencl->lock);
     const tgi_address address =
-        !err->code && has_room(opencl, size, err) ? add_buffer(opencl, size, err) : 0;
+        !err->code && tgi_gpu_has_room(device, size,
+                                       opencl->largest_buffer < MIDDLE ? opencl->largest_buffer
+                                                                       : MIDDLE - 1,
+                                       opencl->memory_size - opencl->memory_in_use, err)
+            ? add_buffer(opencl, size, err)
+            : 0;
     tgi_unlock(&opencl->lock);
     return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): it is never followed */
 }
@@ -71,14 +64,6 @@ static void release(tg_device *device, void *address) {
         buffer->memory = NULL;
     }
     tgi_unlock(&opencl->lock);
-}
-
-static void *allocate_host(tg_device *device, size_t size, tg_error *err) {
-    return tgi_alloc_aligned(&device->allocator, size, err);
-}
-
-static void release_host(tg_device *device, void *memory) {
-    tgi_free_aligned(&device->allocator, memory);
 }
 
 static bool copy(tg_device *device, tgi_queue *queue, const void *address, void *host, size_t size,
@@ -183,8 +168,8 @@ static bool finish(tgi_queue *queue, int *step, tg_error *err) {
 
 const tgi_remote tgi_opencl_remote = {.allocate = allocate,
                                       .release = release,
-                                      .allocate_host = allocate_host,
-                                      .release_host = release_host,
+                                      .allocate_host = tgi_gpu_allocate_host,
+                                      .release_host = tgi_gpu_release_host,
                                       .open_queue = open_queue,
                                       .close_queue = close_queue,
                                       .upload = upload,
