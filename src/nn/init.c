@@ -1,119 +1,12 @@
-/* Initialisers. Numbers are drawn on the host, so a seed gives one model on every device. */
-#include "cpu/kernels.h"
+/* The first weights of each kind of layer. */
 #include "nn/common.h"
-#include "tensor/tensor.h"
 
 #include <math.h>
 
-enum { CHUNK = 256, LANES = 4 };
-
-typedef float floats __attribute__((vector_size(4 * LANES)));
-typedef int32_t integers __attribute__((vector_size(4 * LANES)));
-typedef int32_t two_integers __attribute__((vector_size(8)));
-typedef double two_doubles __attribute__((vector_size(16)));
-
-/* SplitMix64. */
-static inline __attribute__((always_inline)) int64_t next_bits(uint64_t *seed) {
-    uint64_t bits = *seed += 0x9e3779b97f4a7c15;
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-    return (int64_t)(bits ^ bits >> 31);
-}
-
-/* Numbers in [0, 1). */
-static uint64_t fill_uniform(uint64_t seed, two_doubles *pairs, int64_t count) {
-    for (int64_t i = 0; i < count; i++)
-        ((double *)pairs)[i] = (double)(int64_t)((uint64_t)next_bits(&seed) >> 11) * 0x1p-53;
-    return seed;
-}
-
-/* log(x) / x, by atanh's series. The system's `log` is scalar, and rounds in its own way. */
-static floats log_over_self(floats x) {
-    enum { ROOT_OF_HALF = 0x3f3504f3, FRACTION_BITS = 23 };
-    const integers exponent = ((integers)x - ROOT_OF_HALF) >> FRACTION_BITS;
-    const floats near_one = (floats)((integers)x - exponent * (1 << FRACTION_BITS));
-    const floats t = (near_one - 1) / (near_one + 1), tt = t * t;
-    const floats series = 1 + tt * (1.0F / 3) + tt * tt * (0.2F + tt * (1.0F / 7));
-    return (__builtin_convertvector(exponent, floats) * 0.693147181F + 2 * t * series) / x;
-}
-
-/* Marsaglia's polar method, which makes pairs. Rejection has a loop of its own, with no branch. */
-static uint64_t fill_normal(uint64_t seed, two_doubles *pairs, int64_t count) {
-    union {
-        floats vectors[CHUNK / 2 / LANES];
-        float each[CHUNK / 2];
-    } squares = {0};
-    count = (count + 1) >> 1;
-    for (int64_t i = 0; i < count;) {
-        const int64_t bits = next_bits(&seed);
-        const two_doubles point = __builtin_convertvector((two_integers)bits, two_doubles);
-        pairs[i] = (point + 0.5) * 0x1p-31;
-        const two_doubles square = pairs[i] * pairs[i];
-        squares.each[i] = (float)(square[0] + square[1]);
-        i += squares.each[i] < 1;
-    }
-    for (int64_t i = 0; i * LANES < count; i++)
-        squares.vectors[i] = log_over_self(squares.vectors[i]);
-    for (int64_t i = 0; i < count; i++)
-        pairs[i] *= (double)sqrtf(-2 * squares.each[i]);
-    return seed;
-}
-
+/* Uniform within `bound` of 0, normal with `deviation`, or else all `value`. */
 typedef struct distribution {
-    /* Gives the next seed. NULL if all values are `offset`. */
-    uint64_t (*fill)(uint64_t seed, two_doubles *pairs, int64_t count);
-    double offset, scale;
+    double bound, deviation, value;
 } distribution;
-
-static tg_tensor *draw(tg_arena *arena, uint64_t *seed, tg_view like, distribution from,
-                       tg_error *err) {
-    if (!tg_dtype_is_float(like.dtype))
-        tg_fail(err, TG_ERROR_ARGUMENT, "%s is not a float dtype", tg_dtype_name(like.dtype));
-    if (!isfinite(from.offset) || !isfinite(from.scale) || from.scale < 0)
-        tg_fail(err, TG_ERROR_ARGUMENT, "a range or deviation must be finite, and not negative");
-    tg_tensor *tensor = err->code ? NULL : tgi_tensor_new(tgi_arena_heap(arena), &like, true, err);
-    if (!tensor)
-        return NULL;
-    const size_t size = tg_dtype_size(like.dtype);
-    const int64_t count = tgi_view_count(&like);
-    two_doubles chunk[CHUNK / 2] = {0};
-    if (!from.fill) {
-        tgi_convert(chunk, like.dtype, 1, &from.offset, TG_F64, 1, 1);
-        tgi_copy_any_tile(&(tgi_tile){.data = tensor->data, .step = 1},
-                          &(tgi_tile){.data = (char *)chunk}, size, 1, count);
-    }
-    for (int64_t first = 0; from.fill && first < count; first += CHUNK) {
-        const int64_t length = tgi_min(CHUNK, count - first);
-        *seed = from.fill(*seed, chunk, length);
-        for (two_doubles *pair = chunk; pair < chunk + ((length + 1) >> 1); pair++)
-            *pair = from.offset + from.scale * *pair;
-        tgi_convert((char *)tensor->data + (size_t)first * size, like.dtype, 1, chunk, TG_F64, 1,
-                    length);
-    }
-    return tgi_arena_adopt(arena, tensor, err);
-}
-
-tg_tensor *tg_tensor_uniform(tg_arena *arena, uint64_t *seed, tg_view like, double low, double high,
-                             tg_error *err) {
-    TGI_ENTER(err, NULL);
-    return TGI_REQUIRE(arena, err) && TGI_REQUIRE(seed, err)
-               ? draw(arena, seed, like, (distribution){fill_uniform, low, high - low}, err)
-               : NULL;
-}
-
-tg_tensor *tg_tensor_normal(tg_arena *arena, uint64_t *seed, tg_view like, double mean,
-                            double deviation, tg_error *err) {
-    TGI_ENTER(err, NULL);
-    return TGI_REQUIRE(arena, err) && TGI_REQUIRE(seed, err)
-               ? draw(arena, seed, like, (distribution){fill_normal, mean, deviation}, err)
-               : NULL;
-}
-
-tg_tensor *tg_tensor_full(tg_arena *arena, tg_view like, double value, tg_error *err) {
-    TGI_ENTER(err, NULL);
-    return TGI_REQUIRE(arena, err) ? draw(arena, NULL, like, (distribution){NULL, value}, err)
-                                   : NULL;
-}
 
 /* A layer in the making. */
 typedef struct builder {
@@ -143,7 +36,14 @@ static tg_tree *finish(const builder *self) {
 static void add(const builder *self, const char *name, tg_kind kind, tg_view like,
                 distribution from) {
     like.dtype = self->options.dtype;
-    const tg_leaf leaf = {kind, .tensor = draw(self->arena, self->seed, like, from, self->err)};
+    tg_leaf leaf = {kind};
+    if (from.bound)
+        leaf.tensor =
+            tg_tensor_uniform(self->arena, self->seed, like, -from.bound, from.bound, self->err);
+    else if (from.deviation)
+        leaf.tensor = tg_tensor_normal(self->arena, self->seed, like, 0, from.deviation, self->err);
+    else
+        leaf.tensor = tg_tensor_full(self->arena, like, from.value, self->err);
     tg_tree_set(self->layer, name, tg_leaf_node(self->arena, leaf, self->err), self->err);
 }
 
@@ -158,12 +58,12 @@ static tg_view matrix(int64_t rows, int64_t columns) {
 /* Adds "weight`suffix`" and, unless the options say otherwise, "bias`suffix`". */
 static void add_affine(const builder *self, const char *suffix, tg_view weight, int64_t outputs,
                        double fan) {
-    const double bound = 1 / sqrt(fan), deviation = self->options.deviation;
-    const distribution uniform = {fill_uniform, -bound, 2 * bound};
+    const double deviation = self->options.deviation;
+    const distribution uniform = {.bound = 1 / sqrt(fan)};
     char name[64];
     snprintf(name, sizeof name, "weight%s", suffix);
     add(self, name, TG_PARAMETER, weight,
-        deviation ? (distribution){fill_normal, 0, deviation} : uniform);
+        deviation ? (distribution){.deviation = deviation} : uniform);
     snprintf(name, sizeof name, "bias%s", suffix);
     if (!self->options.no_bias)
         add(self, name, TG_PARAMETER, vector(outputs), deviation ? (distribution){0} : uniform);
@@ -209,13 +109,13 @@ tg_tree *tg_embedding_init(tg_arena *arena, uint64_t *seed, int64_t vocabulary, 
     const builder self = begin(__func__, arena, seed, tgi_min(vocabulary, width), options, err);
     const double deviation = self.options.deviation ? self.options.deviation : 1;
     add(&self, "weight", TG_PARAMETER, matrix(vocabulary, width),
-        (distribution){fill_normal, 0, deviation});
+        (distribution){.deviation = deviation});
     return finish(&self);
 }
 
 static tg_tree *norm_init(const char *function, tg_arena *arena, int64_t width, bool has_statistics,
                           const tg_init_options *options, tg_error *err) {
-    const distribution ones = {.offset = 1}, zeros = {0};
+    const distribution ones = {.value = 1}, zeros = {0};
     uint64_t unused = 0;
     builder self = begin(function, arena, &unused, width, options, err);
     add(&self, "weight", TG_PARAMETER, vector(width), ones);
