@@ -224,7 +224,8 @@ VEC_INLINE void multiply_block(const tgi_gemm_block *block, tg_dtype dtype, bool
     }
     int64_t row = tall;
     /* A small batch is bound by arithmetic, and would feel a sixth row. */
-    if (NARROW_ROWS && dtype == TG_F32 && !paired && block->panels == 1 && rest == TILE_ROWS - 1) {
+    if (NARROW_ROWS > 0 && dtype == TG_F32 && !paired && block->panels == 1 &&
+        rest == TILE_ROWS - 1) {
         multiply_tile((tile_kind){TILE_ROWS - 1, 2, dtype}, block, row, 0, &ahead);
         return;
     }
