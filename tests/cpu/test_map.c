@@ -128,11 +128,25 @@ static void check_ulps(tg_arena *arena, const function *f, tg_view a, tg_view b)
     }
 }
 
+/* MinGW reduces angles with the x87's 66 bits of pi, which is too few to judge f64 by. */
+static bool has_sound_reference(const function *f, tg_dtype dtype) {
+#ifdef __MINGW32__
+    if (dtype == TG_F64 && (f->unary == tg_sin || f->unary == tg_cos || f->unary == tg_tan)) {
+        print_message("Skipping %s in f64, for which MinGW is no reference.\n", f->name);
+        return false;
+    }
+#endif
+    (void)f, (void)dtype;
+    return true;
+}
+
 static void functions_are_right_to_a_few_ulps(void **state) {
     const tg_view sweeps[] = {sweep(*state), wide_sweep(*state)};
     for (const tg_view *x = sweeps; x < sweeps + COUNT(sweeps); x++) {
         const int64_t length = x->shape[0] - 3;
         for (const function *f = functions; f < functions + COUNT(functions); f++) {
+            if (!has_sound_reference(f, x->dtype))
+                continue;
             for (int shift = 0; shift < (f->binary ? 4 : 1); shift++)
                 check_ulps(*state, f, narrow_view(*x, 0, 0, length),
                            narrow_view(*x, 0, shift, length));
