@@ -128,10 +128,11 @@ static void check_ulps(tg_arena *arena, const function *f, tg_view a, tg_view b)
     }
 }
 
-/* MinGW reduces angles with the x87's 66 bits of pi, which is too few to judge f64 by. */
+/* MinGW's f64 functions are off by ten ulps or more for large angles and large whole powers. */
 static bool has_sound_reference(const function *f, tg_dtype dtype) {
 #ifdef __MINGW32__
-    if (dtype == TG_F64 && (f->unary == tg_sin || f->unary == tg_cos || f->unary == tg_tan)) {
+    if (dtype == TG_F64 &&
+        (f->unary == tg_sin || f->unary == tg_cos || f->unary == tg_tan || f->binary == tg_pow)) {
         print_message("Skipping %s in f64, for which MinGW is no reference.\n", f->name);
         return false;
     }
