@@ -54,20 +54,23 @@ def bandwidth() -> float:
     return max(copying, source.nbytes / median_seconds(source.sum))
 
 
-def as_cuda_graph(forward: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for _ in range(3):
-            forward()
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = forward()
+class CudaGraph:
+    """Replays `forward`. It keeps that too: a graph does not own the tensors that it reads."""
 
-    def replay() -> torch.Tensor:
-        graph.replay()
-        return result
+    def __init__(self, forward: Callable[[], torch.Tensor]) -> None:
+        self.forward = forward
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for _ in range(3):
+                forward()
+        torch.cuda.synchronize()
+        self.graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.graph):
+            self.result = forward()
 
-    return replay
+    def __call__(self) -> torch.Tensor:
+        self.graph.replay()
+        return self.result
 
 
 def pytorch_prompts(mode: str) -> dict[str, float]:
@@ -108,10 +111,10 @@ def pytorch_prompts(mode: str) -> dict[str, float]:
         return median_seconds(work)
 
     with torch.no_grad():
-        times = {"eager": end_to_end(forward), "CUDA graph": end_to_end(as_cuda_graph(forward))}
+        times = {"eager": end_to_end(forward), "CUDA graph": end_to_end(CudaGraph(forward))}
         if mode != "none":
             compiled = torch.compile(forward, mode=mode, fullgraph=True)
-            times[f"torch.compile ({mode}) in a CUDA graph"] = end_to_end(as_cuda_graph(compiled))
+            times[f"torch.compile ({mode}) in a CUDA graph"] = end_to_end(CudaGraph(compiled))
     return times
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from compare_cuda import as_cuda_graph, median_seconds
+from compare_cuda import CudaGraph, median_seconds
 
 TOKENS, SIDE = 128, 224
 BATCHES = (1, 32)
@@ -18,7 +18,7 @@ BATCHES = (1, 32)
 def pytorch_seconds(forward: Callable[..., torch.Tensor], *inputs: torch.Tensor) -> float:
     """In a CUDA graph. Like ours, the inputs come from memory that is not pinned."""
     on_card = [value.cuda() for value in inputs]
-    run = as_cuda_graph(lambda: forward(*on_card))
+    run = CudaGraph(lambda: forward(*on_card))
     result = torch.empty_like(run(), device="cpu").pin_memory()
 
     def work() -> None:

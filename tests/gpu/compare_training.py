@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 import torch
-from compare_cuda import as_cuda_graph
+from compare_cuda import CudaGraph
 from torch import nn
 from torch.nn import functional
 
@@ -62,7 +62,7 @@ def pytorch_step(mode: str, is_graph: bool, compiles_update: bool = False) -> St
         update()
         return loss.detach()
 
-    run = as_cuda_graph(compute) if is_graph else compute
+    run = CudaGraph(compute) if is_graph else compute
 
     def step() -> float:
         batch.copy_(host_batch, non_blocking=True)
