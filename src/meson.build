@@ -9,7 +9,7 @@ compact_levels = {
   'base/read': 's', 'base/replacement': 's', 'base/signals': 's', 'base/write': 's',
   'runtime/device': 's', 'runtime/eval': 's', 'runtime/plan': 's', 'runtime/remote': 's',
   'runtime/plan_cache': 's', 'runtime/runner': 's', 'runtime/stream_outputs': 's',
-  'tensor/dlpack': 's', 'tensor/draw': 's', 'tensor/tensor': 's',
+  'tensor/dlpack': 's', 'tensor/tensor': 's',
   'base/arena': 's', 'base/error': 's', 'base/heap': 's', 'base/writer': 's', 'tensor/storage': 's',
   # Kernels whose loops are elsewhere.
   'cpu/attention_backward': 's', 'cpu/backward': 's', 'cpu/transposed': 's', 'cpu/update': 's',
@@ -27,6 +27,7 @@ compact_levels = {
   # Short loops, and what starts them.
   'cpu/fold': 'lean', 'cpu/formula': 'lean', 'cpu/map': 'lean', 'cpu/mixed': 'lean',
   'cpu/cpu': 'lean', 'cpu/rows': 'lean', 'cpu/scan': 'lean', 'tensor/convert': 'lean',
+  'tensor/draw': 'lean',
 }
 level_options = {'s': [], '2': [], 'lean': [], 'vectorized': []}
 level_args = level_options

@@ -1,7 +1,8 @@
 /* Constant folding, by the reference kernels, within a budget that a small graph cannot blow. */
 #include "compile/passes.h"
+#include "ops/common.h"
 
-enum { ALWAYS_FOLDED_BYTES = 16 << 10, GROWTH = 4, BASE_BUDGET = 64 << 20 };
+enum { ALWAYS_FOLDED_BYTES = 16 << 10, IOTA_BYTES = 8 << 20, GROWTH = 4, BASE_BUDGET = 64 << 20 };
 /* Work is counted in bytes read, and may be this many times what may be written. */
 enum { WORK_PER_BYTE = 4, PRODUCTS_PER_READ = 4 };
 
@@ -49,7 +50,7 @@ static bool is_worth_folding(const tg_node *node, const tg_var *inputs, const bu
         written += (double)tgi_view_bytes(&view);
     }
     const bool expands = node->op == &tgi_op_broadcast || node->op == &tgi_op_dequantize;
-    const double allowed = expands ? 0 : GROWTH * read;
+    const double allowed = node->op == &tgi_op_iota ? IOTA_BYTES : expands ? 0 : GROWTH * read;
     const tgi_fold_cost total = {allowance->spent->bytes + written,
                                  allowance->spent->work + read +
                                      products_of(node, inputs, written) / PRODUCTS_PER_READ};

@@ -20,8 +20,8 @@ typedef struct tgi_norm_row {
     bool is_centred;
 } tgi_norm_row;
 
-/* An update runs on blocks of this many elements, which stay in registers between instructions. */
-enum { TGI_UPDATE_BLOCK = 128, TGI_MAX_INSTRUCTIONS = 64 };
+/* An update runs on blocks of this many bytes, which stay in registers between instructions. */
+enum { TGI_UPDATE_BLOCK = 512, TGI_MAX_INSTRUCTIONS = 64 };
 
 /* What becomes of the held block `a`, given the instruction's operand `b`. */
 typedef enum tgi_opcode {
@@ -38,10 +38,14 @@ typedef enum tgi_opcode {
 } tgi_opcode;
 
 typedef struct tgi_instruction {
-    float *operand;
+    char *operand;
     int32_t mask; /* on the block's offset: all ones for an array, and 0 for one block */
     tgi_opcode opcode;
 } tgi_instruction;
+
+/* From byte `begin` to `end`, which are multiples of TGI_UPDATE_BLOCK. */
+typedef void tgi_updater(const tgi_instruction *program, int count, int64_t begin, int64_t end);
+tgi_updater tgi_update_doubles;
 
 typedef struct tgi_backward_kernels {
     void (*norm)(const tgi_norm_row *row);

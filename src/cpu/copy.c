@@ -80,7 +80,13 @@ static void fill_rows(copying job, size_t size) {
             wmemset((wchar_t *)to, (wchar_t)word, (size_t)job.columns);
             continue;
         }
-        for (int64_t at = 0; at < last; at += VECTOR)
+        int64_t at = 0;
+        for (; at + LINE <= last; at += LINE) {
+            UNROLL
+            for (int64_t i = 0; i < LINE; i += VECTOR)
+                memcpy(to + at + i, &value, VECTOR);
+        }
+        for (; at < last; at += VECTOR)
             memcpy(to + at, &value, VECTOR);
         memcpy(to + last, &value, VECTOR);
     }

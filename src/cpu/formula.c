@@ -8,6 +8,7 @@ enum {
     SHARED_BYTES = 16384, /* for blocks that share tiles, which leaves room in L1 for the inputs */
     TRANSPOSED_COLUMNS = 16,
     LONG_ROW = 128,
+    WORTH_OVERLAPPING = 512, /* elements, whose copies would take longer than a second start */
 };
 
 typedef struct job {
@@ -213,6 +214,20 @@ static bool choose_ops(job *self) {
            (dtypes != 1U << TG_BOOL || !self->vector->loops);
 }
 
+/* Whether the last vector of a ragged row can overlap the one before, so that none is copied. */
+static bool may_overlap(const job *self, const tgi_tile *inputs, const tgi_tile *result,
+                        int64_t rows, int64_t columns) {
+    const tgi_formula *formula = self->formula;
+    if (rows * columns < WORTH_OVERLAPPING || columns < self->ops->lanes ||
+        columns == whole_vectors(self, columns) ||
+        formula->terms[formula->term_count - 1].dtype != TG_F32)
+        return false;
+    for (int i = 0; i < formula->input_count; i++)
+        if (inputs[i].data == result->data)
+            return false;
+    return true;
+}
+
 void tgi_cpu_formula(const tgi_cpu *cpu, const tgi_formula *formula, const tgi_tile *inputs,
                      const tgi_tile *result, int64_t rows, int64_t columns) {
     const int registers = formula->input_count + formula->term_count;
@@ -227,6 +242,10 @@ void tgi_cpu_formula(const tgi_cpu *cpu, const tgi_formula *formula, const tgi_t
                           tg_dtype_size(formula->input_dtypes[registers - 1]), rows, columns);
     } else if (!choose_ops(&self)) {
         tgi_cpu_mixed_formula(cpu, formula, inputs, result, rows, columns);
+    } else if (may_overlap(&self, inputs, result, rows, columns)) {
+        share_tiles(&self);
+        run_blocks(&self, inputs, result, rows, 0, columns & -self.ops->lanes);
+        run_blocks(&self, inputs, result, rows, columns - self.ops->lanes, columns);
     } else if (rows * whole_vectors(&self, columns) * (registers + 1) <=
                SHARED_BYTES / (int64_t)sizeof(float)) {
         run_block(&self, inputs, result, rows, columns);

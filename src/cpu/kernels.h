@@ -86,8 +86,7 @@ typedef struct tgi_vector_kernels {
                          int64_t chunk_count);
 
     const tgi_backward_kernels *backward;
-    /* From element `begin` to `end`, which are multiples of TGI_UPDATE_BLOCK. */
-    void (*update)(const tgi_instruction *program, int count, int64_t begin, int64_t end);
+    tgi_updater *update, *update_doubles; /* the second comes with `loops` */
 } tgi_vector_kernels;
 
 extern const tgi_vector_kernels tgi_vector_portable, tgi_vector_neon, tgi_vector_avx2,

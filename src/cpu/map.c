@@ -71,6 +71,35 @@ static bool align_with_transposed_input(map_job *job) {
     return false;
 }
 
+/*
+ * Short rows would leave vectors half empty. If each tile is dense or repeats one row, groups of
+ * rows run as one, beside copies of the repeated rows. It returns how many rows it did.
+ */
+static int64_t run_joined_rows(const map_job *job, const tgi_tile *tiles, int64_t rows,
+                               int64_t columns) {
+    enum { GROUP = 32, LEAST_GROUPS = 4, ROOM = 8192 };
+    _Alignas(TGI_ALIGNMENT) char copies[ROOM];
+    tgi_tile joined[1 + TGI_MAX_FORMULA_INPUTS];
+    if (rows < (int64_t)GROUP * LEAST_GROUPS || columns % (GROUP / 2) == 0)
+        return 0;
+    int64_t used = 0;
+    for (int i = 0; i < job->view_count; i++) {
+        const tgi_tile *tile = &tiles[i];
+        joined[i] = (tgi_tile){tile->data, tile->row_stride * GROUP, tile->step};
+        if (tile->row_stride == tile->step * columns)
+            continue;
+        const int64_t size = tgi_size_of(job->views[i].dtype);
+        joined[i] = (tgi_tile){copies + used, 0, 1};
+        used += GROUP * columns * size;
+        if (tile->row_stride || used > ROOM)
+            return 0;
+        job->cpu->vector->copy(&(tgi_tile){joined[i].data, columns, 1}, tile, (size_t)size, GROUP,
+                               columns);
+    }
+    tgi_cpu_formula(job->cpu, job->formula, joined + 1, joined, rows / GROUP, GROUP * columns);
+    return rows & -GROUP;
+}
+
 static void map_blocks(void *context, int64_t begin, int64_t end) {
     const map_job *job = context;
     const int outer_rank = job->views[0].rank - 2;
@@ -88,9 +117,12 @@ static void map_blocks(void *context, int64_t begin, int64_t end) {
                 tgi_view_offset(view, outer_rank, outer) + row * strides[0] + column * strides[1];
             tiles[i] = (tgi_tile){tgi_view_at(view, offset), strides[0], strides[1]};
         }
-        tgi_cpu_formula(job->cpu, job->formula, tiles + 1, tiles,
-                        tgi_min(job->block_rows, shape[0] - row),
-                        tgi_min(job->block_columns, shape[1] - column));
+        const int64_t rows = tgi_min(job->block_rows, shape[0] - row);
+        const int64_t columns = tgi_min(job->block_columns, shape[1] - column);
+        const int64_t done = run_joined_rows(job, tiles, rows, columns);
+        for (int i = 0; done && done < rows && i < job->view_count; i++)
+            tiles[i] = tgi_tile_from(&tiles[i], job->views[i].dtype, done, 0);
+        tgi_cpu_formula(job->cpu, job->formula, tiles + 1, tiles, rows - done, columns);
     }
 }
 

@@ -186,15 +186,13 @@ static bool run(const tgi_call *call, tg_error *err) {
                 x,
                 call->results[0],
                 .count = x->shape[axis],
-                .lanes = 1,
+                .lanes = tgi_view_count_after(x, axis),
                 .sums = call->step->op == &tgi_op_cumsum,
                 .wants_least = call->step->op == &tgi_op_argmin};
     choose_scanner(&self);
     bool has_units = true; /* after the axis, in every run */
-    for (int i = axis + 1; i < x->rank; i++) {
-        self.lanes *= x->shape[i];
+    for (int i = axis + 1; i < x->rank; i++)
         has_units &= tgi_dim_is(call->step->operands[0]->shape.dims[i], 1);
-    }
     /* The two ways round differently, so the size of a batch must not choose between them. */
     self.along_rows = self.sums ? has_units : self.lanes == 1;
     const int64_t all_lanes = tgi_view_count(x) / self.count;

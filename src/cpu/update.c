@@ -14,6 +14,7 @@ typedef struct program {
     struct {
         uint8_t opcode, place;
     } code[TGI_MAX_INSTRUCTIONS];
+    tgi_updater *update;
     int map_count;
     const tgi_formula *formulas[MAX_MAPS];
     int place_count;
@@ -75,16 +76,21 @@ static bool is_scalar(const tgi_value *value) {
 }
 
 /* Each element must depend only on its own place in the states, which a scalar of one does not. */
-static bool add_map(const tgi_schedule *schedule, program *self, const tgi_step *step) {
+static bool add_map(const tgi_schedule *schedule, const tgi_cpu *cpu, program *self,
+                    const tgi_step *step) {
     program grown = *self;
-    if (self->map_count == MAX_MAPS ||
+    const tg_dtype dtype = (self->map_count ? self->places[0] : step->results[0])->dtype;
+    grown.update = dtype == TG_F32   ? cpu->vector->update
+                   : dtype == TG_F64 ? cpu->vector->update_doubles
+                                     : NULL;
+    if (!grown.update || self->map_count == MAX_MAPS ||
         (self->map_count && !tgi_shape_equal(&step->results[0]->shape, &self->places[0]->shape)))
         return false;
     for (int i = 0; i <= step->operand_count; i++) {
         const tgi_value *value = i < step->operand_count ? step->operands[i] : step->results[0];
         const bool repeats =
             is_scalar(value) && schedule->buffers.items[value->buffer].kind != TGI_BUFFER_STATE;
-        if (value->dtype != TG_F32 ||
+        if (value->dtype != dtype ||
             !(repeats || (tgi_dim_is(value->offset, 0) && tgi_value_has_layout(value, TGI_DENSE))))
             return false;
         grown.scalars |= (uint64_t)repeats << grown.place_count;
@@ -100,38 +106,39 @@ static bool add_map(const tgi_schedule *schedule, program *self, const tgi_step 
 static void update_blocks(void *context, int64_t begin, int64_t end) {
     const tgi_call *call = context;
     const program *self = call->step->prepared;
-    _Alignas(TGI_ALIGNMENT) float blocks[MAX_PLACES + TEMPORARIES][TGI_UPDATE_BLOCK];
+    _Alignas(TGI_ALIGNMENT) char blocks[MAX_PLACES + TEMPORARIES][TGI_UPDATE_BLOCK];
     tgi_instruction code[TGI_MAX_INSTRUCTIONS];
+    const size_t size = tg_dtype_size(call->results[0]->dtype);
     for (int i = 0; i < self->count; i++) {
         const int place = self->code[i].place;
         const bool is_temporary = place >= MAX_PLACES, repeats = self->scalars >> place & 1;
-        float *data = is_temporary ? NULL : call->operands[place]->data;
+        char *data = is_temporary ? NULL : call->operands[place]->data;
         const bool is_array = !is_temporary && !repeats;
         code[i] =
             (tgi_instruction){is_array ? data : blocks[place], -is_array, self->code[i].opcode};
-        const float value = data && repeats ? *data : 0;
-        for (int j = 0; repeats && j < TGI_UPDATE_BLOCK; j++)
-            blocks[place][j] = value;
+        if (data && repeats)
+            tgi_cpu_of(call->device)
+                ->vector->copy(&(tgi_tile){blocks[place], 0, 1}, &(tgi_tile){data}, size, 1,
+                               TGI_UPDATE_BLOCK / (int64_t)size);
     }
-    tgi_cpu_of(call->device)
-        ->vector->update(code, self->count, begin * TGI_UPDATE_BLOCK, end * TGI_UPDATE_BLOCK);
+    self->update(code, self->count, begin * TGI_UPDATE_BLOCK, end * TGI_UPDATE_BLOCK);
 }
 
 static bool run(const tgi_call *call, tg_error *err) {
     (void)err;
     const tgi_cpu *cpu = tgi_cpu_of(call->device);
     const program *self = call->step->prepared;
-    const int64_t count = tgi_view_count(call->results[0]), left = count % TGI_UPDATE_BLOCK;
+    const int64_t block = TGI_UPDATE_BLOCK / tgi_size_of(call->results[0]->dtype);
+    const int64_t count = tgi_view_count(call->results[0]), left = count & (block - 1);
     if (count > left)
-        tgi_cpu_split(cpu, count / TGI_UPDATE_BLOCK, (int64_t)TGI_UPDATE_BLOCK * self->map_count,
-                      update_blocks, (void *)call);
+        tgi_cpu_split(cpu, count / block, block * self->map_count, update_blocks, (void *)call);
     for (int map = 0, place = 0; left && map < self->map_count; map++) {
         const tgi_formula *formula = self->formulas[map];
         tgi_tile tiles[TGI_MAX_FORMULA_INPUTS + 1];
         for (int i = 0; i <= formula->input_count; i++, place++) {
             const int64_t step = !(self->scalars >> place & 1);
             tiles[i] =
-                (tgi_tile){(float *)call->operands[place]->data + step * (count - left), 0, step};
+                (tgi_tile){tgi_view_at(call->operands[place], step * (count - left)), 0, step};
         }
         tgi_cpu_formula(cpu, formula, tiles, tiles + formula->input_count, 1, left);
     }
@@ -146,7 +153,9 @@ bool tgi_cpu_merge_updates(tgi_schedule *schedule, const tgi_target *target, tg_
     for (size_t at = kept; !target->reference && at < schedule->steps.count;) {
         tgi_step merged = steps[at];
         program self = {0};
-        for (; at < schedule->steps.count && add_map(schedule, &self, &steps[at]); at++)
+        for (; at < schedule->steps.count &&
+               add_map(schedule, tgi_cpu_of(target->device), &self, &steps[at]);
+             at++)
             if (self.map_count > 1)
                 merged.ops =
                     tgi_pool_format(&schedule->pool, err, "%s, %s", merged.ops, steps[at].ops);

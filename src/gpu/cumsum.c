@@ -27,7 +27,7 @@ static bool run(const tgi_call *call, tg_error *err) {
                                             tgi_address_of(x->data),
                                             lanes,
                                             length,
-                                            tgi_count_after(x, axis),
+                                            tgi_view_count_after(x, axis),
                                             helpers};
     return TGI_LAUNCH(call, call->step->prepared, tgi_groups_for(lanes * helpers), arguments, lanes,
                       err);

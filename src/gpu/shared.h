@@ -51,14 +51,6 @@ static inline const char *tgi_gpu_total_type(tg_dtype dtype) {
     return tg_dtype_is_float(dtype) ? "widest_real" : "uint64_t";
 }
 
-/* The elements for each index along `axis` and those before it. */
-static inline int64_t tgi_count_after(const tg_view *view, int axis) {
-    int64_t count = 1;
-    while (++axis < view->rank)
-        count *= view->shape[axis];
-    return count;
-}
-
 /* The least power of two that is `count` or more, up to the size of a group. */
 int64_t tgi_lanes_for(int64_t count);
 

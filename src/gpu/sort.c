@@ -1,9 +1,10 @@
 #include "gpu/sort.h"
 
+#include "ops/ranking.h"
+
 #include <stdio.h>
 
 enum { ENTRY_SIZE = 16 };
-enum { AXIS, IS_DESCENDING };
 
 bool tgi_gpu_prepare_sorter(const tgi_preparation *preparation, tgi_step *step,
                             const char *definitions, const char *source, const char *reader,
@@ -66,7 +67,7 @@ static size_t scratch_size(const tgi_call *call) {
 }
 
 static bool run(const tgi_call *call, tg_error *err) {
-    const int axis = (int)call->attrs[AXIS].integer;
+    const int axis = (int)call->attrs[TGI_SORT_AXIS].integer;
     const tg_view *values = call->results[0];
     tg_view lanes = *call->operands[0];
     tgi_sort_arguments arguments = {.values = tgi_address_of(values->data),
@@ -74,8 +75,8 @@ static bool run(const tgi_call *call, tg_error *err) {
                                     .count = lanes.shape[axis],
                                     .key_stride = lanes.strides[axis],
                                     .kept = values->shape[axis],
-                                    .inner = tgi_count_after(values, axis),
-                                    .is_descending = call->attrs[IS_DESCENDING].integer};
+                                    .inner = tgi_view_count_after(values, axis),
+                                    .is_descending = call->attrs[TGI_SORT_DESCENDING].integer};
     lanes.shape[axis] = 1;
     return tgi_gpu_sort_lanes(call, &arguments, lanes, err) &&
            TGI_LAUNCH(call, ((const tgi_gpu_sorter *)call->step->prepared)->reader,

@@ -47,7 +47,7 @@ static inline uint64_t tgi_integer_power(uint64_t base, uint64_t exponent) {
     X(id, name, 1, TGI_TAKES_ALL | TGI_GIVES_BOOLS | TGI_IGNORES_SIGN, real, 0, 0)
 
 /* Whether a remainder that has the sign of `a` must move by `b` to have the sign of `b`. */
-#define TGI_OPPOSES_B(remainder) ((remainder) != 0 && ((remainder) < 0) != (b < 0))
+#define TGI_OPPOSES_B(remainder) (((remainder) != 0) & (((remainder) < 0) != (b < 0)))
 
 /* clang-format off */
 #define TGI_FORMULAS(X)                                                                            \
@@ -88,7 +88,7 @@ static inline uint64_t tgi_integer_power(uint64_t base, uint64_t exponent) {
       b == 0 ? 0 : a / b)                                                                          \
     X(MOD, mod, 2, TGI_TAKES_NUMBERS,                                                              \
       TGI_OPPOSES_B(fmod(a, b)) ? fmod(a, b) + b : copysign(fmod(a, b), b),                        \
-      b == 0 || b == -1 ? 0 : a % b + (TGI_OPPOSES_B(a % b) ? b : 0),                              \
+      b == 0 || b == -1 ? 0 : a % b + TGI_OPPOSES_B(a % b) * b,                              \
       b == 0 ? 0 : a % b)                                                                          \
     X(POW, pow, 2, TGI_TAKES_NUMBERS, pow(a, b),                                                   \
       b < 0 && a != 1 && a != -1 ? 0 : tgi_integer_power((uint64_t)a, (uint64_t)b),                \

@@ -4,6 +4,8 @@
 
 #include "ops/common.h"
 
+enum { TGI_SORT_AXIS, TGI_SORT_DESCENDING, TGI_SORT_LENGTH };
+
 /* The node: the first `length` elements of a sort. */
 tg_ranked tgi_sort_first(tg_var x, int axis, bool descending, tg_dim length);
 

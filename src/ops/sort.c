@@ -2,21 +2,17 @@
 #include "ops/ranking.h"
 #include "ops/rules.h"
 
-enum { SORT_AXIS, SORT_DESCENDING, SORT_LENGTH };
-
 tgi_ranking tgi_ranking_of(const tg_attr *attrs, const tg_view *x, const tg_view *values,
                            const tg_view *indices) {
-    const int axis = (int)attrs[SORT_AXIS].integer;
+    const int axis = (int)attrs[TGI_SORT_AXIS].integer;
     tgi_ranking ranking = {x->data,
                            values->data,
                            indices->data,
                            x->dtype,
-                           attrs[SORT_DESCENDING].integer,
+                           attrs[TGI_SORT_DESCENDING].integer,
                            x->shape[axis],
                            values->shape[axis],
-                           1};
-    for (int later = axis + 1; later < x->rank; later++)
-        ranking.inner *= x->shape[later];
+                           tgi_view_count_after(x, axis)};
     ranking.lanes = ranking.length ? tgi_lane_count(x, axis) : 0;
     return ranking;
 }
@@ -37,8 +33,8 @@ static bool sort_kernel(const tg_kernel_call *call, tg_error *err) {
 
 static bool infer_sort(const tg_inference *inference, tg_error *err) {
     const tg_fact *x = inference->inputs[0];
-    const int64_t axis = inference->attrs[SORT_AXIS].integer;
-    const tg_shape *length = &inference->attrs[SORT_LENGTH].dims;
+    const int64_t axis = inference->attrs[TGI_SORT_AXIS].integer;
+    const tg_shape *length = &inference->attrs[TGI_SORT_LENGTH].dims;
     if (inference->output_count != 2)
         return tg_fail(err, TG_ERROR_ARGUMENT, "it has 2 outputs");
     if (!tgi_check_axis(axis, x->shape.rank, err))
@@ -55,15 +51,15 @@ static bool infer_sort(const tg_inference *inference, tg_error *err) {
 }
 
 static const tg_attr_spec sort_attrs[] = {
-    [SORT_AXIS] = {"axis", TG_ATTR_INT},
-    [SORT_DESCENDING] = {"descending", TG_ATTR_BOOL},
-    [SORT_LENGTH] = {"length", TG_ATTR_DIMS},
+    [TGI_SORT_AXIS] = {"axis", TG_ATTR_INT},
+    [TGI_SORT_DESCENDING] = {"descending", TG_ATTR_BOOL},
+    [TGI_SORT_LENGTH] = {"length", TG_ATTR_DIMS},
 };
 
 static bool sort_gradient(const tg_backward *backward) {
     backward->gradients[0] =
         tg_scatter(tgi_zeros_like(backward->inputs[0]), backward->outputs[1],
-                   backward->cotangents[0], (int)backward->attrs[SORT_AXIS].integer);
+                   backward->cotangents[0], (int)backward->attrs[TGI_SORT_AXIS].integer);
     return true;
 }
 
@@ -78,9 +74,9 @@ const tg_op tgi_op_sort = {.name = "sort",
 
 tg_ranked tgi_sort_first(tg_var x, int axis, bool descending, tg_dim length) {
     const tg_attr attrs[] = {
-        [SORT_AXIS] = {.integer = axis},
-        [SORT_DESCENDING] = {.integer = descending},
-        [SORT_LENGTH] = {.dims = TG_SHAPE(length)},
+        [TGI_SORT_AXIS] = {.integer = axis},
+        [TGI_SORT_DESCENDING] = {.integer = descending},
+        [TGI_SORT_LENGTH] = {.dims = TG_SHAPE(length)},
     };
     tg_var outputs[] = {tgi_failed_var(x.trace), tgi_failed_var(x.trace)};
     tg_apply(x.trace, &tgi_op_sort, attrs, &x, 1, outputs, 2);

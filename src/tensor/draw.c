@@ -49,10 +49,11 @@ static uint64_t fill_normal(uint64_t seed, two_doubles *pairs, int64_t count) {
     for (int64_t i = 0; i < count;) {
         const int64_t bits = next_bits(&seed);
         const two_doubles point = __builtin_convertvector((two_integers)bits, two_doubles);
-        pairs[i] = (point + 0.5) * 0x1p-31;
-        const two_doubles square = pairs[i] * pairs[i];
-        squares.each[i] = (float)(square[0] + square[1]);
-        i += squares.each[i] < 1;
+        const two_doubles pair = (point + 0.5) * 0x1p-31, square = pair * pair;
+        const float radius = (float)(square[0] + square[1]);
+        pairs[i] = pair;
+        squares.each[i] = radius;
+        i += radius < 1;
     }
     for (int64_t i = 0; i * LANES < count; i++)
         squares.vectors[i] = log_over_self(squares.vectors[i]);
@@ -62,36 +63,36 @@ static uint64_t fill_normal(uint64_t seed, two_doubles *pairs, int64_t count) {
 }
 
 typedef struct distribution {
-    /* Gives the next seed. NULL if all values are `offset`. */
-    uint64_t (*fill)(uint64_t seed, two_doubles *pairs, int64_t count);
+    uint64_t (*fill)(uint64_t seed, two_doubles *pairs, int64_t count); /* gives the next seed */
     double offset, scale;
 } distribution;
 
-static tg_tensor *draw(tg_arena *arena, uint64_t *seed, tg_view like, distribution from,
-                       tg_error *err) {
-    if (!tg_dtype_is_float(like.dtype))
-        tg_fail(err, TG_ERROR_ARGUMENT, "%s is not a float dtype", tg_dtype_name(like.dtype));
+static tg_tensor *new_floats(tg_arena *arena, const tg_view *like, distribution from,
+                             tg_error *err) {
+    if (!tg_dtype_is_float(like->dtype))
+        tg_fail(err, TG_ERROR_ARGUMENT, "%s is not a float dtype", tg_dtype_name(like->dtype));
     if (!isfinite(from.offset) || !isfinite(from.scale) || from.scale < 0)
         tg_fail(err, TG_ERROR_ARGUMENT, "a range or deviation must be finite, and not negative");
-    tg_tensor *tensor = err->code ? NULL : tgi_tensor_new(tgi_arena_heap(arena), &like, true, err);
+    return err->code ? NULL : tgi_tensor_new(tgi_arena_heap(arena), like, true, err);
+}
+
+static tg_tensor *draw(tg_arena *arena, uint64_t *seed, const tg_view *like, distribution from,
+                       tg_error *err) {
+    tg_tensor *tensor = TGI_REQUIRE(arena, err) && TGI_REQUIRE(seed, err)
+                            ? new_floats(arena, like, from, err)
+                            : NULL;
     if (!tensor)
         return NULL;
-    const size_t size = tg_dtype_size(like.dtype);
-    const int64_t count = tgi_view_count(&like);
+    const size_t size = tg_dtype_size(like->dtype);
+    const int64_t count = tgi_view_count(like);
     two_doubles chunk[CHUNK / 2] = {0};
     for (int64_t first = 0; first < count; first += CHUNK) {
         const int64_t length = tgi_min(CHUNK, count - first);
-        char *to = (char *)tensor->data + (size_t)first * size;
-        if (!from.fill && first) {
-            memcpy(to, tensor->data, (size_t)length * size);
-            continue;
-        }
-        if (from.fill)
-            *seed = from.fill(*seed, chunk, length);
+        *seed = from.fill(*seed, chunk, length);
         for (two_doubles *pair = chunk; pair < chunk + ((length + 1) >> 1); pair++)
-            *pair = from.fill ? from.offset + from.scale * *pair
-                              : (two_doubles){from.offset, from.offset};
-        tgi_convert(to, like.dtype, 1, chunk, TG_F64, 1, length);
+            *pair = from.offset + from.scale * *pair;
+        tgi_convert((char *)tensor->data + (size_t)first * size, like->dtype, 1, chunk, TG_F64, 1,
+                    length);
     }
     return tgi_arena_adopt(arena, tensor, err);
 }
@@ -99,21 +100,29 @@ static tg_tensor *draw(tg_arena *arena, uint64_t *seed, tg_view like, distributi
 tg_tensor *tg_tensor_uniform(tg_arena *arena, uint64_t *seed, tg_view like, double low, double high,
                              tg_error *err) {
     TGI_ENTER(err, NULL);
-    return TGI_REQUIRE(arena, err) && TGI_REQUIRE(seed, err)
-               ? draw(arena, seed, like, (distribution){fill_uniform, low, high - low}, err)
-               : NULL;
+    return draw(arena, seed, &like, (distribution){fill_uniform, low, high - low}, err);
 }
 
 tg_tensor *tg_tensor_normal(tg_arena *arena, uint64_t *seed, tg_view like, double mean,
                             double deviation, tg_error *err) {
     TGI_ENTER(err, NULL);
-    return TGI_REQUIRE(arena, err) && TGI_REQUIRE(seed, err)
-               ? draw(arena, seed, like, (distribution){fill_normal, mean, deviation}, err)
-               : NULL;
+    return draw(arena, seed, &like, (distribution){fill_normal, mean, deviation}, err);
 }
 
 tg_tensor *tg_tensor_full(tg_arena *arena, tg_view like, double value, tg_error *err) {
+    enum { CACHED_BYTES = 16384 };
     TGI_ENTER(err, NULL);
-    return TGI_REQUIRE(arena, err) ? draw(arena, NULL, like, (distribution){NULL, value}, err)
-                                   : NULL;
+    tg_tensor *tensor = TGI_REQUIRE(arena, err)
+                            ? new_floats(arena, &like, (distribution){.offset = value}, err)
+                            : NULL;
+    if (!tensor)
+        return NULL;
+    const int64_t bytes = (int64_t)tgi_view_bytes(&like);
+    if (bytes)
+        tgi_convert(tensor->data, like.dtype, 1, &value, TG_F64, 1, 1);
+    for (int64_t done = (int64_t)tg_dtype_size(like.dtype), more = 0; done < bytes; done += more) {
+        more = tgi_min(tgi_min(done, CACHED_BYTES), bytes - done);
+        memcpy((char *)tensor->data + done, tensor->data, (size_t)more);
+    }
+    return tgi_arena_adopt(arena, tensor, err);
 }

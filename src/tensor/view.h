@@ -11,6 +11,12 @@ bool tgi_view_check(const tg_view *view, tg_error *err);
 bool tgi_view_check_data(const tg_view *view, tg_error *err);
 
 int64_t tgi_view_count(const tg_view *view);
+static inline int64_t tgi_view_count_after(const tg_view *view, int axis) {
+    int64_t count = 1;
+    while (++axis < view->rank)
+        count *= view->shape[axis];
+    return count;
+}
 size_t tgi_view_bytes(const tg_view *view);
 bool tgi_view_is_dense(const tg_view *view);
 bool tgi_view_same_shape(const tg_view *a, const tg_view *b);

@@ -2,6 +2,7 @@
 #include "compile/passes.h"
 #include "compile/verify.h"
 #include "graph/workbench.h"
+#include "ops/common.h"
 
 enum { WIDTH = 8 };
 
@@ -190,6 +191,14 @@ static void largest_of_many(tg_trace *t, void *context, tg_var *result) {
     *result = tg_max(grown(t, 1024), TG_ALL_AXES);
 }
 
+static void an_iota_is_folded_unless_it_is_huge(void **state) {
+    (void)state;
+    const tgi_target target = {.device = cpu(NULL, 1)};
+    tg_output(trace, "long", tg_iota(trace, TG_F32, TG_DIM(1 << 20)));
+    tg_output(trace, "huge", tg_iota(trace, TG_F32, TG_DIM((1 << 20) + 1)));
+    assert_int_equal(count_of(keep_graph(tgi_optimize(finish(), &target, &err)), &tgi_op_iota), 1);
+}
+
 static void folding_keeps_to_a_budget_of_work_that_branches_share(void **state) {
     (void)state;
     const tgi_target target = {.device = cpu(NULL, 1)};
@@ -286,6 +295,7 @@ int main(void) {
         workbench_test(a_projection_that_reads_another_gets_its_own_step),
         workbench_test(only_constants_fold),
         workbench_test(folding_keeps_to_its_budget_and_keeps_rounding),
+        workbench_test(an_iota_is_folded_unless_it_is_huge),
         workbench_test(folding_keeps_to_a_budget_of_work_that_branches_share),
         workbench_test(slices_move_before_the_work),
         workbench_test(a_cache_is_appended_to_in_place_unless_its_old_value_is_read),

@@ -5,6 +5,7 @@
 #include "support/weights.h"
 
 #include <math.h>
+#include <string.h>
 
 static tg_view floats(tg_arena *arena, tg_view info) {
     static uint64_t seed = 1;
@@ -266,15 +267,15 @@ static void weights_of_every_format(void **state) {
 }
 
 /* With `is_joined`, the maps are assigned to states, and else they are outputs. */
-static void run_updates(tg_arena *arena, const char *tier, int threads, bool is_joined,
-                        tg_view *results) {
+static void run_updates(tg_arena *arena, const char *tier, int threads, tg_dtype dtype,
+                        bool is_joined, tg_view *results) {
     tg_error err = {0};
     uint64_t seed = 4;
     tg_trace *t = tg_trace_new(&err);
     tg_tensor *states[3];
     tg_var old[3];
     for (int i = 0; i < 3; i++) {
-        const tg_view values = random_view(arena, &seed, TG_VIEW(NULL, TG_F32, 37, 1001));
+        const tg_view values = random_view(arena, &seed, TG_VIEW(NULL, dtype, 37, 1001));
         states[i] = tg_tensor_mutable(arena, values, &err);
         old[i] = tg_param(t, states[i]);
     }
@@ -312,12 +313,33 @@ static void run_updates(tg_arena *arena, const char *tier, int threads, bool is_
 
 static void joined_updates_give_the_bits_of_their_maps(void **state) {
     for (int tier = 0; tier_at(tier); tier++) {
-        tg_view joined[2], apart[2];
-        run_updates(*state, tier_at(tier), 3, true, joined);
-        run_updates(*state, tier_at(tier), 1, false, apart);
-        for (int i = 0; i < 2; i++)
-            assert_same_bits(joined[i], apart[i]);
+        const tg_dtype widest = strcmp(tier_at(tier), "portable") ? TG_F64 : TG_F32;
+        for (tg_dtype dtype = TG_F32; dtype <= widest; dtype++) {
+            tg_view joined[2], apart[2];
+            run_updates(*state, tier_at(tier), 3, dtype, true, joined);
+            run_updates(*state, tier_at(tier), 1, dtype, false, apart);
+            for (int i = 0; i < 2; i++)
+                assert_same_bits(joined[i], apart[i]);
+        }
     }
+}
+
+/* A map may take the end of a ragged row twice, but not where it writes what it reads. */
+static void a_ragged_state_is_updated_once(void **state) {
+    const tg_view values = random_view(*state, &(uint64_t){1}, TG_VIEW(NULL, TG_F32, 41, 37));
+    tg_error err = {0};
+    tg_tensor *weight = tg_tensor_mutable(*state, values, &err);
+    tg_trace *t = tg_trace_new(&err);
+    const tg_var old = tg_param(t, weight);
+    tg_assign(old, tg_add(old, tg_iota(t, TG_F32, TG_DIM(37))));
+    tg_graph *graph = tg_trace_finish(t, &err);
+    tg_runner *runner = tg_runner_from_graph(graph, NULL, &err);
+    tg_run(runner, &err);
+    for (int i = 0; i < 41 * 37; i++)
+        ((float *)values.data)[i] += (float)(i % 37);
+    assert_same_bits(tg_tensor_view(weight, &err), values);
+    tg_runner_free(runner);
+    tg_graph_free(graph);
 }
 
 int main(void) {
@@ -332,6 +354,7 @@ int main(void) {
         arena_test(frozen_dense_weights),
         arena_test(weights_of_every_format),
         arena_test(joined_updates_give_the_bits_of_their_maps),
+        arena_test(a_ragged_state_is_updated_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -13,6 +13,7 @@ typedef struct layer {
 
 static const layer layers[] = {
     {{2, 3, 17, 15}, {40, 3, 7, 7}, {{2, 2}, {3, 3}}, "patches"},
+    {{2, 3, 4, 2}, {40, 3, 3, 9}, {.padding = {4, 11}}, "patches"},
     {{2, 70, 5, 6}, {97, 70, 1, 1}, .kernel = "patches"},
     {{1, 600, 3, 3}, {5, 600, 1, 1}, {{2, 2}}, "patches"},
     {{3, 6, 9, 8}, {9, 2, 2, 3}, {{1, 2}, {4, 0}, {3, 2}, 3}, "patches"},
@@ -37,6 +38,7 @@ static const layer layers[] = {
     {{3, 32, 9, 7}, {34, 16, 3, 3}, {.padding = {0, 1}, .groups = 2}, "winograd 2x2"},
     {{1, 16, 9, 9}, {16, 17, 3, 3}, {.transposed = true}, "winograd 4x4"},
     {{2, 51, 9, 12}, {51, 1, 3, 3}, {.padding = {1, 1}, .groups = 51}, "depthwise"},
+    {{1, 19, 8, 17}, {19, 1, 7, 7}, {.padding = {3, 9}, .groups = 19}, "depthwise"},
     {{2, 20, 8, 9}, {20, 1, 3, 3}, {{2, 2}, {4, 4}, {2, 1}, 20}, "depthwise"},
     {{1, 9, 3, 8}, {9, 1, 3, 3}, {{1, 2}, .groups = 9}, "depthwise"},
     {{1, 9, 4, 3}, {9, 1, 6, 6}, {{2, 2}, {1, 3}, .groups = 9, .transposed = true}, "depthwise"},

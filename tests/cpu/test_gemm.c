@@ -4,6 +4,9 @@
 #include "support/shorthand.h"
 #include "support/weights.h"
 
+#include <math.h>
+#include <string.h>
+
 static const tg_quant four_bits = {.bits = 4, .group_size = 64};
 
 static tg_view random_floats(tg_arena *arena, uint64_t *seed, int64_t rows, int64_t columns) {
@@ -202,6 +205,40 @@ static void a_block_of_layers_matches(void **state) {
             *state,
             &(kernel_case){
                 build_block, model, {x, halves, transposed}, "gemm", 1e-4, TG_PRECISION_EXACT});
+    }
+}
+
+static void build_small_layer(tg_trace *trace, const tg_var *inputs, const void *model,
+                              tg_var *outputs) {
+    tg_use(trace, "model", model);
+    const tg_var y = tg_add(inputs[1], tg_linear(inputs[0], model, "first"));
+    outputs[0] = tg_relu(y);
+    outputs[1] = tg_add(tg_linear(tg_abs(inputs[0]), model, "first"), inputs[1]);
+}
+
+/* Two rows take a short way, and three do not. */
+static void a_small_layer_has_the_bits_of_a_larger_batch(void **state) {
+    uint64_t seed = 6;
+    tg_tree *model = tg_record(*state, NULL);
+    add_layer(*state, model, "first", TG_VIEW(NULL, TG_F32, 21, 9), NULL, NULL);
+    const tg_view x = random_floats(*state, &seed, 3, 9);
+    const tg_view addends[] = {random_floats(*state, &seed, 3, 21),
+                               random_floats(*state, &seed, 1, 21),
+                               random_floats(*state, &seed, 3, 1)};
+    memcpy(addends[0].data, (const float[]){NAN, INFINITY, -INFINITY}, 3 * sizeof(float));
+    for (int tier = 0; tier_at(tier); tier++) {
+        for (const tg_view *addend = addends; addend < addends + COUNT(addends); addend++) {
+            const kernel_case all = {build_small_layer, model, {x, *addend}, "gemm"};
+            const kernel_case two = {
+                build_small_layer,
+                model,
+                {narrow_view(x, 0, 0, 2), narrow_view(*addend, 0, 0, addend->shape[0] > 1 ? 2 : 1)},
+                "gemm"};
+            const case_outputs expected = run_case(*state, &all, tier_at(tier), 1);
+            const case_outputs actual = run_case(*state, &two, tier_at(tier), 1);
+            for (int i = 0; i < 2; i++)
+                assert_same_bits(actual.views[i], narrow_view(expected.views[i], 0, 0, 2));
+        }
     }
 }
 
@@ -428,6 +465,7 @@ int main(void) {
         arena_test(a_product_does_not_depend_on_the_other_rows),
         arena_test(empty_products_are_zeros_or_empty),
         arena_test(a_block_of_layers_matches),
+        arena_test(a_small_layer_has_the_bits_of_a_larger_batch),
         arena_test(lookup_gives_the_same_rows_plain_and_packed),
         arena_test(lookup_refuses_an_index_out_of_range),
         arena_test(a_gathered_product_has_the_bits_of_a_plain_one),

@@ -237,14 +237,16 @@ static void blends_match_the_reference(void **state) {
     }
 }
 
+enum { MANY = 1100001 }; /* too many to fold */
+
 static void build_counting(tg_trace *trace, const tg_var *inputs, const void *context,
                            tg_var *outputs) {
     (void)inputs, (void)context;
-    outputs[0] = tgi_count_from(trace, TG_DIM(-7), TG_DIM(100001));
+    outputs[0] = tgi_count_from(trace, TG_DIM(-7), TG_DIM(MANY));
 }
 
 static void counting_is_shared_out(void **state) {
-    const tg_view expected = random_view(*state, &(uint64_t){6}, TG_VIEW(NULL, TG_I64, 100001));
+    const tg_view expected = random_view(*state, &(uint64_t){6}, TG_VIEW(NULL, TG_I64, MANY));
     for (int64_t i = 0; i < expected.shape[0]; i++)
         ((int64_t *)expected.data)[i] = i - 7;
     assert_gives(*state, &(kernel_case){build_counting, .kernel = "iota"}, &expected);

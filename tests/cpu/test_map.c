@@ -316,6 +316,33 @@ static void chains_take_any_layout(void **state) {
     }
 }
 
+static void build_short_rows(tg_trace *trace, const tg_var *inputs, const void *context,
+                             tg_var *outputs) {
+    (void)trace, (void)context;
+    const tg_var x = inputs[0], row = inputs[1];
+    outputs[0] = tg_mul(tg_sub(x, row), tg_number(3));
+    outputs[1] = tg_where(inputs[2], x, tg_flip(row, 0));
+    outputs[2] = tg_broadcast(row, tg_var_shape(x));
+    outputs[3] = tg_concat(TG_VARS(tg_add(x, row), x), 1);
+}
+
+static void short_rows_run_in_groups(void **state) {
+    static const int64_t shapes[][2] = {{128, 2}, {4099, 3}, {301, 21}, {200, 63}, {130, 65}};
+    static const tg_dtype dtypes[] = {TG_F32, TG_BF16, TG_F64, TG_I8};
+    uint64_t seed = 3;
+    for (size_t i = 0; i < COUNT(shapes) * COUNT(dtypes); i++) {
+        const int64_t *n = shapes[i / COUNT(dtypes)];
+        const tg_dtype dtype = dtypes[i % COUNT(dtypes)];
+        const kernel_case test = {build_short_rows,
+                                  NULL,
+                                  {random_view(*state, &seed, TG_VIEW(NULL, dtype, n[0], n[1])),
+                                   random_view(*state, &seed, TG_VIEW(NULL, dtype, n[1])),
+                                   random_view(*state, &seed, TG_VIEW(NULL, TG_BOOL, n[1]))},
+                                  "map"};
+        assert_matches_reference(*state, &test);
+    }
+}
+
 static void build_long_chain(tg_trace *trace, const tg_var *inputs, const void *context,
                              tg_var *outputs) {
     (void)trace, (void)context;
@@ -385,6 +412,7 @@ int main(void) {
         arena_test(integer_ops_are_exact),
         arena_test(casts_are_exact),
         arena_test(chains_take_any_layout),
+        arena_test(short_rows_run_in_groups),
         arena_test(the_longest_chains_fit),
         arena_test(copies_move_elements_of_every_size),
         arena_test(an_elements_bits_do_not_depend_on_its_place),

@@ -46,6 +46,13 @@ static void weights_have_their_distributions(void **state) {
     const tg_tensor *halves = tg_tensor_full(*state, TG_VIEW(NULL, TG_F16, 3), 0.5, NULL);
     assert_true(tg_tensor_is_mutable(halves));
     assert_values(tg_tensor_view(halves, NULL), 0, 0.5, 0.5, 0.5);
+    for (int64_t count = 0; count < 30000; count = 3 * count + 1) {
+        const tg_view full =
+            tg_tensor_view(tg_tensor_full(*state, TG_VIEW(NULL, TG_F64, count), -0.1, NULL), NULL);
+        assert_int_equal(tg_view_count(full), count);
+        for (int64_t i = 0; i < count; i++)
+            assert_true(tg_view_get(full, i) == -0.1);
+    }
 }
 
 static void a_seed_repeats_and_moves_on(void **state) {

@@ -162,6 +162,27 @@ static void finish(const tgi_finish *given, tgi_tile sums, tgi_tile residual, tg
     }
 }
 
+/* A row of taps, where what one place reads is what the place before it reads at the next tap. */
+VEC_INLINE void slide_shared(const tgi_slide *at, const float *x, const float *weight,
+                             int64_t count, vec *sums) {
+    vec held[SLIDING_PLACES];
+    if (!at->taps[1])
+        return;
+    VEC_UNROLL
+    for (int i = 1; i < SLIDING_PLACES; i++, x += at->place_stride)
+        held[i] = load_part(x, count);
+    for (int64_t left = at->taps[1]; left > 0; left--) {
+        const vec factor = load_part(weight, count);
+        VEC_UNROLL
+        for (int i = 0; i < SLIDING_PLACES; i++) {
+            held[i] = i + 1 < SLIDING_PLACES ? held[i + 1] : load_part(x, count);
+            sums[i] = vec_fma(held[i], factor, sums[i]);
+        }
+        x += at->place_stride;
+        weight += at->weight_strides[1];
+    }
+}
+
 /* A vector of channels at adjacent places, from where `x` points. */
 VEC_INLINE void slide_vector(const tgi_slide *at, const float *x, int places, int64_t channel,
                              int64_t count, vec *sums) {
@@ -172,6 +193,10 @@ VEC_INLINE void slide_vector(const tgi_slide *at, const float *x, int places, in
     for (int64_t row = 0; row < at->taps[0]; row++) {
         const float *tap = x + row * at->tap_strides[0];
         int64_t weight = lane + row * at->weight_strides[0];
+        if (places > 1 && at->weights && at->place_stride == at->tap_strides[1]) {
+            slide_shared(at, tap, at->weights + weight, count, sums);
+            continue;
+        }
         for (int64_t left = at->taps[1]; left > 0; left--) {
             if (at->weights) {
                 const vec factor = load_part(at->weights + weight, count);

@@ -72,4 +72,6 @@ typedef struct tgi_window_loops {
 extern const tgi_window_loops tgi_window_loops_portable, tgi_window_loops_neon,
     tgi_window_loops_avx2, tgi_window_loops_avx512;
 
+const tgi_window_loops *tgi_window_loops_of(const tgi_cpu *cpu);
+
 #endif

@@ -51,16 +51,20 @@ const float *tgi_pixel_at(const tgi_sweep *sweep, int64_t image, int64_t row, in
 }
 
 /* Places in one row of y, from `at` on, whose windows have the same taps within x. */
-static void gather_run(const tgi_sweep *sweep, const tgi_cursor *at, int64_t places, bool is_inside,
-                       tgi_tile to) {
+static void gather_run(const tgi_sweep *sweep, const tgi_cursor *at, int64_t places, tgi_tile to) {
     const tgi_sweep_axis *down = &sweep->axes[0], *across = &sweep->axes[1];
-    const bool is_dense = is_inside && across->dilation * sweep->channels == sweep->inputs;
-    const int64_t taps = is_dense ? across->taps : 1, count = taps * sweep->inputs;
+    const bool is_dense = across->dilation == 1 && sweep->channels == sweep->inputs;
     for (int64_t i = 0; i < down->taps; i++) {
         const int64_t row = at->row * down->stride + i * down->dilation - down->padding;
-        for (int64_t tap = 0; tap < across->taps; tap += taps, to.data = (float *)to.data + count) {
+        for (int64_t tap = 0, taps = 1; tap < across->taps; tap += taps) {
             const int64_t column =
                 at->column * across->stride + tap * across->dilation - across->padding;
+            /* Adjacent taps go together, as far as the next edge of x. */
+            const int64_t reach = column < 0                ? -column
+                                  : column < across->length ? across->length - column
+                                                            : across->taps;
+            taps = is_dense ? tgi_min(reach, across->taps - tap) : 1;
+            const int64_t count = taps * sweep->inputs;
             float *from = (float *)tgi_pixel_at(sweep, at->image, row, column, NULL);
             float zero = 0;
             const tgi_tile source =
@@ -71,6 +75,7 @@ static void gather_run(const tgi_sweep *sweep, const tgi_cursor *at, int64_t pla
                 memmove(to.data, from, (size_t)count * sizeof zero);
             else
                 memset(to.data, 0, (size_t)count * sizeof zero);
+            to.data = (float *)to.data + count;
         }
     }
 }
@@ -80,9 +85,8 @@ void tgi_gather_patches(const tgi_sweep *sweep, int64_t first, int64_t count, fl
     const tgi_sweep_axis *across = &sweep->axes[1];
     tgi_cursor at = tgi_cursor_at(first, sweep->axes[0].places, across->places);
     for (int64_t run = 0; count > 0; count -= run, to += run * stride) {
-        const int64_t inside = tgi_min(tgi_places_inside(across, at.column), count);
-        run = tgi_max(inside, 1);
-        gather_run(sweep, &at, run, inside, (tgi_tile){to, stride, 1});
+        run = tgi_max(tgi_min(tgi_places_inside(across, at.column), count), 1);
+        gather_run(sweep, &at, run, (tgi_tile){to, stride, 1});
         at.column += run - 1;
         tgi_cursor_advance(&at, sweep->axes[0].places, across->places);
     }

@@ -137,6 +137,15 @@ static void make_tile(void *context, int64_t task, int worker) {
                           sizeof *own, window, TGI_PANEL);
         slide.weights = room->weights[0];
     }
+    /* With the rows of taps innermost, neighbouring places share what they load. */
+    if (slide.weights && slide.taps[0] > 1) {
+        int64_t *const pairs[] = {slide.taps, slide.tap_strides, slide.weight_strides};
+        for (size_t i = 0; i < TGI_COUNT(pairs); i++) {
+            const int64_t first = pairs[i][0];
+            pairs[i][0] = pairs[i][1];
+            pairs[i][1] = first;
+        }
+    }
     tgi_window_loops_of(cpu)->slide(&slide);
 
     const tgi_formula *formula = call->step->formula ? call->step->formula : &tgi_gemm_copy;

@@ -84,7 +84,6 @@ static inline int64_t tgi_filter_panel_size(const tgi_sweep *sweep) {
 
 /* sweep.c */
 
-const tgi_window_loops *tgi_window_loops_of(const tgi_cpu *cpu);
 /* All but its length and places. `weight` is a shape, or NULL for a pooling. */
 tgi_sweep_axis tgi_axis_of(const tg_attr *attrs, int axis, const int64_t *weight);
 

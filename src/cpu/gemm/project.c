@@ -1,4 +1,5 @@
 /* Project steps: x times the transposes of several weights, each result through its formula. */
+#include "cpu/convolution/loops.h"
 #include "cpu/gemm/weight.h"
 
 /* A layer within these takes less time than the driver would need to cut it up. */
@@ -7,12 +8,26 @@ enum { SMALL_ROWS = 2, SMALL_WIDTH = 256, SMALL_WEIGHTS = 1 << 14 };
 typedef struct prepared {
     tgi_prepared_weight weights[TGI_MAX_PROJECTIONS][TGI_MAX_PRODUCTS];
     bool is_small; /* one packed dense weight, that takes x as it is */
+    bool has_finish;
+    tgi_finish finish; /* that does the formula in one pass, with the addend as its residual */
 } prepared;
 
 static bool is_small(const tgi_prepared_weight *weight) {
     const tgi_packed *packed = weight->packed;
     return packed && !weight->format.quant.bits && !weight->rounding.kind && packed->k &&
            packed->n <= SMALL_WIDTH && packed->n * packed->k <= SMALL_WEIGHTS;
+}
+
+/* Whether the formula adds one array to the product, and at most rectifies that. */
+static bool match_finish(const tgi_formula *formula, tgi_finish *how) {
+    const tgi_term *sum = formula->terms, *last = sum + 1;
+    *how = TGI_PLAIN_FINISH;
+    if (formula->term_count == 2 && last->op == TGI_RELU && last->operands[0] == 2)
+        how->low = 0;
+    else if (formula->term_count != 1)
+        return false;
+    return formula->input_count == 2 && sum->op == TGI_ADD && sum->dtype == TG_F32 &&
+           sum->operands[0] != sum->operands[1];
 }
 
 static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error *err) {
@@ -29,6 +44,7 @@ static bool prepare(const tgi_preparation *preparation, tgi_step *step, tg_error
     }
     state->is_small = step->result_count == 1 && step->projections->product_count == 1 &&
                       is_small(&state->weights[0][0]);
+    state->has_finish = match_finish(&step->projections->formula, &state->finish);
     return !err->code;
 }
 
@@ -76,7 +92,8 @@ static size_t scratch_size(const tgi_call *call) {
 }
 
 /* The whole product is one block, which has the bits that any other cut gives. */
-static void run_small(const tgi_call *call, const tgi_prepared_weight *weight) {
+static void run_small(const tgi_call *call, const prepared *state) {
+    const tgi_prepared_weight *weight = &state->weights[0][0];
     const tgi_cpu *cpu = tgi_cpu_of(call->device);
     const tgi_projection *projection = call->step->projections;
     const tg_view *x = call->operands[0];
@@ -105,14 +122,18 @@ static void run_small(const tgi_call *call, const tgi_prepared_weight *weight) {
     for (int i = 1; i < projection->formula.input_count; i++)
         inputs[i] = tgi_tile_of(call->operands[projection->first_extra + i - 1]);
     const tgi_tile result = tgi_tile_of(call->results[0]);
-    tgi_cpu_formula(cpu, formula_of(projection), inputs, &result, block.rows, n);
+    if (state->has_finish && inputs[1].step == 1)
+        tgi_window_loops_of(cpu)->finish(&state->finish, inputs[0], inputs[1], result, block.rows,
+                                         n);
+    else
+        tgi_cpu_formula(cpu, formula_of(projection), inputs, &result, block.rows, n);
 }
 
 static bool run(const tgi_call *call, tg_error *err) {
     (void)err;
     const prepared *state = call->step->prepared;
     if (state->is_small && call->operands[0]->shape[0] <= SMALL_ROWS) {
-        run_small(call, &state->weights[0][0]);
+        run_small(call, state);
         return true;
     }
     tgi_gemm gemm;

@@ -1,8 +1,9 @@
-/* The elementwise loops and the row kernels of f64. */
+/* The elementwise loops, row kernels and updates of f64. */
 #define VEC_OF_DOUBLES
 #include "cpu/formula.h"
 #include "cpu/vector/formulas.h"
 #include "cpu/vector/rows.h"
+#include "cpu/vector/update.h"
 
 const tgi_row_kernels tgi_rows_of_doubles = VEC_ROW_KERNELS;
 
@@ -15,3 +16,7 @@ tgi_loop *const tgi_loops_of_doubles[TGI_ELEMENTWISE_COUNT] = {VEC_FORMULAS(ENTR
 VEC_REDUCER(total, vec, a + b)
 VEC_REDUCER(greatest, vec, vec_maximum(a, b))
 tgi_reducer *const tgi_total_of_doubles = total, *const tgi_greatest_of_doubles = greatest;
+
+void tgi_update_doubles(const tgi_instruction *program, int count, int64_t begin, int64_t end) {
+    vec_update(program, count, begin, end);
+}

@@ -5,6 +5,7 @@ const tgi_vector_kernels TGI_TIERED(tgi_vector) = {
 #if VEC_IS_TUNED
     .loops = &tgi_tuned_loops,
     .rows_of_doubles = &tgi_rows_of_doubles,
+    .update_doubles = tgi_update_doubles,
 #endif
     .copy = tgi_copy_tile,
     .rows = &TGI_TIERED(tgi_rows),

@@ -19,7 +19,7 @@
 #define tgi_attend_merge TGI_TIERED(tgi_attend_merge)
 
 extern const tgi_tile_ops TGI_TIERED(tgi_tile_ops);
-void tgi_run_update(const tgi_instruction *program, int count, int64_t begin, int64_t end);
+tgi_updater tgi_run_update;
 
 /* AVX-512 uses that of AVX2, to save space. */
 void tgi_blend_places(const tgi_blending *job, int64_t begin, int64_t end);

@@ -24,8 +24,33 @@ static tgi_tile words_from(const tgi_tile *tile, int64_t row, int64_t column) {
                       tile->row_stride, tile->step};
 }
 
+#if defined(__AVX2__)
+/* Rows have 32 bytes or more, and the last vector of each overlaps the one before. */
+static void reverse_rows(tgi_tile to, tgi_tile from, int64_t size, int64_t rows, int64_t columns) {
+    const __m128i bytes = _mm_set_epi64x(0x0f0e0d0c0b0a0908, 0x0706050403020100);
+    const __m256i order = _mm256_broadcastsi128_si256(bytes ^ _mm_set1_epi8((char)(16 - size)));
+    const int64_t width = sizeof order, last = columns * size - width;
+    for (int64_t row = 0; row < rows; row++) {
+        char *target = (char *)to.data + row * to.row_stride * size;
+        const char *source = (const char *)from.data + (row * from.row_stride + 1) * size - width;
+        for (int64_t next = 0; next < last + width; next += width) {
+            const int64_t at = tgi_min(next, last);
+            const __m256i x = _mm256_loadu2_m128i((const __m128i *)(source - at),
+                                                  (const __m128i *)(source - at) + 1);
+            _mm256_storeu_si256((__m256i *)(target + at), _mm256_shuffle_epi8(x, order));
+        }
+    }
+}
+#endif
+
 void tgi_copy_tile(const tgi_tile *to, const tgi_tile *from, size_t size, int64_t rows,
                    int64_t columns) {
+#if defined(__AVX2__)
+    if (from->step == -1 && to->step == 1 && (size_t)columns * size >= sizeof(__m256i)) {
+        reverse_rows(*to, *from, (int64_t)size, rows, columns);
+        return;
+    }
+#endif
     if (VEC_LANES == 4 || size != 4 || to->step != 1 || from->row_stride != 1 || from->step <= 1 ||
         rows < VEC_LANES || columns < VEC_LANES) {
         tgi_copy_any_tile(to, from, size, rows, columns);
