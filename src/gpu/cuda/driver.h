@@ -20,7 +20,7 @@ typedef struct tgi_cuda {
     int handle;
     int architecture;    /* 90 is sm_90 */
     bool has_warpgroups; /* the products of sm_90a, which no later architecture has */
-    bool uses_gemm;      /* only tests set it, until that kernel has passed them on a card */
+    bool uses_gemm;      /* only tests set it, until that kernel is known to be faster */
     int multiprocessors;
     int shared_bytes; /* the most that one block can have */
     tgi_cu_context context;
