@@ -2,7 +2,9 @@
 #include "compile/passes.h"
 #include "ops/common.h"
 
-enum { ALWAYS_FOLDED_BYTES = 16 << 10, IOTA_BYTES = 8 << 20, GROWTH = 4, BASE_BUDGET = 64 << 20 };
+enum { ALWAYS_FOLDED_BYTES = 16 << 10, GROWTH = 4, BASE_BUDGET = 64 << 20 };
+/* Tables of positions start from an iota. The largest take tens of runs to repay their folding. */
+enum { IOTA_BYTES = 8 << 20 };
 /* Work is counted in bytes read, and may be this many times what may be written. */
 enum { WORK_PER_BYTE = 4, PRODUCTS_PER_READ = 4 };
 

@@ -1,11 +1,11 @@
-/* Copying a tile of any strides. Memory sets the pace, so vectors of 16 bytes serve every tier. */
+/* Copying a tile of any strides, by vectors of 16 bytes. vector/tile.c widens the few that gain. */
 #include "cpu/kernels.h"
 
 #include <wchar.h>
 
 #define BY_SIZE static inline __attribute__((always_inline))
 
-enum { VECTOR = 16, LINE = 64, SHORT_ROW = 256, FEW_COLUMNS = 8 };
+enum { VECTOR = 16, LINE = 64, SHORT_ROW = 256, FEW_COLUMNS = 8, PREFETCHED_BYTES = 16384 };
 
 typedef uint8_t lanes8 __attribute__((vector_size(VECTOR)));
 typedef uint16_t lanes16 __attribute__((vector_size(VECTOR)));
@@ -152,6 +152,11 @@ BY_SIZE void transpose_square(char *to, int64_t to_row, const char *from, int64_
 /* Each line of the result is finished before the next. Squares overlap at a ragged edge. */
 BY_SIZE void transpose(copying job, size_t size) {
     const int64_t width = (int64_t)size, side = VECTOR / width;
+    /* The CPU does not foresee short reads that lie far apart. */
+    const bool fits_l1 = job.rows * job.columns * width <= PREFETCHED_BYTES;
+    for (int64_t column = 0; fits_l1 && column < job.columns; column++)
+        for (int64_t at = 0; at < job.rows * width + LINE; at += LINE)
+            __builtin_prefetch(job.from + column * job.from_step + at);
     for (int64_t first = 0; first < job.columns; first += LINE / width) {
         const int64_t end = tgi_min(first + LINE / width, job.columns);
         for (int64_t top = 0; top < job.rows; top += side) {

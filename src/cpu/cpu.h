@@ -37,7 +37,8 @@ typedef struct tgi_tile {
 
 /*
  * Computes `formula` over one block, on the calling thread. An element's bits do not depend on the
- * block's size or on where in it the element lies.
+ * block's size or on where in it the element lies. The result may be an input, element for element,
+ * and otherwise overlaps none.
  */
 void tgi_cpu_formula(const tgi_cpu *cpu, const tgi_formula *formula, const tgi_tile *inputs,
                      const tgi_tile *result, int64_t rows, int64_t columns);

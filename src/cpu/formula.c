@@ -164,9 +164,10 @@ static void run_blocks(job *self, const tgi_tile *inputs, const tgi_tile *result
                        int64_t first, int64_t end) {
     const tgi_formula *formula = self->formula;
     const int64_t lanes = self->ops->lanes, width = whole_vectors(self, end - first);
-    int64_t tiles = self->tile_count + 1;
+    int64_t tiles = self->tile_count + 1, column_inputs = 0;
     bool is_transposed = false;
     for (int i = 0; i < formula->input_count; i++) {
+        column_inputs += inputs[i].row_stride && !inputs[i].step;
         tiles += !is_scalar(&inputs[i]) && (formula->input_dtypes[i] != TG_F32 ||
                                             inputs[i].step != 1 || width != end - first);
         is_transposed |= inputs[i].row_stride == 1 && inputs[i].step > 1 && rows > 1;
@@ -174,6 +175,9 @@ static void run_blocks(job *self, const tgi_tile *inputs, const tgi_tile *result
     const tg_dtype result_dtype = formula->terms[formula->term_count - 1].dtype;
     const bool is_direct = tiles == 2 && formula->term_count == 1 && result_dtype == TG_F32 &&
                            result->step == 1 && width == end - first;
+    /* A column takes one vector for each row, which for long rows fits in the spare half. */
+    if (width >= LONG_ROW && !is_transposed)
+        tiles -= column_inputs;
 
     const int64_t capacity =
         is_direct ? rows * width

@@ -43,6 +43,9 @@ typedef void tgi_loop(char *to, const char *end, const char *a, int64_t a_step, 
 enum { TGI_REDUCER_GROUP = 4 };
 typedef void tgi_reducer(char *to, const char *from, const char *end);
 
+/* Adds a row to `sums` and rounds those into `to`, for a multiple of four columns. */
+typedef void tgi_accumulator(float *to, const float *from, double *sums, int64_t count);
+
 /* Other dtypes are rare, so all the tuned tiers of an architecture share one set of loops. */
 enum { TGI_MAX_LOOP_BYTES = 32 };
 typedef struct tgi_loops {
@@ -50,12 +53,14 @@ typedef struct tgi_loops {
     tgi_loop *(*find)(tgi_elementwise_id op, tg_dtype dtype); /* NULL if there is none */
     tgi_reducer *(*find_reducer)(tgi_loop *loop);             /* of the commonest ops; else NULL */
     tgi_stepper *step;
+    tgi_accumulator *accumulate;
     void (*threefry)(const uint32_t key[2], uint64_t counter, uint32_t *words, int64_t count);
 } tgi_loops;
 
 extern const tgi_loops tgi_tuned_loops;
 extern tgi_reducer *const tgi_total_of_doubles, *const tgi_greatest_of_doubles;
 tgi_stepper tgi_tuned_step;
+tgi_accumulator tgi_accumulate;
 extern tgi_loop *const tgi_loops_of_doubles[TGI_ELEMENTWISE_COUNT];
 
 enum { TGI_MAX_REGISTERS = TGI_MAX_FORMULA_INPUTS + TGI_MAX_FORMULA_TERMS };

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { LANES = 1024, BUFFER = 2048, SHORT_ROW = 16, SCAN_COST = 4, FEW_BLOCKS = 4 };
+enum { LANES = 2048, BUFFER = 2048, SHORT_ROW = 16, SCAN_COST = 4 };
 
 /* What each lane has come to so far. */
 typedef union states {
@@ -21,6 +21,7 @@ typedef struct piece {
     int64_t rows, columns, stride;
     int64_t first; /* the position along the axis */
     bool along_rows, wants_least;
+    const tgi_loops *loops; /* NULL on the portable tier */
 } piece;
 
 typedef void scanner(const piece *at);
@@ -29,7 +30,7 @@ typedef void scanner(const piece *at);
  * A row goes in pairs, so that only every other sum waits for the last. A pair of doubles could
  * overflow where the running sum does not.
  */
-#define SUM(name, type, wide, member, pairs)                                                       \
+#define SUM(name, type, wide, member, pairs, tuned)                                                \
     static inline void name##_across(type *restrict to, const type *restrict from,                 \
                                      wide *restrict sums, int64_t count) {                         \
         for (int64_t i = 0; i < count; i++)                                                        \
@@ -43,7 +44,7 @@ typedef void scanner(const piece *at);
             const type *from = (const type *)at.from + row * at.stride;                            \
             type *to = (type *)at.to + row * at.stride;                                            \
             if (!at.along_rows) {                                                                  \
-                name##_across(to, from, sums, whole);                                              \
+                (at.loops ? (tuned) : name##_across)(to, from, sums, whole);                       \
                 for (int64_t i = whole; i < at.columns; i++)                                       \
                     to[i] = (type)(sums[i] += from[i]);                                            \
                 continue;                                                                          \
@@ -60,9 +61,9 @@ typedef void scanner(const piece *at);
             sums[row] = sum;                                                                       \
         }                                                                                          \
     }
-SUM(sum_floats, float, double, reals, true)
-SUM(sum_doubles, double, double, reals, false)
-SUM(sum_integers, uint64_t, uint64_t, bits, true)
+SUM(sum_floats, float, double, reals, true, at.loops->accumulate)
+SUM(sum_doubles, double, double, reals, false, sum_doubles_across)
+SUM(sum_integers, uint64_t, uint64_t, bits, true, sum_integers_across)
 
 /* `key` turns `x` so that the greatest is wanted. */
 #define SEARCH(name, type, member, key)                                                            \
@@ -107,7 +108,8 @@ static void scan_lanes(const job *self, int64_t offset, int64_t lanes, int64_t *
     const tg_dtype dtype = self->x->dtype;
     const int64_t stride = self->along_rows ? self->count : self->lanes;
     const int64_t length = dtype == self->dtype ? self->count : BUFFER / lanes;
-    piece at = {&so_far, .along_rows = self->along_rows, .wants_least = self->wants_least};
+    piece at = {&so_far, .along_rows = self->along_rows, .wants_least = self->wants_least,
+                .loops = self->cpu->vector->loops};
     for (; at.first < self->count; at.first += length) {
         const int64_t place = offset + at.first * (at.along_rows ? 1 : stride);
         const int64_t steps = tgi_min(length, self->count - at.first);
@@ -198,16 +200,14 @@ static bool run(const tgi_call *call, tg_error *err) {
     const int64_t all_lanes = tgi_view_count(x) / self.count;
     if (self.along_rows) {
         self.lanes = all_lanes;
-        self.width = tgi_max(tgi_min(BUFFER / self.count, LANES), 1);
+        self.width = tgi_max(tgi_min(BUFFER / self.count, LANES / 2), 1);
     } else {
+        /* Threads that write short neighbouring parts of each row fetch each other's lines. */
         self.width = tgi_round_up(
-            tgi_ceil_div(self.lanes, tgi_ceil_div(self.lanes, self.sums ? LANES : LANES / 2)), 16);
+            tgi_ceil_div(self.lanes, tgi_ceil_div(self.lanes, self.sums ? LANES : LANES / 4)), 16);
     }
     self.blocks = tgi_ceil_div(self.lanes, self.width);
-    int64_t cost = self.sums || x->dtype != TG_F32 ? SCAN_COST : 1;
-    /* Threads that write neighbouring parts of each row would fetch each other's lines. */
-    if (self.sums && !self.along_rows && self.lanes == all_lanes && self.blocks < FEW_BLOCKS)
-        cost = 0;
+    const int64_t cost = self.sums || x->dtype != TG_F32 ? SCAN_COST : 1;
     tgi_cpu_split(self.cpu, all_lanes / self.lanes * self.blocks,
                   tgi_min(self.width, self.lanes) * self.count * cost, scan_blocks, &self);
     return true;

@@ -4,23 +4,22 @@
 
 enum { MAX_ARITY = 3 };
 
-/* Replaces each element of `first` by a formula of it and of that in `second`. */
-typedef void loop(tgi_chunk *restrict first, const tgi_chunk *restrict second, int64_t count);
+/* A formula over arrays of an exact dtype. `to` may be either operand. */
+typedef void loop(void *to, const void *first, const void *second, int64_t count);
 
-#define LOOP(function, arity, type, member, result_type, result_member, formula)                   \
-    static inline void function(tgi_chunk *restrict first, const tgi_chunk *restrict second,       \
-                                int64_t count) {                                                   \
+#define LOOP(function, arity, type, result_type, formula)                                          \
+    static inline void function(void *to, const void *first, const void *second, int64_t count) {  \
         for (int64_t i = 0; i < count; i++) {                                                      \
-            const type a = first->member[i];                                                       \
-            const type b = (arity) > 1 ? second->member[i] : 0;                                    \
+            const type a = ((const type *)first)[i];                                               \
+            const type b = (arity) > 1 ? ((const type *)second)[i] : 0;                            \
             (void)a, (void)b;                                                                      \
-            first->result_member[i] = (result_type)(formula);                                      \
+            ((result_type *)to)[i] = (result_type)(formula);                                       \
         }                                                                                          \
     }
 #define LOOPS(id, name, arity, traits, on_reals, on_signed, on_unsigned)                           \
-    LOOP(name##_reals, arity, double, reals, double, reals, on_reals)                              \
-    LOOP(name##_signed, arity, int64_t, integers, uint64_t, bits, on_signed)                       \
-    LOOP(name##_unsigned, arity, uint64_t, bits, uint64_t, bits, on_unsigned)
+    LOOP(name##_reals, arity, double, double, on_reals)                                            \
+    LOOP(name##_signed, arity, int64_t, uint64_t, on_signed)                                       \
+    LOOP(name##_unsigned, arity, uint64_t, uint64_t, on_unsigned)
 TGI_FORMULAS(LOOPS)
 
 typedef struct formula {
@@ -68,6 +67,11 @@ static void run_formula(const span *s) {
                         : exact == TG_I64 && row->on_signed ? row->on_signed
                                                             : row->on_unsigned;
     const int64_t result_size = (int64_t)tg_dtype_size(s->result_dtype);
+    if (s->operand_dtype == exact && s->result_dtype == exact && s->strides[0] == 1 &&
+        s->strides[s->arity - 1] == 1) {
+        apply(s->result, s->operands[0], s->operands[1], s->count);
+        return;
+    }
     tgi_chunk a;
     tgi_chunk b;
     for (int64_t first = 0; first < s->count; first += TGI_CHUNK) {
@@ -75,7 +79,7 @@ static void run_formula(const span *s) {
         load(s, 0, first, count, &a);
         if (s->arity > 1 && (s->strides[1] || !first))
             load(s, 1, first, count, &b);
-        apply(&a, &b, count);
+        apply(&a, &a, &b, count);
         tgi_convert(s->result + first * result_size, s->result_dtype, 1, &a, exact, 1, count);
     }
 }

@@ -88,7 +88,7 @@ static inline uint64_t tgi_integer_power(uint64_t base, uint64_t exponent) {
       b == 0 ? 0 : a / b)                                                                          \
     X(MOD, mod, 2, TGI_TAKES_NUMBERS,                                                              \
       TGI_OPPOSES_B(fmod(a, b)) ? fmod(a, b) + b : copysign(fmod(a, b), b),                        \
-      b == 0 || b == -1 ? 0 : a % b + TGI_OPPOSES_B(a % b) * b,                              \
+      b == 0 || b == -1 ? 0 : a % b + TGI_OPPOSES_B(a % b) * b,                                    \
       b == 0 ? 0 : a % b)                                                                          \
     X(POW, pow, 2, TGI_TAKES_NUMBERS, pow(a, b),                                                   \
       b < 0 && a != 1 && a != -1 ? 0 : tgi_integer_power((uint64_t)a, (uint64_t)b),                \

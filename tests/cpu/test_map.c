@@ -360,6 +360,11 @@ static void the_longest_chains_fit(void **state) {
             test.inputs[input] =
                 random_view(*state, &seed, TG_VIEW(NULL, dtypes[i], input % 2 ? 9 : 1, 301));
         assert_matches_reference(*state, &test);
+        /* Columns take the most room beside the shortest rows that count as long. */
+        for (int input = 0; input < MAX_CASE_INPUTS; input++)
+            test.inputs[input] =
+                random_view(*state, &seed, TG_VIEW(NULL, dtypes[i], 70, input ? 1 : 128));
+        assert_matches_reference(*state, &test);
     }
 }
 

@@ -76,7 +76,7 @@ static void build_everything(tg_trace *trace, const tg_var *inputs, const void *
 /* Small whole numbers, and factors of 1 and -1, so that every order gives the same result. */
 static void every_dtype_reduces_along_every_axis(void **state) {
     static const int64_t sizes[][3] = {{3, 5, 2},     {70, 1, 37},  {2, 131, 67},
-                                       {1, 2, 17001}, {2300, 3, 1}, {1, 7, 1100}};
+                                       {1, 2, 17001}, {2300, 3, 1}, {1, 7, 2048}};
     uint64_t seed = 4;
     for (tg_dtype dtype = TG_BOOL; dtype <= TG_F64; dtype++) {
         for (size_t i = 0; i < COUNT(sizes); i++) {

@@ -10,6 +10,7 @@ typedef double vec __attribute__((vector_size(32)));
 typedef int64_t vec_mask __attribute__((vector_size(32)));
 
 #define vec_broadcast _mm256_set1_pd
+#define vec_load_floats(from) _mm256_cvtps_pd(_mm_loadu_ps(from))
 #define vec_fma _mm256_fmadd_pd
 #define vec_min _mm256_min_pd
 #define vec_max _mm256_max_pd
@@ -26,6 +27,7 @@ typedef float64x2_t vec;
 typedef int64x2_t vec_mask;
 
 #define vec_broadcast vdupq_n_f64
+#define vec_load_floats(from) vcvt_f64_f32(vld1_f32(from))
 #define vec_fma(a, b, c) vfmaq_f64(c, a, b)
 #define vec_min(a, b) vec_select(vec_less(a, b), a, b)
 #define vec_max(a, b) vec_select(vec_less(b, a), a, b)

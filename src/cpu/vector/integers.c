@@ -131,4 +131,5 @@ static tgi_reducer *find_reducer(tgi_loop *loop) {
     return loop == addition_u64 ? total_u64 : loop == maximum_i32 ? greatest_i32 : NULL;
 }
 
-const tgi_loops tgi_tuned_loops = {sizeof(vec), find, find_reducer, tgi_tuned_step, threefry};
+const tgi_loops tgi_tuned_loops = {sizeof(vec),    find,           find_reducer,
+                                   tgi_tuned_step, tgi_accumulate, threefry};

@@ -26,7 +26,8 @@ static tgi_tile words_from(const tgi_tile *tile, int64_t row, int64_t column) {
 
 #if defined(__AVX2__)
 /* Rows have 32 bytes or more, and the last vector of each overlaps the one before. */
-static void reverse_rows(tgi_tile to, tgi_tile from, int64_t size, int64_t rows, int64_t columns) {
+static void reverse_long_rows(tgi_tile to, tgi_tile from, int64_t size, int64_t rows,
+                              int64_t columns) {
     const __m128i bytes = _mm_set_epi64x(0x0f0e0d0c0b0a0908, 0x0706050403020100);
     const __m256i order = _mm256_broadcastsi128_si256(bytes ^ _mm_set1_epi8((char)(16 - size)));
     const int64_t width = sizeof order, last = columns * size - width;
@@ -47,7 +48,7 @@ void tgi_copy_tile(const tgi_tile *to, const tgi_tile *from, size_t size, int64_
                    int64_t columns) {
 #if defined(__AVX2__)
     if (from->step == -1 && to->step == 1 && (size_t)columns * size >= sizeof(__m256i)) {
-        reverse_rows(*to, *from, (int64_t)size, rows, columns);
+        reverse_long_rows(*to, *from, (int64_t)size, rows, columns);
         return;
     }
 #endif

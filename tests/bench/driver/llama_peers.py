@@ -56,7 +56,9 @@ def start(
     file = random_gguf(bench, model, type_name)
     command = [bench.paths[program.option], "-m", file, "-t", threads, *setting.split()]
     if program == LLAMA_CPP_BATCHED:
-        sizes = ["-c", 256 * work.batch, "-npp", 1, "-ntg", work.tokens, "-npl", work.batch]
+        # It may exit before its logging thread has printed the last result, so ask for two.
+        twice = f"{work.batch},{work.batch}"
+        sizes = ["-c", 256 * work.batch, "-npp", 1, "-ntg", work.tokens, "-npl", twice]
         return FreshProcess([*command, *sizes, "--output-format", "jsonl"], batched_seconds)
     timer = LlamaBench([*command, *tests_for(program, work)])
     timer.needs_warm_up = not (program == IK and work.depth)  # it fills its cache for every test
