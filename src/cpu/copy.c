@@ -153,8 +153,9 @@ BY_SIZE void transpose_square(char *to, int64_t to_row, const char *from, int64_
 BY_SIZE void transpose(copying job, size_t size) {
     const int64_t width = (int64_t)size, side = VECTOR / width;
     /* The CPU does not foresee short reads that lie far apart. */
-    const bool fits_l1 = job.rows * job.columns * width <= PREFETCHED_BYTES;
-    for (int64_t column = 0; fits_l1 && column < job.columns; column++)
+    const bool prefetches =
+        job.from_step > SHORT_ROW && job.rows * job.columns * width <= PREFETCHED_BYTES;
+    for (int64_t column = 0; prefetches && column < job.columns; column++)
         for (int64_t at = 0; at < job.rows * width + LINE; at += LINE)
             __builtin_prefetch(job.from + column * job.from_step + at);
     for (int64_t first = 0; first < job.columns; first += LINE / width) {
