@@ -14,6 +14,7 @@ typedef struct program {
     struct {
         uint8_t opcode, place;
     } code[TGI_MAX_INSTRUCTIONS];
+    tg_dtype dtype;
     tgi_updater *update;
     int map_count;
     const tgi_formula *formulas[MAX_MAPS];
@@ -79,7 +80,8 @@ static bool is_scalar(const tgi_value *value) {
 static bool add_map(const tgi_schedule *schedule, const tgi_cpu *cpu, program *self,
                     const tgi_step *step) {
     program grown = *self;
-    const tg_dtype dtype = (self->map_count ? self->places[0] : step->results[0])->dtype;
+    const tg_dtype dtype = self->map_count ? self->dtype : step->results[0]->dtype;
+    grown.dtype = dtype;
     grown.update = dtype == TG_F32   ? cpu->vector->update
                    : dtype == TG_F64 ? cpu->vector->update_doubles
                                      : NULL;
