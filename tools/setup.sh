@@ -32,7 +32,7 @@ have() {
     gcc-aarch64-linux-gnu) command -v aarch64-linux-gnu-gcc ;;
     libc6-dev-arm64-cross) aarch64-linux-gnu-gcc -E - <<<'#include <stdio.h>' ;;
     gcc-mingw-w64-x86-64-win32) command -v x86_64-w64-mingw32-gcc ;;
-    wine64) [[ -x /usr/lib/wine/wine64 ]] ;;
+    wine64 | wine64-preloader) [[ -x /usr/lib/wine/$1 ]] ;;
     xz-utils) command -v xz ;;
     qemu-user) command -v qemu-aarch64 && command -v qemu-x86_64 ;;
     libopenmpi-dev) pkg-config --exists ompi-c ;;

@@ -55,7 +55,7 @@ pid_t start_tgraph(const char *const *words, int out) {
     PROCESS_INFORMATION child = {0};
     const wchar_t *program = _wgetenv(L"TGRAPH");
     if (!program || !CreateProcessW(program, wide, NULL, NULL, TRUE, 0, NULL, NULL, &start, &child))
-        fail_msg("cannot start the program that TGRAPH names");
+        fail_msg("cannot start the program that TGRAPH names: error %lu", GetLastError());
     fclose(output);
     fclose(errors);
     CloseHandle(child.hThread);
